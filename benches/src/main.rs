@@ -1,0 +1,2 @@
+//! Warden's benchmarks.
+fn main() {}

@@ -1,0 +1,5 @@
+//! `warden.yaml` as types.
+
+mod settings;
+
+pub use settings::*;

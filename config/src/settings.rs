@@ -1,0 +1,163 @@
+//! A configuration that has been checked: defaults and profiles applied, paths absolute, secrets read.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+
+use url::Url;
+use warden_model::{Integrity, Risk, Sandbox, Scope, Secret, Sensitivity, Stages};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The file that this was read from. Tool processes run in its folder, as its owner.
+    pub file: PathBuf,
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    /// Where clients reach `listen`, when a proxy stands in front.
+    pub public_url: Option<Url>,
+    /// Web origins that may call the gateway, as browsers spell them.
+    pub allowed_origins: Vec<String>,
+    pub tls: Option<Tls>,
+    pub state_dir: PathBuf,
+    pub policies: Vec<PathBuf>,
+    /// Every file that a secret was read from.
+    pub secret_files: Vec<PathBuf>,
+    pub servers: BTreeMap<String, Server>,
+    pub agents: BTreeMap<String, Agent>,
+    pub jwt: Vec<Issuer>,
+    pub limits: Vec<Limit>,
+    pub stages: Stages,
+    /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.
+    pub executor_socket: Option<PathBuf>,
+    /// `embedder.folder`: the model and its runtime, for sites that cannot download them.
+    pub embedder_folder: Option<PathBuf>,
+    /// In bytes, for a message in either direction.
+    pub max_message_size: usize,
+    /// A task ends after this long without a request.
+    pub task_idle: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub transport: Transport,
+    /// The integrity of what the server returns.
+    pub trust: Integrity,
+    pub sensitivity: Sensitivity,
+    /// `sampling: allow`: it may ask the agent's model for completions.
+    pub sampling: bool,
+    /// How long a request may go without a message from the server.
+    pub timeout: Duration,
+    /// Stands for the server's name in `SERVER__TOOL` on `/mcp`.
+    pub alias: Option<String>,
+    /// What the operator wrote. Each name must be a pinned tool.
+    pub tools: BTreeMap<String, Tool>,
+    /// The tiers that a matching profile gives. `tools` overrides them.
+    pub profile_risks: BTreeMap<String, Risk>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transport {
+    Process(Process),
+    Remote(Remote),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, Secret>,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub url: Url,
+    /// Names are lower-case, and both names and values are valid in HTTP.
+    pub headers: BTreeMap<String, Secret>,
+    /// Extra roots to trust for this server, in PEM.
+    pub ca_file: Option<PathBuf>,
+    pub oauth: Option<OAuth>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OAuth {
+    pub grant: Grant,
+    /// Discovered from the server when left out.
+    pub token_url: Option<Url>,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scopes: Vec<String>,
+    pub audience: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// One token for the gateway.
+    ClientCredentials,
+    /// RFC 8693: a token for each user, in exchange for the JWT that they signed in with.
+    TokenExchange,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tool {
+    pub risk: Option<Risk>,
+    pub trust: Option<Integrity>,
+    pub sensitivity: Option<Sensitivity>,
+    /// `approval: always`.
+    pub needs_approval: bool,
+    /// The tool's whole name on `/mcp`.
+    pub alias: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Agent {
+    pub api_key: Option<Secret>,
+    pub launcher_key: Option<Secret>,
+    pub tools: Scope,
+    /// The objective of its implicit tasks.
+    pub purpose: Option<String>,
+    /// It may call tools only with a task token.
+    pub require_task: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issuer {
+    /// Compared with `iss` exactly.
+    pub issuer: String,
+    pub audience: String,
+    /// Found by OpenID discovery when left out.
+    pub jwks_url: Option<Url>,
+    pub ca_file: Option<PathBuf>,
+    /// A bearer token for reading the keys, as a Kubernetes API server asks. Read at each fetch.
+    pub jwks_token_file: Option<PathBuf>,
+    /// The claim that names the agent: a claim's name, or a JSON Pointer into the claims.
+    pub agent_claim: String,
+    /// Values of `agent_claim` and the agents that they stand for. No other value signs in.
+    pub agents: BTreeMap<String, String>,
+    /// The claim that names the end user, in the same form.
+    pub user_claim: String,
+    /// Scopes that a token must carry, and that clients are told to ask for.
+    pub scopes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub tools: Scope,
+    pub max: u64,
+    pub per: Per,
+    /// Always there for `Per::User` and `Per::Agent`.
+    pub window: Option<Duration>,
+    /// Where it stands in the file, so that a refusal can point to it.
+    pub line: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Per {
+    Task,
+    User,
+    Agent,
+}

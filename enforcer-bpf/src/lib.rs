@@ -1,0 +1,1 @@
+//! Spawns tool processes and confines them.

@@ -1,0 +1,1 @@
+//! Installs tool servers and finds what they need to run.

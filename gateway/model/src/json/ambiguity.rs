@@ -1,0 +1,64 @@
+//! Valid JSON that two parsers could still read differently.
+
+use std::collections::HashSet;
+
+use super::{Escapes, Json};
+
+/// Up to this many keys, comparing each pair is quicker than hashing.
+const FEW_KEYS: usize = 12;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Ambiguity {
+    #[error("the key {0:?} appears twice")]
+    DuplicateKey(String),
+    #[error("the key {found:?} differs from {known:?} only by case")]
+    CaseTwin { found: String, known: String },
+    #[error("a key contains NUL")]
+    NulInKey,
+    #[error("a string contains half of a surrogate pair")]
+    LoneSurrogate,
+}
+
+impl Json<'_> {
+    /// The first ambiguity anywhere inside this value.
+    pub fn ambiguity(self) -> Option<Ambiguity> {
+        self.descendants().find_map(|value| match value.node().escapes {
+            Escapes::LoneSurrogate => Some(Ambiguity::LoneSurrogate),
+            _ if value.is_object() => value.key_ambiguity(),
+            _ => None,
+        })
+    }
+
+    /// The first ambiguity among this object's own keys.
+    pub fn key_ambiguity(self) -> Option<Ambiguity> {
+        let keys = || self.entries().map(|(key, _)| key);
+        if self.members().any(|(key, _)| key.node().escapes != Escapes::None && key.text().contains('\0')) {
+            return Some(Ambiguity::NulInKey);
+        }
+        let repeated = if self.members().nth(FEW_KEYS).is_none() {
+            keys().enumerate().find_map(|(index, key)| keys().take(index).any(|earlier| earlier == key).then_some(key))
+        } else {
+            let mut seen = HashSet::new();
+            keys().find_map(|key| seen.replace(key))
+        };
+        repeated.map(|key| Ambiguity::DuplicateKey(excerpt(&key)))
+    }
+
+    /// A key of this object that a parser which ignores case, as Go's does, would take for one of `known`.
+    pub fn case_twin(self, known: &[impl AsRef<str>]) -> Option<Ambiguity> {
+        let known = || known.iter().map(AsRef::as_ref);
+        self.entries().filter(|(key, _)| !known().any(|name| name == key)).find_map(|(key, _)| {
+            let twin = known().find(|name| folded(name).eq(folded(&key)))?;
+            Some(Ambiguity::CaseTwin { found: excerpt(&key), known: twin.to_owned() })
+        })
+    }
+}
+
+/// Upper case and back, so that the long s and the Kelvin sign meet their ASCII twins.
+fn folded(text: &str) -> impl Iterator<Item = char> {
+    text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+}
+
+fn excerpt(key: &str) -> String {
+    key.chars().take(80).collect()
+}

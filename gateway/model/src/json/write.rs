@@ -1,0 +1,79 @@
+//! Builds JSON around pieces that are already JSON, without reading them again.
+
+use super::Json;
+
+/// Appends an object to a string, and closes it when dropped.
+pub struct ObjectWriter<'a> {
+    out: &'a mut String,
+    empty: bool,
+}
+
+impl<'a> ObjectWriter<'a> {
+    pub fn new(out: &'a mut String) -> Self {
+        out.push('{');
+        Self { out, empty: true }
+    }
+
+    /// The text of the object that `fill` writes.
+    pub fn build(capacity: usize, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> String {
+        let mut text = String::with_capacity(capacity);
+        fill(&mut ObjectWriter::new(&mut text));
+        text
+    }
+
+    /// `json` must be a JSON value.
+    pub fn raw(&mut self, key: &str, json: &str) -> &mut Self {
+        self.key(key).push_str(json);
+        self
+    }
+
+    pub fn string(&mut self, key: &str, text: &str) -> &mut Self {
+        push_string(self.key(key), text);
+        self
+    }
+
+    pub fn object(&mut self, key: &str) -> ObjectWriter<'_> {
+        ObjectWriter::new(self.key(key))
+    }
+
+    /// Copies the members of `source` whose keys pass `keep`, byte for byte.
+    pub fn copy(&mut self, source: Json<'_>, keep: impl Fn(&str) -> bool) -> &mut Self {
+        for (key, value) in source.members().filter(|(key, _)| keep(&key.text())) {
+            self.separate();
+            self.out.extend([key.raw(), ":", value.raw()]);
+        }
+        self
+    }
+
+    /// Writes a key. The caller appends exactly one value.
+    pub fn key(&mut self, key: &str) -> &mut String {
+        self.separate();
+        push_string(self.out, key);
+        self.out.push(':');
+        self.out
+    }
+
+    fn separate(&mut self) {
+        if !std::mem::take(&mut self.empty) {
+            self.out.push(',');
+        }
+    }
+}
+
+impl Drop for ObjectWriter<'_> {
+    fn drop(&mut self) {
+        self.out.push('}');
+    }
+}
+
+pub fn push_string(out: &mut String, text: &str) {
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        out.push_str(&quoted(text));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
+pub fn quoted(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}

@@ -1,0 +1,68 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How far content can be trusted not to steer the agent. Greater is weaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Integrity {
+    /// Written by the person that the agent works for.
+    #[default]
+    Principal,
+    /// Computed by a tool, with no outsider's text in it.
+    Tool,
+    /// From a body of documents that the organisation controls.
+    Corpus,
+    /// Anyone could have written it.
+    External,
+    /// Recalled, and its origin is unknown.
+    Memory,
+}
+
+/// How much harm content does if it leaves. Greater is worse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Sensitivity {
+    #[default]
+    Public,
+    Internal,
+    Confidential,
+    Secret,
+}
+
+/// The default is the best label: that of a task which has seen nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub integrity: Integrity,
+    pub sensitivity: Sensitivity,
+}
+
+impl Label {
+    /// The worse of the two, on each axis.
+    #[must_use]
+    pub fn join(self, other: Self) -> Self {
+        Self { integrity: self.integrity.max(other.integrity), sensitivity: self.sensitivity.max(other.sensitivity) }
+    }
+}
+
+impl Integrity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Principal => "principal",
+            Self::Tool => "tool",
+            Self::Corpus => "corpus",
+            Self::External => "external",
+            Self::Memory => "memory",
+        }
+    }
+}
+
+impl Sensitivity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Public => "public",
+            Self::Internal => "internal",
+            Self::Confidential => "confidential",
+            Self::Secret => "secret",
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Callers' JWTs and upstreams' OAuth credentials.

@@ -1,0 +1,1 @@
+//! The stages that judge a call, as pure functions.

@@ -1,0 +1,1 @@
+//! The signed, chained log of decisions.

@@ -1,0 +1,2 @@
+//! An MCP security gateway.
+fn main() {}

@@ -1,0 +1,97 @@
+//! Ed25519 keys. Each signature is over a purpose and a digest, so none can be reused for another purpose.
+
+use std::{fmt, str::FromStr};
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::{Engine, display::Base64Display, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use warden_model::{Digest, Secret};
+
+pub struct SigningKey(Ed25519KeyPair);
+
+/// Written as unpadded base64url, like [`Signature`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublicKey([u8; 32]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signature([u8; 64]);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Manifest,
+    Receipt,
+    Checkpoint,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a valid Ed25519 {0}")]
+pub struct KeyError(&'static str);
+
+impl SigningKey {
+    /// `seed` is 32 random bytes in unpadded base64url.
+    pub fn from_seed(seed: &Secret) -> Result<Self, KeyError> {
+        let bytes: [u8; 32] = decode(seed.expose(), "private key")?;
+        Ed25519KeyPair::from_seed_unchecked(&bytes).map(Self).map_err(|_| KeyError("private key"))
+    }
+
+    pub fn public(&self) -> PublicKey {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(self.0.public_key().as_ref());
+        PublicKey(bytes)
+    }
+
+    pub fn sign(&self, purpose: Purpose, digest: Digest) -> Signature {
+        let mut bytes = [0; 64];
+        bytes.copy_from_slice(self.0.sign(&purpose.message(digest)).as_ref());
+        Signature(bytes)
+    }
+}
+
+impl PublicKey {
+    #[must_use]
+    pub fn signed(&self, purpose: Purpose, digest: Digest, signature: &Signature) -> bool {
+        UnparsedPublicKey::new(&ED25519, self.0).verify(&purpose.message(digest), &signature.0).is_ok()
+    }
+}
+
+impl Purpose {
+    fn message(self, digest: Digest) -> Vec<u8> {
+        let prefix: &[u8] = match self {
+            Self::Manifest => b"warden manifest\0",
+            Self::Receipt => b"warden receipt\0",
+            Self::Checkpoint => b"warden checkpoint\0",
+        };
+        [prefix, &digest.0].concat()
+    }
+}
+
+fn decode<const N: usize>(text: &str, what: &'static str) -> Result<[u8; N], KeyError> {
+    BASE64.decode(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or(KeyError(what))
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        decode(text, "public key").map(Self)
+    }
+}
+
+impl FromStr for Signature {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        decode(text, "signature").map(Self)
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(&self.0, &BASE64).fmt(f)
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(&self.0, &BASE64).fmt(f)
+    }
+}
