@@ -1,0 +1,69 @@
+//! Cedar's `context`: its shape at load, and its value for one call.
+
+mod arguments;
+mod number;
+
+use std::sync::Arc;
+
+use cedar_policy_core::ast::{Context, Value};
+use warden_model::{Integrity, Risk, Sensitivity, json::Json};
+
+pub use self::arguments::Fault;
+use self::arguments::{Converter, Problem};
+use crate::{
+    Facts,
+    names::Names,
+    reads::Wanted,
+    shape::{self, Field, Record, Shape},
+};
+
+pub const ARGS: &str = "args";
+pub const DRIFT: &str = "drift";
+const INTEGRITY: &str = "integrity";
+const RISK: &str = "risk";
+const SENSITIVITY: &str = "sensitivity";
+const USER: &str = "user";
+
+pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
+    use {Integrity::*, Risk::*, Sensitivity::*};
+    let one_of = |names: &[&str]| Field::required(Shape::String(Some(owned(names))));
+    let fields = wanted.fields.iter().map(|(name, inside)| {
+        let field = match name.as_str() {
+            ARGS => Field::required(shape::arguments(input_schema, inside)),
+            DRIFT => Field::optional(Shape::Decimal),
+            INTEGRITY => one_of(&[Principal, Tool, Corpus, External, Memory].map(Integrity::as_str)),
+            RISK => one_of(&[Read, Reversible, Irreversible].map(Risk::as_str)),
+            SENSITIVITY => one_of(&[Public, Internal, Confidential, Secret].map(Sensitivity::as_str)),
+            USER => Field::optional(Shape::String(None)),
+            _ => Field::optional(Shape::Undeclared(owned(&[ARGS, DRIFT, INTEGRITY, RISK, SENSITIVITY, USER]))),
+        };
+        (name.clone(), field)
+    });
+    Record { fields: fields.collect(), whole: false }
+}
+
+/// A value that does not fit its shape is left out and comes back as a fault. A policy that reads it must not be
+/// evaluated.
+pub fn value(shape: &Record, facts: &Facts, names: &Names) -> (Context, Vec<Fault>) {
+    let mut converter = Converter::new(names);
+    let fields = shape.fields.iter().filter_map(|(name, field)| {
+        converter.member(name, |converter| match name.as_str() {
+            ARGS => converter.arguments(&field.shape, facts.args).map(Some),
+            DRIFT => facts.drift.map(|drift| rounded(drift, names)).transpose(),
+            INTEGRITY => Ok(Some(facts.seen.integrity.as_str().into())),
+            RISK => Ok(Some(facts.risk.as_str().into())),
+            SENSITIVITY => Ok(Some(facts.seen.sensitivity.as_str().into())),
+            USER => Ok(facts.user.map(Value::from)),
+            _ => Err(Problem::Undeclared),
+        })
+    });
+    (Context::Value(Arc::new(fields.collect())), converter.faults)
+}
+
+fn rounded(measurement: f32, names: &Names) -> Result<Value, Problem> {
+    number::decimal(&format!("{measurement:.4}"), names).ok_or(Problem::NotDecimal)
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
+}

@@ -1,0 +1,8 @@
+#![cfg(test)]
+
+mod arguments;
+mod diagnostics;
+mod layers;
+mod manual;
+mod model;
+mod site;
