@@ -4,4 +4,4 @@ mod key;
 mod manifest;
 
 pub use key::{KeyError, PublicKey, Purpose, Signature, SigningKey};
-pub use manifest::{Manifest, ManifestError, VerifiedManifest};
+pub use manifest::{Listing, Manifest, ManifestError, VerifiedManifest};

@@ -19,10 +19,17 @@ pub struct Manifest {
     pub source: String,
     /// For a server that Warden spawns.
     pub installation: Option<Installation>,
-    /// The revisions of MCP that the server accepted, newest first.
-    pub revisions: Vec<String>,
     /// It speaks only the HTTP+SSE transport of 2024.
     pub http_sse: bool,
+    /// One for each era of MCP that the server speaks, newest first.
+    pub listings: Vec<Listing>,
+}
+
+/// What a server offers in one revision of MCP.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    pub revision: String,
     pub server_info: Box<RawValue>,
     pub capabilities: Box<RawValue>,
     pub instructions: Option<String>,
@@ -120,12 +127,14 @@ mod tests {
             server: "crm".into(),
             source: "https://crm.example.com/mcp".into(),
             installation: None,
-            revisions: vec!["2025-11-25".into()],
             http_sse: false,
-            server_info: raw("{}"),
-            capabilities: raw("{}"),
-            instructions: None,
-            tools: vec![raw(r#"{"name":"refund","inputSchema":{"maximum":9007199254740993}}"#)],
+            listings: vec![Listing {
+                revision: "2025-11-25".into(),
+                server_info: raw("{}"),
+                capabilities: raw("{}"),
+                instructions: None,
+                tools: vec![raw(r#"{"name":"refund","inputSchema":{"maximum":9007199254740993}}"#)],
+            }],
         };
         manifest.sign(&key("a")).unwrap()
     }
@@ -133,7 +142,7 @@ mod tests {
     #[test]
     fn verifies_whatever_its_line_ends() {
         let manifest = VerifiedManifest::verify(&signed().replace('\n', "\r\n"), "crm", &key("a").public()).unwrap();
-        assert!(manifest.tools[0].get().contains("9007199254740993"));
+        assert!(manifest.listings[0].tools[0].get().contains("9007199254740993"));
     }
 
     #[test]

@@ -87,6 +87,16 @@ impl Document {
     }
 }
 
+/// An empty object.
+impl Default for Document {
+    fn default() -> Self {
+        Self {
+            text: "{}".into(),
+            nodes: vec![Node { kind: Kind::Object, escapes: Escapes::None, start: 0, end: 2, after: 1 }],
+        }
+    }
+}
+
 impl<'a> Json<'a> {
     pub fn kind(self) -> Kind {
         self.node().kind

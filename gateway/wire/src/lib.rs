@@ -1,1 +1,17 @@
-//! MCP on bytes.
+//! MCP on bytes: envelopes, headers, framing and the bridge between eras. It does no I/O.
+
+pub mod bridge;
+pub mod envelope;
+mod error;
+pub mod headers;
+pub mod lines;
+mod message;
+pub mod meta;
+mod method;
+mod revision;
+pub mod sse;
+
+pub use error::{RpcError, TooLarge, code};
+pub use message::{Malformed, Message, Shape};
+pub use method::{Governed, List, LogLevel, Method, Notice, Plain, Question};
+pub use revision::{Era, Revision};

@@ -48,10 +48,14 @@ impl Json<'_> {
     pub fn case_twin(self, known: &[impl AsRef<str>]) -> Option<Ambiguity> {
         let known = || known.iter().map(AsRef::as_ref);
         self.entries().filter(|(key, _)| !known().any(|name| name == key)).find_map(|(key, _)| {
-            let twin = known().find(|name| folded(name).eq(folded(&key)))?;
+            let twin = known().find(|name| same_but_for_case(name, &key))?;
             Some(Ambiguity::CaseTwin { found: excerpt(&key), known: twin.to_owned() })
         })
     }
+}
+
+fn same_but_for_case(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { folded(a).eq(folded(b)) }
 }
 
 /// Upper case and back, so that the long s and the Kelvin sign meet their ASCII twins.

@@ -1,0 +1,72 @@
+//! The things that a call can ask for.
+
+use std::sync::{Arc, OnceLock};
+
+use warden_model::{
+    Digest, Label, Risk, Scope, ToolId,
+    json::{Document, Json},
+};
+use warden_policy::Rules;
+
+use crate::{Quota, interrogation::Schema};
+
+/// A tool, or the reading of a server's resources or prompts, with all that is known of it before a call.
+pub struct Action {
+    /// Its name in policies and receipts.
+    pub name: String,
+    pub server: String,
+    /// None for resources and prompts, which come with the whole server.
+    pub tool: Option<ToolId>,
+    pub definition: Definition,
+    pub risk: Risk,
+    /// The label of what it returns.
+    pub label: Label,
+    pub needs_approval: bool,
+    pub rules: Rules,
+    pub quotas: Vec<Arc<Quota>>,
+}
+
+/// A tool as its server described it.
+pub struct Definition {
+    document: Document,
+    digest: Digest,
+    /// Compiled at the first call, so that start-up does not grow with the number of tools.
+    schema: OnceLock<Result<Schema, String>>,
+}
+
+impl Action {
+    pub fn is_within(&self, scope: &Scope) -> bool {
+        self.tool.as_ref().map_or_else(|| scope.includes_server(&self.server), |tool| scope.allows(tool))
+    }
+}
+
+impl Definition {
+    /// None unless it has a name and an input schema.
+    pub fn new(document: Document) -> Option<Self> {
+        let root = document.root();
+        let is_tool = root.get("name")?.as_str().is_some() && root.get("inputSchema")?.is_object();
+        let digest = root.digest();
+        is_tool.then(|| Self { document, digest, schema: OnceLock::new() })
+    }
+
+    pub fn json(&self) -> Json<'_> {
+        self.document.root()
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.json().get("name").and_then(Json::as_str).unwrap_or_default()
+    }
+
+    pub fn input_schema(&self) -> Json<'_> {
+        self.json().get("inputSchema").unwrap_or(self.json())
+    }
+
+    /// The error says why no arguments can be checked against this tool's schema.
+    pub fn schema(&self) -> Result<&Schema, &str> {
+        self.schema.get_or_init(|| Schema::compile(self.input_schema())).as_ref().map_err(String::as_str)
+    }
+}

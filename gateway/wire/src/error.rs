@@ -1,0 +1,79 @@
+use http::StatusCode;
+use warden_model::json::ObjectWriter;
+
+use crate::Era;
+
+pub mod code {
+    pub const PARSE: i64 = -32700;
+    pub const INVALID_REQUEST: i64 = -32600;
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    pub const INVALID_PARAMS: i64 = -32602;
+    pub const INTERNAL: i64 = -32603;
+    pub const LEGACY_RESOURCE_NOT_FOUND: i64 = -32002;
+    pub const HEADER_MISMATCH: i64 = -32020;
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
+    /// Warden refused something that has no `isError` result to say so in.
+    pub const REFUSED: i64 = -31403;
+}
+
+/// A JSON-RPC error that Warden itself gives.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct RpcError {
+    pub code: i64,
+    pub message: String,
+    /// JSON.
+    pub data: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a message is larger than `max_message_size` ({0} bytes)")]
+pub struct TooLarge(pub usize);
+
+impl RpcError {
+    pub fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: None }
+    }
+
+    pub fn invalid_request(message: impl Into<String>) -> Self {
+        Self::new(code::INVALID_REQUEST, message)
+    }
+
+    pub fn invalid_params(message: impl Into<String>) -> Self {
+        Self::new(code::INVALID_PARAMS, message)
+    }
+
+    pub fn internal(cause: impl ToString) -> Self {
+        Self::new(code::INTERNAL, cause.to_string())
+    }
+
+    pub fn method_not_found() -> Self {
+        Self::new(code::METHOD_NOT_FOUND, "Method not found")
+    }
+
+    #[must_use]
+    pub fn with_data(self, data: String) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
+    /// The whole response. `id` is JSON.
+    pub fn response(&self, id: &str) -> String {
+        ObjectWriter::build(128, |response| {
+            let mut error = response.raw("jsonrpc", "\"2.0\"").raw("id", id).object("error");
+            error.raw("code", &self.code.to_string()).string("message", &self.message);
+            if let Some(data) = &self.data {
+                error.raw("data", data);
+            }
+        })
+    }
+
+    /// The status that goes with an error's code, once its request has been accepted.
+    pub fn status_of(code: i64, era: Era) -> StatusCode {
+        match (era, code) {
+            (Era::Modern, code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+            (Era::Modern, code::UNSUPPORTED_VERSION..=code::HEADER_MISMATCH) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::OK,
+        }
+    }
+}
