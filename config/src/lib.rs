@@ -1,5 +1,17 @@
 //! `warden.yaml` as types.
+//!
+//! A file is parsed into a `document`, which mirrors it and remembers where each value stands. `load` checks that and
+//! turns it into the settings that the rest of Warden uses. [`import`] writes a first file from MCP clients' own.
 
+mod document;
+mod error;
+mod load;
+mod profile;
 mod settings;
+mod text_file;
+mod variables;
 
+pub use document::json_schema;
+pub use error::ConfigError;
+pub use load::{DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, default_state_dir};
 pub use settings::*;

@@ -18,7 +18,7 @@ pub struct Config {
     pub tls: Option<Tls>,
     pub state_dir: PathBuf,
     pub policies: Vec<PathBuf>,
-    /// Every file that a secret was read from.
+    /// Every file that a secret was read from, with `tls.key_file` and each `jwks_token_file`.
     pub secret_files: Vec<PathBuf>,
     pub servers: BTreeMap<String, Server>,
     pub agents: BTreeMap<String, Agent>,

@@ -1,0 +1,167 @@
+//! The file as it is written. The comments on these types are what editors show, by way of the JSON Schema.
+
+mod parse;
+mod server;
+mod value;
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::Deserialize;
+use warden_model::Mode;
+
+pub use self::{
+    parse::parse,
+    server::{Grant, Kind, OAuth, Reach, Sampling, Sandbox, Server, Tool, Unconfined},
+    value::{Choice, Entries, Located, Text, WordOr, Written},
+};
+
+/// The JSON Schema of `warden.yaml`, for editors.
+pub fn json_schema() -> String {
+    format!("{:#}\n", SchemaSettings::draft07().into_generator().into_root_schema_for::<Document>().as_value())
+}
+
+/// Warden's configuration. Paths are relative to this file. `${NAME}` in a value reads the environment.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "warden.yaml")]
+pub struct Document {
+    /// Where an editor finds this schema, for a file in JSON.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// The address for agents and launchers. Default: `127.0.0.1:8420`.
+    pub listen: Option<Text>,
+    /// The address for operators and health checks. Default: `127.0.0.1:8421`.
+    pub admin_listen: Option<Text>,
+    /// Where clients reach `listen`, when a proxy stands in front.
+    pub public_url: Option<Text>,
+    /// Web origins that may call the gateway, such as `https://app.example.com`.
+    #[serde(default)]
+    pub allowed_origins: Vec<Text>,
+    /// Serve HTTPS on `listen`.
+    pub tls: Option<Tls>,
+    /// The folder for keys, manifests and receipts. Default: one for this file, under `$XDG_STATE_HOME/warden`.
+    pub state_dir: Option<Text>,
+    /// Cedar files. They can only tighten the default policy.
+    #[serde(default)]
+    pub policies: Vec<Text>,
+    /// The tool servers, by name.
+    #[serde(rename = "mcpServers")]
+    pub servers: Entries<Server>,
+    /// Who may call, by name.
+    #[serde(default)]
+    pub agents: Entries<Agent>,
+    /// Issuers whose tokens sign agents in.
+    #[serde(default)]
+    pub jwt: Vec<Issuer>,
+    /// Caps on how often tools are called.
+    #[serde(default)]
+    pub limits: Vec<Located<Limit>>,
+    /// What each stage does with its findings. Default: `enforce`.
+    #[serde(default)]
+    pub stages: Stages,
+    pub executor: Option<Executor>,
+    pub embedder: Option<Embedder>,
+    /// The largest message in either direction. Default: `32MiB`.
+    pub max_message_size: Option<Text>,
+    /// A task ends after this long without a request. Default: `24h`.
+    pub task_idle: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// The certificate chain, in PEM.
+    pub cert_file: Text,
+    /// The private key, in PEM.
+    pub key_file: Text,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    /// Calls tools. At least 16 characters.
+    pub api_key: Option<Text>,
+    /// A file that holds `api_key`.
+    pub api_key_file: Option<Text>,
+    /// Opens tasks, and is never given to the agent. At least 16 characters.
+    pub launcher_key: Option<Text>,
+    /// A file that holds `launcher_key`.
+    pub launcher_key_file: Option<Text>,
+    /// What it may call: `SERVER/TOOL`, `SERVER/PREFIX*`, `SERVER/*` or `*`.
+    pub tools: Vec<Text>,
+    /// The objective of its implicit tasks.
+    pub purpose: Option<Text>,
+    /// It may call tools only with a task token.
+    #[serde(default)]
+    pub require_task: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Issuer {
+    /// Compared with `iss` exactly.
+    pub issuer: Text,
+    /// What `aud` must name.
+    pub audience: Text,
+    /// The issuer's keys. Default: found by OpenID discovery.
+    pub jwks_url: Option<Text>,
+    /// Extra roots to trust for this issuer, in PEM.
+    pub ca_file: Option<Text>,
+    /// A file with a bearer token for reading the keys, as a Kubernetes API server asks.
+    pub jwks_token_file: Option<Text>,
+    /// The claim that names the agent: a claim's name, or a JSON Pointer. Default: `sub`.
+    pub agent_claim: Option<Text>,
+    /// Values of `agent_claim` and the agents that they stand for. No other value signs in.
+    pub agents: Entries<Text>,
+    /// The claim that names the end user. Default: `sub`.
+    pub user_claim: Option<Text>,
+    /// Scopes that a token must carry.
+    #[serde(default)]
+    pub scopes: Vec<Text>,
+    /// Accept keys over plain HTTP from another machine.
+    #[serde(default)]
+    pub allow_http: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    /// The tools that share this count.
+    pub tools: Located<Vec<Text>>,
+    /// The most calls.
+    pub max: Text,
+    /// Whose calls are counted together.
+    pub per: Choice<Per>,
+    /// The time that the count covers, such as `1h`. Required for `user` and `agent`.
+    pub window: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Per {
+    Task,
+    User,
+    Agent,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stages {
+    pub admittance: Option<Choice<Mode>>,
+    pub interrogation: Option<Choice<Mode>>,
+    pub classification: Option<Choice<Mode>>,
+    pub rules: Option<Choice<Mode>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Executor {
+    /// The socket of a separate `warden executor`. Default: `serve` starts its own.
+    pub socket: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Embedder {
+    /// The embedding model and its runtime, for sites that cannot download them.
+    pub folder: Option<Text>,
+}

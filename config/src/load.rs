@@ -1,0 +1,149 @@
+//! From a document to checked settings.
+
+mod address;
+mod callers;
+mod process;
+mod reader;
+mod remote;
+mod servers;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use warden_model::{Digest, Stages};
+
+pub(crate) use self::address::is_loopback;
+use self::reader::Reader;
+use crate::{
+    Config, ConfigError, Tls,
+    document::{self, Document},
+    error::{Problem, Span},
+    text_file,
+};
+
+pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8420);
+pub const DEFAULT_ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8421);
+
+const DEFAULT_MAX_MESSAGE_SIZE: usize = 32 << 20;
+const DEFAULT_TASK_IDLE: Duration = Duration::from_hours(24);
+const LARGEST_CONFIG: ByteSize = ByteSize::mib(8);
+const LARGEST_SECRET: ByteSize = ByteSize::mib(1);
+
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Config {
+    /// Reads and checks a file. `environment` gives the value of a variable.
+    pub fn load(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+        read(file, environment, config)
+    }
+
+    /// As [`Self::load`], without agents, issuers, limits or remote servers, and so without needing their secrets.
+    pub fn load_servers(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+        read(file, environment, |reader, mut document| {
+            document.servers.retain(|_, server| server.command.is_some() || server.url.is_none());
+            document.agents.clear();
+            document.jwt.clear();
+            document.limits.clear();
+            config(reader, document)
+        })
+    }
+
+    /// The `state_dir` that [`Self::load`] would give, without needing any secret.
+    pub fn load_state_dir(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<PathBuf, ConfigError> {
+        read(file, environment, |reader, document| state_dir(reader, &document))
+    }
+}
+
+/// The `state_dir` of a config file that sets none. The file need not exist yet, but its folder must.
+pub fn default_state_dir(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<PathBuf, ConfigError> {
+    let absolute = absolute(file).map_err(|cause| ConfigError::unreadable(file, &cause))?;
+    state_dir_for(&absolute, environment).map_err(|problem| problem.in_file(file, ""))
+}
+
+fn read<T>(
+    file: &Path,
+    environment: Environment<'_>,
+    check: impl FnOnce(&Reader<'_>, Document) -> Result<T, Problem>,
+) -> Result<T, ConfigError> {
+    let unreadable = |cause| ConfigError::unreadable(file, &cause);
+    let text = text_file::read(file, LARGEST_CONFIG).map_err(unreadable)?;
+    let absolute = absolute(file).map_err(unreadable)?;
+    let secrets = |path: &Path| text_file::read(path, LARGEST_SECRET);
+    document::parse(&text)
+        .and_then(|document| check(&Reader::new(&absolute, environment, &secrets), document))
+        .map_err(|problem| problem.in_file(file, &text))
+}
+
+/// A link in the file's own name is kept: Kubernetes points it somewhere new at each update.
+fn absolute(file: &Path) -> io::Result<PathBuf> {
+    let file = std::path::absolute(file)?;
+    let (folder, name) = file.parent().zip(file.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    Ok(folder.canonicalize()?.join(name))
+}
+
+fn config(reader: &Reader<'_>, document: Document) -> Result<Config, Problem> {
+    let (listen, admin_listen) = listeners(reader, &document)?;
+    let servers = servers::all(reader, &document.servers)?;
+    let jwt = callers::issuers(reader, &document)?;
+    let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
+    Ok(Config {
+        file: reader.file.to_owned(),
+        listen,
+        admin_listen,
+        public_url: reader.optional(&document.public_url, address::public_url)?,
+        allowed_origins: reader.each(&document.allowed_origins, address::origin)?,
+        tls: reader.optional(&document.tls, |reader, tls| {
+            Ok(Tls { cert_file: reader.path(&tls.cert_file)?, key_file: reader.secret_path(&tls.key_file)? })
+        })?,
+        state_dir: state_dir(reader, &document)?,
+        policies: reader.each(&document.policies, Reader::path)?,
+        agents: callers::agents(reader, &document.agents, &servers, &jwt)?,
+        limits: reader.each(&document.limits, |reader, limit| callers::limit(reader, limit, &servers))?,
+        servers,
+        jwt,
+        stages: Stages {
+            admittance: mode(&document.stages.admittance)?,
+            interrogation: mode(&document.stages.interrogation)?,
+            classification: mode(&document.stages.classification)?,
+            rules: mode(&document.stages.rules)?,
+        },
+        executor_socket: reader.optional(&document.executor.and_then(|executor| executor.socket), Reader::path)?,
+        embedder_folder: reader.optional(&document.embedder.and_then(|embedder| embedder.folder), Reader::path)?,
+        max_message_size: reader
+            .optional(&document.max_message_size, Reader::size)?
+            .unwrap_or(DEFAULT_MAX_MESSAGE_SIZE),
+        task_idle: reader.optional(&document.task_idle, Reader::duration)?.unwrap_or(DEFAULT_TASK_IDLE),
+        // Last, as everything above adds to it.
+        secret_files: reader.secret_files(),
+    })
+}
+
+fn listeners(reader: &Reader<'_>, document: &Document) -> Result<(SocketAddr, SocketAddr), Problem> {
+    let listen = reader.optional(&document.listen, address::socket)?.unwrap_or(DEFAULT_LISTEN);
+    let admin = reader.optional(&document.admin_listen, address::socket)?.unwrap_or(DEFAULT_ADMIN_LISTEN);
+    match document.admin_listen.as_ref().or(document.listen.as_ref()) {
+        Some(text) if listen == admin && listen.port() != 0 => {
+            Err(text.span.problem("`listen` and `admin_listen` are the same", "give each its own port").shown())
+        }
+        _ => Ok((listen, admin)),
+    }
+}
+
+fn state_dir(reader: &Reader<'_>, document: &Document) -> Result<PathBuf, Problem> {
+    document.state_dir.as_ref().map_or_else(|| state_dir_for(reader.file, reader.environment), |text| reader.path(text))
+}
+
+fn state_dir_for(file: &Path, environment: Environment<'_>) -> Result<PathBuf, Problem> {
+    let folder = |variable| environment(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME")?.join(".local/state"))).ok_or_else(|| {
+        Span::default()
+            .problem("neither XDG_STATE_HOME nor HOME is set, so `state_dir` has no default", "add `state_dir`")
+    })?;
+    let digest = Digest::of(file.as_os_str().as_encoded_bytes());
+    Ok(base.join("warden").join(&digest.to_string()[..16]))
+}

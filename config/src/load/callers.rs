@@ -1,0 +1,161 @@
+//! Who may call, and how much.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use warden_model::{Pattern, Scope, Secret};
+
+use super::{Reader, address, reader::by_name, remote};
+use crate::{
+    Agent, Issuer, Limit, Per, Server,
+    document::{self, Document, Entries, Located, Text},
+    error::{Problem, naming, suggest},
+};
+
+const SHORTEST_KEY: usize = 16;
+
+type Servers = BTreeMap<String, Server>;
+
+pub fn agents(
+    reader: &Reader<'_>,
+    written: &Entries<document::Agent>,
+    servers: &Servers,
+    issuers: &[Issuer],
+) -> Result<BTreeMap<String, Agent>, Problem> {
+    let with_tokens: HashSet<&str> =
+        issuers.iter().flat_map(|issuer| issuer.agents.values()).map(String::as_str).collect();
+    let mut lines_of_keys = HashMap::new();
+    by_name(written, |name, agent| {
+        if name.value.is_empty() || name.value.contains(char::is_control) {
+            return Err(name.span.problem("not an agent's name", "use one line of text"));
+        }
+        let mut key = |key, inline, file| {
+            reader.secret(key, inline, file)?.map(|key| checked_key(key, &mut lines_of_keys)).transpose()
+        };
+        let api_key = key("api_key", &agent.api_key, &agent.api_key_file)?;
+        let launcher_key = key("launcher_key", &agent.launcher_key, &agent.launcher_key_file)?;
+        if api_key.is_none() && launcher_key.is_none() && !with_tokens.contains(&*name.value) {
+            let help = "give it an `api_key` or a `launcher_key`, or name it in the `agents` of a `jwt` issuer";
+            return Err(name
+                .span
+                .problem(format!("{} has no way to sign in", naming("agent", &name.value)), help)
+                .shown());
+        }
+        let agent = Agent {
+            api_key,
+            launcher_key,
+            tools: scope(reader, &agent.tools, servers)?,
+            purpose: reader.optional(&agent.purpose, Reader::filled)?,
+            require_task: agent.require_task,
+        };
+        Ok((name.value.to_string(), agent))
+    })
+}
+
+pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, Problem> {
+    let agents: Vec<&str> = document.agents.keys().map(|name| &*name.value).collect();
+    let known: HashSet<&str> = agents.iter().copied().collect();
+    let agent = |claimed: &Text, text: &Text| match reader.string(text)? {
+        agent if known.contains(&*agent) => Ok((claimed.value.to_string(), agent)),
+        agent => Err(text
+            .span
+            .problem(naming("unknown agent", &text.value), suggest(&agent, agents.iter().copied()))
+            .shown()),
+    };
+    let mut seen = HashSet::new();
+    let read = |written: &document::Issuer| {
+        let issuer = issuer(reader, written, by_name(&written.agents, agent)?)?;
+        if !seen.insert(issuer.issuer.clone()) {
+            return Err(written.issuer.span.problem("this issuer is listed twice", "join the two entries"));
+        }
+        Ok(issuer)
+    };
+    document.jwt.iter().map(read).collect()
+}
+
+pub fn limit(reader: &Reader<'_>, written: &Located<document::Limit>, servers: &Servers) -> Result<Limit, Problem> {
+    let limit = &written.value;
+    let per = match reader.variant(&limit.per.value.0, limit.per.span)? {
+        document::Per::Task => Per::Task,
+        document::Per::User => Per::User,
+        document::Per::Agent => Per::Agent,
+    };
+    if per != Per::Task && limit.window.is_none() {
+        return Err(limit
+            .per
+            .span
+            .problem("a limit per user or agent needs a `window`", "add one, such as `window: 1h`")
+            .shown());
+    }
+    if limit.tools.value.is_empty() {
+        return Err(limit.tools.span.problem("this limit covers no tools", "list some, or write `[\"*\"]` for all"));
+    }
+    Ok(Limit {
+        tools: scope(reader, &limit.tools.value, servers)?,
+        max: reader.parse(&limit.max, "a whole number", "write digits only, as in `1000`", |text| text.parse().ok())?,
+        per,
+        window: reader.optional(&limit.window, Reader::duration)?,
+        line: written.span.line,
+    })
+}
+
+fn checked_key(key: Located<Secret>, lines_of_keys: &mut HashMap<String, u64>) -> Result<Secret, Problem> {
+    let refuse = |message: String| Err(key.span.problem(message, "make a new key with `openssl rand -hex 24`"));
+    let text = key.value.expose();
+    if !text.bytes().all(|b| b.is_ascii_graphic()) {
+        return refuse("this key holds a space, or a character that is not printable ASCII".to_owned());
+    }
+    if text.len() < SHORTEST_KEY {
+        return refuse(format!("this key is shorter than {SHORTEST_KEY} characters"));
+    }
+    if let Some(line) = lines_of_keys.insert(text.to_owned(), key.span.line) {
+        return refuse(format!("this key is the same as the one on line {line}"));
+    }
+    Ok(key.value)
+}
+
+fn issuer(
+    reader: &Reader<'_>,
+    written: &document::Issuer,
+    agents: BTreeMap<String, String>,
+) -> Result<Issuer, Problem> {
+    let url = |reader: &Reader<'_>, text: &Text| address::guarded_url(reader, text, written.allow_http);
+    let claim = |text| Ok(reader.optional(text, Reader::filled)?.unwrap_or_else(|| "sub".to_owned()));
+    let issuer = reader.filled(&written.issuer)?;
+    // With its keys' address given, an issuer may be a plain name.
+    if written.jwks_url.is_none() || issuer.contains("://") {
+        url(reader, &written.issuer)?;
+    }
+    if agents.is_empty() {
+        return Err(written
+            .issuer
+            .span
+            .problem("this issuer signs no agent in", "add `CLAIM_VALUE: AGENT` to its `agents`"));
+    }
+    Ok(Issuer {
+        issuer,
+        audience: reader.filled(&written.audience)?,
+        jwks_url: reader.optional(&written.jwks_url, url)?,
+        ca_file: reader.optional(&written.ca_file, Reader::path)?,
+        jwks_token_file: reader.optional(&written.jwks_token_file, Reader::secret_path)?,
+        agent_claim: claim(&written.agent_claim)?,
+        agents,
+        user_claim: claim(&written.user_claim)?,
+        scopes: reader.each(&written.scopes, remote::scope)?,
+    })
+}
+
+fn scope(reader: &Reader<'_>, patterns: &[Text], servers: &Servers) -> Result<Scope, Problem> {
+    let pattern = |reader: &Reader<'_>, text: &Text| {
+        let help = "write `SERVER/TOOL`, `SERVER/PREFIX*`, `SERVER/*` or `\"*\"`";
+        let pattern: Pattern = reader.parse(text, "a tool pattern", help, |text| text.parse().ok())?;
+        match pattern.server() {
+            Some(server) if !servers.contains_key(server) => {
+                let written = text.value.split('/').next().unwrap_or_default();
+                let help = suggest(server, servers.keys().map(String::as_str));
+                Err(text.span.problem(naming("unknown server", written), help).shown())
+            }
+            _ => Ok(pattern),
+        }
+    };
+    reader.each(patterns, pattern).map(Scope)
+}
