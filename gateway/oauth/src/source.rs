@@ -1,0 +1,82 @@
+//! The tokens that Warden presents to one tool server.
+
+mod endpoint;
+mod slot;
+
+use std::{convert::Infallible, path::Path, sync::Arc};
+
+use quick_cache::sync::Cache;
+use url::Url;
+use warden_config::{Grant, OAuth};
+use warden_model::Secret;
+
+use self::{endpoint::Endpoint, slot::Slot};
+use crate::Error;
+
+const MAX_CACHED_CALLERS: usize = 10_000;
+
+pub struct TokenSource {
+    grant: Grant,
+    endpoint: Arc<Endpoint>,
+    gateway: Slot,
+    /// By issuer, user and agent.
+    callers: Cache<[String; 3], Arc<Slot>>,
+}
+
+/// A caller who signed in with a JWT.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub issuer: &'a str,
+    pub user: &'a str,
+    pub agent: &'a str,
+    pub token: &'a str,
+}
+
+impl TokenSource {
+    /// `resource` is the tool server's URL. Nothing is read or sent until a token is wanted.
+    pub fn new(oauth: &OAuth, resource: &Url, ca_file: Option<&Path>) -> Result<Self, Error> {
+        Ok(Self {
+            grant: oauth.grant,
+            endpoint: Arc::new(Endpoint::new(oauth, resource, ca_file)?),
+            gateway: Slot::default(),
+            callers: Cache::new(MAX_CACHED_CALLERS),
+        })
+    }
+
+    /// The token for a request that is made on `subject`'s behalf.
+    pub async fn token(&self, subject: Option<Subject<'_>>) -> Result<Secret, Error> {
+        let token = match self.grant {
+            Grant::ClientCredentials => self.gateway_token().await?,
+            Grant::TokenExchange => self.exchange(subject.ok_or(Error::SignInRequired)?).await?,
+        };
+        refuse_passthrough(&token, subject.map(|subject| subject.token))?;
+        Ok(token)
+    }
+
+    /// The gateway's own token, by client credentials, whatever the configured grant.
+    pub async fn gateway_token(&self) -> Result<Secret, Error> {
+        self.gateway.token(&self.endpoint, None).await
+    }
+
+    /// Forgets a token that the server answered 401 to. One that has since replaced it is kept.
+    pub fn reject(&self, token: &Secret) {
+        self.gateway.reject(token);
+        self.callers.retain(|_, slot| {
+            slot.reject(token);
+            true
+        });
+    }
+
+    async fn exchange(&self, subject: Subject<'_>) -> Result<Secret, Error> {
+        let caller = [subject.issuer, subject.user, subject.agent].map(str::to_owned);
+        let Ok(slot) = self.callers.get_or_insert_with(&caller, || Ok::<_, Infallible>(Arc::default()));
+        slot.token(&self.endpoint, Some(subject.token)).await
+    }
+}
+
+fn refuse_passthrough(token: &Secret, callers: Option<&str>) -> Result<(), Error> {
+    match callers {
+        Some(callers) if token.expose().contains(callers) => Err(Error::Passthrough),
+        _ => Ok(()),
+    }
+}
