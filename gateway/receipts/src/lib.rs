@@ -1,1 +1,17 @@
-//! The signed, chained log of decisions.
+//! The signed, chained log of decisions. `docs/receipts.md` describes what is on disk.
+
+mod chain;
+mod checkpoint;
+mod error;
+mod folder;
+mod line;
+mod log;
+mod mask;
+mod verify;
+
+pub use chain::ReceiptId;
+pub use error::Error;
+pub use line::MAX_LINE;
+pub use log::{Log, Written};
+pub use mask::{Masked, Secrets, mask};
+pub use verify::{Fault, Problem, Summary, verify};

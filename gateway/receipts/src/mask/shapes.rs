@@ -1,0 +1,75 @@
+//! Recognises secrets by their look, or by the name that they are given.
+
+use std::{iter, ops::Range, sync::LazyLock};
+
+use regex::bytes::Regex;
+
+/// Every pattern matches within this many bytes of its secret's start, so a cut further on cannot hide one.
+pub const LOOKAHEAD: usize = 256;
+
+/// The end of one secret can hold the start of the next, as in `token=-----BEGIN PRIVATE KEY-----`.
+const OVERLAP: usize = 32;
+
+/// How the name of a secret ends. `max_tokens` and `token_type` are not such names.
+const NAME: &str = concat!(
+    "(?i:(?:pass(?:word|wd|phrase|code)s?|pwd|[_-]pass|secrets?|token|credentials?|authorization|cookies?|jwt",
+    "|(?:api|access|account|admin|auth|encryption|hook|launcher|license|master|private|secret|signing)[_-]?keys?)",
+    r"(?:[_-]?(?:base|confirm(?:ation)?|hash|string|value|\d))?)",
+);
+
+/// Each is a secret in its entirety.
+const TOKENS: &[&str] = &[
+    r"wdn_[\w.-]{8,}",                                      // Warden
+    r"eyJ[\w-]{8,}\.[\w.-]+|eyJ[\w-]{64,}",                 // JWT
+    r"(?:AKIA|ASIA)[A-Z0-9]{16,}",                          // AWS
+    r"AIza[\w-]{30,}|(?:ya29\.|GOCSPX-)[\w.-]{16,}",        // Google
+    r"(?:gh[oprsu]_|github_pat_)\w{16,}",                   // GitHub
+    r"gl(?:pat|dt|rt|ptt|cbt)-[\w.-]{16,}",                 // GitLab
+    r"(?:xox[abeprs]|xapp)-[\w-]{10,}",                     // Slack
+    r"\bsk-[\w-]{20,}",                                     // Anthropic, OpenAI
+    r"(?:[rs]k_(?:live|test)|whsec)_\w{16,}",               // Stripe
+    r"\b(?:npm|hf|do[opr]_v1)_[A-Za-z0-9]{30,}",            // npm, Hugging Face, DigitalOcean
+    r"(?:pypi-AgE|\bhv[bsr]\.|AGE-SECRET-KEY-1)[\w-]{20,}", // PyPI, Vault, age
+    r"\bSG\.[\w-]{20,}\.[\w-]+",                            // SendGrid
+];
+
+/// The one group that takes part in a match is the secret.
+const CONTEXTS: &[&str] = &[
+    r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----((?s:.)+?)(?:-----END|$)",
+    r"(?i:bearer) +([\w.~+/=-]{16,})",
+    r#"(?i:authorization|cookie): *([^\s"'\\][^\r\n"']*)"#,
+    // No port is as long as the second form, so it needs no `@` to be a password.
+    r#"://[^\s/:@"]*:(?:([^\s/"]+)@|([^\s/"?\#]{64,}))"#,
+    r"hooks\.slack\.com/services/([\w/]+)",
+    r#"[?&](?:[\w.-]*NAME|(?i:key|sig|code|auth|[\w-]*signature))=([^\s&\#"']+)"#,
+    r#"\s(?:-u|--user) +["']?[^\s:]+:([^\s"']+)"#,
+    concat!(
+        r#"(?:NAME\\?["']?[ \t]*(?::=|=>|[:=])|--[\w-]*NAME )[ \t]*"#,
+        r#"(?:\\?"((?:[^"\\]|\\(?s:.))+)|'([^']+)|([^\s"':=][^\s"']*))"#,
+    ),
+];
+
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| compile("(?:NAME|^(?i:auth|pass|otp))$"));
+static SECRET: LazyLock<Regex> = LazyLock::new(|| compile(&format!("({})|{}", TOKENS.join("|"), CONTEXTS.join("|"))));
+
+pub fn names_secret(name: &str) -> bool {
+    SECRET_NAME.is_match(name.as_bytes())
+}
+
+/// The spans may overlap.
+pub fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut from = 0;
+    iter::from_fn(move || {
+        // Groups cost an allocation, which most text can do without.
+        let start = SECRET.find_at(text.as_bytes(), from)?.start();
+        let secret = SECRET.captures_at(text.as_bytes(), start)?.iter().skip(1).flatten().next()?.range();
+        from = secret.start.max(start + 1).max(secret.end.saturating_sub(OVERLAP));
+        Some(text.floor_char_boundary(secret.start)..text.ceil_char_boundary(secret.end))
+    })
+}
+
+/// Without Unicode classes the patterns compile quickly, into little memory.
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile them")]
+fn compile(pattern: &str) -> Regex {
+    Regex::new(&format!("(?-u){}", pattern.replace("NAME", NAME))).expect("a valid pattern")
+}

@@ -1,0 +1,136 @@
+//! Checks a whole log, offline or beside its gateway.
+
+mod batch;
+mod fault;
+
+use std::{
+    io,
+    num::NonZero,
+    path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
+};
+
+use warden_registry::PublicKey;
+
+use self::batch::{Batch, Batches, Place};
+pub use self::fault::{Fault, Problem};
+use crate::{
+    ReceiptId,
+    chain::Head,
+    checkpoint, folder,
+    line::{Claim, Kind, Link},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub receipts: u64,
+    pub files: usize,
+}
+
+/// Checks every line, the chain and the folder's checkpoint, and reports the first fault.
+///
+/// `checkpoint` is a copy that was kept elsewhere, and is checked as well. Only such a copy can show that the log and
+/// its own checkpoint were rolled back together.
+pub fn verify(folder: &Path, key: &PublicKey, checkpoint: Option<&Path>) -> Result<Summary, Fault> {
+    // Checkpoints are read before the files are listed, so that a live log is never behind them.
+    let own = checkpoint::path(folder);
+    let read = |path: &Path| checkpoint::read(path, key).map_err(|problem| Fault::in_file(path, problem));
+    let checkpoints: Vec<_> = checkpoint.into_iter().chain([own.as_path()]).map(read).collect();
+    let segments = match folder::segments(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.map_err(|error| Fault::in_file(folder, error.into()))?,
+    };
+
+    let trusted = checkpoints.iter().flatten().copied().collect();
+    let mut walk = Walk { folder, segments: &segments, checkpoints: trusted, head: None, next: None };
+    for_each_link(Batches::new(folder, &segments), key, |place, link| walk.step(place, link))?;
+    walk.finish()?;
+    match checkpoints.into_iter().find_map(Result::err) {
+        Some(Fault { file, problem: Problem::MissingCheckpoint, .. }) if file == own && walk.head.is_none() => {
+            Err(Fault::in_file(folder, Problem::NoLog))
+        }
+        Some(fault) => Err(fault),
+        None => Ok(Summary { receipts: walk.head.map_or(0, |head| head.id.sequence), files: segments.len() }),
+    }
+}
+
+/// Checks signatures on every core, and visits the lines in order.
+fn for_each_link<'a>(
+    batches: Batches<'a>,
+    key: &PublicKey,
+    mut visit: impl FnMut(Place<'a>, Link) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let check = |batch: Batch<'a>| -> Vec<_> {
+        batch.lines().map(|(place, line)| (place, Link::verify(Kind::Receipt, line, key))).collect()
+    };
+    // Batches are dealt out and collected in the same rotation. Returning early hangs up on every thread.
+    thread::scope(|scope| {
+        let worker = |_| {
+            let (deal, dealt) = mpsc::sync_channel::<Result<Batch<'a>, Fault>>(2);
+            let (report, reports) = mpsc::sync_channel(8);
+            scope.spawn(move || dealt.into_iter().all(|batch| report.send(batch.map(check)).is_ok()));
+            (deal, reports)
+        };
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let (inputs, outputs): (Vec<_>, Vec<_>) = (0..cores).map(worker).unzip();
+        scope.spawn(move || batches.zip(inputs.iter().cycle()).all(|(batch, input)| input.send(batch).is_ok()));
+        for checked in outputs.iter().cycle().map_while(|output| output.recv().ok()) {
+            for (place, link) in checked? {
+                visit(place, link.map_err(|problem| place.fault(problem))?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Follows the chain through lines whose signatures hold.
+struct Walk<'a> {
+    folder: &'a Path,
+    segments: &'a [PathBuf],
+    checkpoints: Vec<Head>,
+    head: Option<Head>,
+    /// Where the receipt after `head` would be.
+    next: Option<Place<'a>>,
+}
+
+impl<'a> Walk<'a> {
+    fn step(&mut self, place: Place<'a>, link: Link) -> Result<(), Fault> {
+        self.check(&link).map_err(|problem| place.fault(problem))?;
+        (self.head, self.next) = (Some(link.head), Some(place.down(1)));
+        Ok(())
+    }
+
+    fn check(&self, link: &Link) -> Result<(), Problem> {
+        self.checkpoints.iter().try_for_each(|&checkpoint| checkpoint::agrees(checkpoint, link.head))?;
+        let found = link.head.id;
+        let before = self.head.unwrap_or(Head::empty(found.log));
+        let expected = before.id.next();
+        if found == expected {
+            if link.target == before.hash { Ok(()) } else { Err(Problem::Forked) }
+        } else if found.log != expected.log {
+            Err(Problem::OtherLog { found, expected })
+        } else if found.sequence < expected.sequence {
+            Err(Problem::Repeated(found.sequence))
+        } else if self.is_anywhere(expected) {
+            Err(Problem::Reordered { found: found.sequence, expected: expected.sequence })
+        } else {
+            Err(Problem::Removed { first: expected.sequence, last: found.sequence - 1 })
+        }
+    }
+
+    /// A gap looks the same whether a receipt was removed or moved down. This second pass tells which.
+    fn is_anywhere(&self, id: ReceiptId) -> bool {
+        let names_it = |line: &[u8]| Claim::parse(Kind::Receipt, line).is_some_and(|claim| claim.id == id);
+        Batches::new(self.folder, self.segments).flatten().any(|batch| batch.lines().any(|(_, line)| names_it(line)))
+    }
+
+    fn finish(&self) -> Result<(), Fault> {
+        let reached =
+            |&checkpoint: &Head| checkpoint::reached(checkpoint, self.head.unwrap_or(Head::empty(checkpoint.id.log)));
+        self.checkpoints.iter().try_for_each(reached).map_err(|problem| match self.next {
+            Some(place) => place.fault(problem),
+            None => Fault::in_file(self.folder, problem),
+        })
+    }
+}

@@ -1,0 +1,33 @@
+use std::{fs, path::Path, process::Command};
+
+use tempfile::TempDir;
+use warden_receipts::Summary;
+
+use crate::fixture::*;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
+const MANUAL: &str = include_str!("../../../../docs/receipts.md");
+
+#[test]
+fn a_format_1_log_verifies_and_can_be_continued() {
+    assert_eq!(check(SAMPLE).unwrap(), Summary { receipts: 3, files: 2 });
+    let folder = copy_of(SAMPLE);
+    extend(folder.path(), 1);
+    assert_eq!(check(&folder).unwrap().receipts, 4);
+}
+
+#[test]
+fn the_manual_verifies_a_line_with_openssl() {
+    let (_, section) = MANUAL.split_once("## Verifying one line with other tools").unwrap();
+    let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let passes = |line: &str| {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("receipt.json"), line).unwrap();
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).env("KEY", key().public().to_string()).current_dir(&folder);
+        shell.output().unwrap().status.success()
+    };
+    let line = lines(&segment(Path::new(SAMPLE), 1)).remove(1);
+    assert!(passes(&line));
+    assert!(!passes(&line.replace("DENY", "ALLOW")));
+}
