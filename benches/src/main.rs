@@ -1,2 +1,93 @@
-//! Warden's benchmarks.
-fn main() {}
+//! Measures Warden beside nginx and a direct connection. `docs/benchmarks.md` describes the method.
+
+mod channel;
+mod client;
+mod cores;
+mod echo;
+mod load;
+mod nginx;
+mod process;
+mod prose;
+mod report;
+mod tables;
+mod upstream;
+mod warden;
+
+use std::{env, num::NonZero, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+
+use crate::{
+    cores::Cores,
+    tables::{Bench, Table, Target},
+    upstream::Upstream,
+};
+
+/// Every failure ends the run with its message, so none needs a type of its own.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Measures Warden beside nginx and a direct connection, and prints Markdown tables.
+#[derive(Parser)]
+struct Options {
+    /// The tables to print
+    #[arg(long, value_delimiter = ',', default_value = "calls,latency,large,stdio,verify,scale")]
+    tables: Vec<Table>,
+    /// What to measure. The stdio, verify and scale tables need warden
+    #[arg(long, value_delimiter = ',', default_value = "direct,nginx,warden")]
+    targets: Vec<Target>,
+    /// The binary to measure [default: the `warden` beside this program]
+    #[arg(long, value_name = "FILE")]
+    warden: Option<PathBuf>,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value = "5")]
+    rounds: NonZero<usize>,
+    /// The length of a round
+    #[arg(long, default_value = "2000", value_name = "MILLISECONDS")]
+    round_ms: NonZero<u64>,
+    #[command(subcommand)]
+    mode: Option<Mode>,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// Serve the echo tool on standard input and output
+    Stdio,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = match options.mode {
+        Some(Mode::Stdio) => upstream::serve_stdio(),
+        None => run(options),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(options: Options) -> Result {
+    let warden = std::path::absolute(options.warden.unwrap_or(env::current_exe()?.with_file_name("warden")))?;
+    if options.targets.contains(&Target::Warden) && !warden.is_file() {
+        return Err(format!("{} does not exist. Use benches/run, or give --warden", warden.display()).into());
+    }
+    let cores = Cores::claim()?;
+    let bench = Bench {
+        cores,
+        upstream: Upstream::start()?,
+        warden,
+        targets: options.targets,
+        rounds: options.rounds.get(),
+        round: Duration::from_millis(options.round_ms.get()),
+    };
+    report::preamble(&bench)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        for table in options.tables {
+            bench.print(table).await?;
+        }
+        Ok(())
+    })
+}

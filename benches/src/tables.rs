@@ -1,0 +1,137 @@
+//! What is measured, and the set-up that the tables share.
+
+mod proxies;
+mod scale;
+mod stdio;
+mod verify;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    Result,
+    channel::Address,
+    client::Era,
+    cores::Cores,
+    echo::Catalogue,
+    load::{Figures, Subject, Workload},
+    nginx,
+    process::Process,
+    upstream::Upstream,
+    warden::{self, Warden},
+};
+
+const BUSY: Workload = Workload { era: Era::Stateless, connections: 32, size: 200 };
+const ALONE: Workload = Workload { connections: 1, ..BUSY };
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Table {
+    /// CPU for a call, calls a second and memory
+    Calls,
+    /// Latency added on one connection
+    Latency,
+    /// As calls, with 16 KB each way
+    Large,
+    /// A stdio server against an HTTP one
+    Stdio,
+    /// The speed of `warden receipts verify`
+    Verify,
+    /// 100 servers with 5,000 tools against one
+    Scale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Target {
+    Direct,
+    Nginx,
+    Warden,
+}
+
+pub struct Bench {
+    pub cores: Cores,
+    pub upstream: Upstream,
+    pub warden: PathBuf,
+    pub targets: Vec<Target>,
+    pub rounds: usize,
+    pub round: Duration,
+}
+
+impl Target {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "Direct",
+            Self::Nginx => "nginx",
+            Self::Warden => "Warden",
+        }
+    }
+}
+
+impl Bench {
+    pub async fn print(&self, table: Table) -> Result {
+        let scratch = &TempDir::with_prefix("warden-bench")?;
+        match table {
+            Table::Calls => proxies::cost(self, scratch, BUSY).await,
+            Table::Large => proxies::cost(self, scratch, Workload { size: 16 << 10, ..BUSY }).await,
+            Table::Latency => proxies::latency(self, scratch).await,
+            _ if !self.targets.contains(&Target::Warden) => {
+                Err("the stdio, verify and scale tables measure Warden: add it to --targets, or set --tables".into())
+            }
+            Table::Stdio => stdio::print(self, scratch).await,
+            Table::Verify => verify::print(self, scratch).await,
+            Table::Scale => scale::print(self, scratch).await,
+        }
+    }
+
+    /// Subjects take turns in each round, so that a slow spell of the machine falls on all of them.
+    async fn compare(&self, subjects: &[Subject], workload: Workload) -> Result<Vec<Figures>> {
+        for subject in subjects {
+            subject.round(workload, self.round / 2).await?;
+            subject.gateway.as_ref().map_or(Ok(()), |gateway| gateway.move_tools(self.cores))?;
+        }
+        let mut rounds = vec![Vec::new(); subjects.len()];
+        for round in 0..self.rounds {
+            for turn in (0..subjects.len()).map(|turn| (turn + round) % subjects.len()) {
+                rounds[turn].push(subjects[turn].round(workload, self.round).await?);
+            }
+        }
+        Ok(rounds.iter().filter_map(|rounds| Figures::medians(rounds)).collect())
+    }
+
+    /// The HTTP echo tool, behind a new `target`.
+    async fn start(&self, target: Target, scratch: &TempDir) -> Result<Subject> {
+        // The others are sent a key too, so that every request is the same size.
+        let address = |socket| Address::Http { socket, path: Catalogue::SINGLE.path(), key: warden::new_key() };
+        match target {
+            Target::Direct => Ok(echo(address(self.upstream.address), None)),
+            Target::Nginx => {
+                let (socket, process) = nginx::start(self.cores, &new_folder(scratch)?, self.upstream.address).await?;
+                Ok(echo(address(socket), Some(process)))
+            }
+            Target::Warden => serve_echo(&self.pin_echo(scratch)?).await,
+        }
+    }
+
+    fn pin_echo(&self, scratch: &TempDir) -> Result<Warden> {
+        self.pin(scratch, &json!({"echo": {"url": self.upstream.url(Catalogue::SINGLE)}}))
+    }
+
+    fn pin(&self, scratch: &TempDir, servers: &Value) -> Result<Warden> {
+        Warden::pin(self.warden.clone(), self.cores, new_folder(scratch)?, servers)
+    }
+}
+
+/// `warden` must have a server named `echo`.
+async fn serve_echo(warden: &Warden) -> Result<Subject> {
+    Ok(echo(warden.address("/mcp/echo"), Some(warden.serve().await?)))
+}
+
+fn echo(address: Address, gateway: Option<Process>) -> Subject {
+    Subject { address, tools: Catalogue::SINGLE.names().collect(), gateway }
+}
+
+fn new_folder(scratch: &TempDir) -> Result<PathBuf> {
+    Ok(TempDir::new_in(scratch)?.keep())
+}

@@ -1,0 +1,85 @@
+//! Sets Warden up as an operator would, with every setting at its default.
+
+use std::{
+    fs::{self, File},
+    hash::{BuildHasher, RandomState},
+    io::{BufRead, BufReader},
+    net::SocketAddr,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    Result,
+    channel::{self, Address},
+    cores::{Core, Cores},
+    process::{Process, free_addresses},
+};
+
+/// A config and its pinned state.
+pub struct Warden {
+    binary: PathBuf,
+    cores: Cores,
+    folder: PathBuf,
+    listen: SocketAddr,
+    admin: SocketAddr,
+    key: String,
+}
+
+impl Warden {
+    /// `servers` is the `mcpServers` block.
+    pub fn pin(binary: PathBuf, cores: Cores, folder: PathBuf, servers: &Value) -> Result<Self> {
+        let ([listen, admin], key) = (free_addresses()?, new_key());
+        let config = json!({
+            "listen": listen,
+            "admin_listen": admin,
+            "state_dir": "state",
+            "mcpServers": servers,
+            "agents": {"bench": {"api_key": key, "tools": ["*"]}},
+        });
+        fs::write(folder.join("warden.yaml"), format!("{config:#}"))?;
+        let warden = Self { binary, cores, folder, listen, admin, key };
+        warden.run(&["pin", "--yes"])?;
+        Ok(warden)
+    }
+
+    pub async fn serve(&self) -> Result<Process> {
+        let is_ready = async || channel::probe(self.admin, "/readyz").await;
+        Process::start(self.cores, Command::new(&self.binary).arg("serve"), &self.folder, is_ready).await
+    }
+
+    pub fn address(&self, path: &str) -> Address {
+        Address::Http { socket: self.listen, path: path.into(), key: self.key.clone() }
+    }
+
+    /// Runs a command to its end, on both cores.
+    pub fn run(&self, words: &[&str]) -> Result {
+        let mut command = Command::new(&self.binary);
+        command.args(words).current_dir(&self.folder);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let output = self.cores.spawn(&mut command, Core::Both)?.wait_with_output()?;
+        if !output.status.success() {
+            let said = [output.stdout, output.stderr].concat();
+            return Err(format!("`warden {}` failed:\n{}", words.join(" "), String::from_utf8_lossy(&said)).into());
+        }
+        Ok(())
+    }
+
+    pub fn count_receipts(&self) -> Result<usize> {
+        let mut count = 0;
+        for entry in fs::read_dir(self.folder.join("state/receipts"))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "jsonl") {
+                count = BufReader::new(File::open(path)?).lines().try_fold(count, |n, line| line.map(|_| n + 1))?;
+            }
+        }
+        Ok(count)
+    }
+}
+
+/// Good enough for a loopback gateway that lives for seconds.
+pub fn new_key() -> String {
+    (0..3).map(|part| format!("{:016x}", RandomState::new().hash_one(part))).collect()
+}
