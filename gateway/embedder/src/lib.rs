@@ -1,1 +1,20 @@
-//! Sentence embeddings, in process.
+//! Sentence embeddings from all-MiniLM-L6-v2, in process.
+//!
+//! [`Assets::fetch`] is the only part that uses the network. A program that calls [`Embedder::load`] calls
+//! [`opt_out_of_telemetry`] first thing in `main`.
+
+mod assets;
+mod embedder;
+mod embedding;
+mod engine;
+mod error;
+mod fetch;
+mod pinned;
+mod telemetry;
+
+pub use assets::Assets;
+pub use embedder::{Embedder, MAX_BYTES, MAX_TOKENS};
+pub use embedding::Embedding;
+pub use error::Error;
+pub use fetch::Fetched;
+pub use telemetry::opt_out_of_telemetry;
