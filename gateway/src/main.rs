@@ -1,2 +1,41 @@
-//! An MCP security gateway.
-fn main() {}
+//! Warden, an MCP security gateway. This crate does all of its I/O; `docs/architecture.md` is the map.
+
+mod caller;
+mod catalog;
+mod commands;
+mod detach;
+mod drift;
+mod gateway;
+mod http;
+mod identity;
+mod idle;
+mod launch;
+mod mcp;
+mod permit;
+mod random;
+mod reload;
+mod state_dir;
+mod store;
+mod terminal;
+mod tls;
+mod upstream;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// How Warden introduces itself in MCP.
+const IMPLEMENTATION: &str = concat!(r#"{"name":"warden","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+
+fn main() -> ExitCode {
+    match commands::Arguments::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:?}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use warden_model::{Mode, Scope, Stage};
 
-use crate::{Action, Authority, Call, Cause, Finding};
+use crate::{Action, Authority, Cause, Finding};
 
 /// How a running server's tool compares with its pin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,11 @@ impl Authority<'_> {
             || (offer == Offer::AsPinned && self.all_scopes(|scope| action.is_within(scope)))
     }
 
+    /// As [`Self::sees`], with the reason when it does not.
+    pub fn admit(&self, action: &Action, offer: Offer) -> Result<(), Finding> {
+        if self.sees(action, offer) { Ok(()) } else { check(self, action, offer) }
+    }
+
     /// Whether any of the server's tools could be open to this caller.
     pub fn reaches(&self, server: &str) -> bool {
         self.stages.admittance != Mode::Enforce || self.all_scopes(|scope| scope.touches(server))
@@ -29,14 +34,13 @@ impl Authority<'_> {
     }
 }
 
-pub(crate) fn check(call: &Call<'_>) -> Result<(), Finding> {
-    let Call { authority, action, .. } = call;
+pub(crate) fn check(authority: &Authority<'_>, action: &Action, offer: Offer) -> Result<(), Finding> {
     let (cause, reason) = if !action.is_within(authority.grant) {
         (Cause::OutOfScope, format!("`agents.{}.tools` does not include it", authority.agent))
     } else if authority.task_scope.is_some_and(|scope| !action.is_within(scope)) {
         (Cause::OutOfScope, "the `tools` that its task was opened with do not include it".into())
     } else {
-        match call.offer {
+        match offer {
             Offer::AsPinned => return Ok(()),
             Offer::Changed => (
                 Cause::ChangedTool,

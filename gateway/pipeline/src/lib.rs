@@ -68,7 +68,7 @@ pub struct Signals {
 
 pub fn prepare(call: Call<'_>) -> Prepared<'_> {
     let mut decision = Decision::new(call.authority.stages);
-    decision.run(Stage::Admittance, || admittance::check(&call));
+    decision.run(Stage::Admittance, || admittance::check(&call.authority, call.action, call.offer));
     decision.run(Stage::Interrogation, || interrogation::check(&call));
     Prepared { call, decision }
 }

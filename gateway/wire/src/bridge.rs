@@ -126,7 +126,7 @@ impl Answer<'_> {
             }
             code => code,
         };
-        let data = error.get("data").filter(|data| data.is_object()).map(without_wardens_keys);
+        let data = error.get("data").filter(|data| data.is_object()).map(|data| edited_meta(data, &[]));
         let body = ObjectWriter::build(error.raw().len(), |body| {
             let edits =
                 [("code", Some(&*code.to_string())), ("data", data.as_deref().or(error.get("data").map(Json::raw)))];
@@ -153,6 +153,11 @@ pub fn edited(source: Option<Json<'_>>, edits: Edits<'_>) -> String {
     ObjectWriter::build(source.map_or(64, |source| source.raw().len()), |copy| {
         copy_edited(copy, source, edits, |_| true)
     })
+}
+
+/// As [`edited`], for a `_meta` itself.
+pub fn edited_meta(meta: Json<'_>, edits: Edits<'_>) -> String {
+    ObjectWriter::build(meta.raw().len(), |copy| copy_edited(copy, Some(meta), edits, |key| !meta::is_wardens(key)))
 }
 
 /// The `content` of a tool result that is one piece of text.
@@ -182,14 +187,8 @@ fn scrubbed<'a>(key: &str, value: Json<'a>) -> Cow<'a, str> {
     }
     Cow::Owned(match value.kind() {
         Kind::Array => envelope::array(value.items().map(|item| scrubbed("", item))),
-        _ if key == "_meta" => without_wardens_keys(value),
+        _ if key == "_meta" => edited_meta(value, &[]),
         _ => edited(Some(value), &[]),
-    })
-}
-
-fn without_wardens_keys(object: Json<'_>) -> String {
-    ObjectWriter::build(object.raw().len(), |copy| {
-        copy.copy(object, |key| !meta::is_wardens(key));
     })
 }
 

@@ -4,12 +4,9 @@ use warden_model::json::ObjectWriter;
 
 use crate::Notice;
 
-pub fn request(id: u64, method: &str, params: Option<&str>) -> String {
-    message(params.map_or(0, str::len), |message| {
-        message.raw("id", &id.to_string()).string("method", method);
-        if let Some(params) = params {
-            message.raw("params", params);
-        }
+pub fn request(id: u64, method: &str, params: &str) -> String {
+    message(params.len(), |message| {
+        message.raw("id", &id.to_string()).string("method", method).raw("params", params);
     })
 }
 

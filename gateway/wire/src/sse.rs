@@ -6,6 +6,9 @@ use crate::{TooLarge, lines};
 
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 
+/// An empty event, whose id gives the client somewhere to resume from.
+pub const PRIMING: &[u8] = b"retry: 1000\ndata: \n\n";
+
 /// Room for a field's name beside a message of the largest size.
 const FIELD_ALLOWANCE: usize = 16;
 
@@ -92,14 +95,13 @@ impl Decoder {
     }
 }
 
-pub fn encode(id: Option<&str>, message: String) -> Vec<u8> {
-    let id = id.map(|id| format!("id: {id}\n")).unwrap_or_default();
-    [id.as_bytes(), b"event: message\ndata: ", &lines::flattened(message), b"\n\n"].concat()
+pub fn encode(message: String) -> Vec<u8> {
+    [b"event: message\ndata: ", &lines::flattened(message)[..], b"\n\n"].concat()
 }
 
-/// An empty event, which gives the client somewhere to resume from.
-pub fn priming(id: &str) -> Vec<u8> {
-    format!("id: {id}\nretry: 1000\ndata: \n\n").into_bytes()
+/// Goes before the event that it names.
+pub fn id(id: &str) -> Vec<u8> {
+    format!("id: {id}\n").into_bytes()
 }
 
 /// Tells a client of the 2024 transport where to post.

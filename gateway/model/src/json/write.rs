@@ -1,5 +1,7 @@
 //! Builds JSON around pieces that are already JSON, without reading them again.
 
+use serde::Serialize;
+
 use super::Json;
 
 /// Appends an object to a string, and closes it when dropped.
@@ -30,6 +32,11 @@ impl<'a> ObjectWriter<'a> {
     pub fn string(&mut self, key: &str, text: &str) -> &mut Self {
         push_string(self.key(key), text);
         self
+    }
+
+    /// A value that cannot be serialised is written as null.
+    pub fn value(&mut self, key: &str, value: &impl Serialize) -> &mut Self {
+        self.raw(key, serde_json::to_string(value).as_deref().unwrap_or("null"))
     }
 
     pub fn object(&mut self, key: &str) -> ObjectWriter<'_> {

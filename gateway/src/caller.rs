@@ -1,0 +1,193 @@
+//! Who a request is from.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http::{HeaderMap, header::AUTHORIZATION};
+use jiff::Timestamp;
+use warden_model::{Digest, Secret, Stages};
+use warden_oauth::Rejection;
+use warden_pipeline::Authority;
+
+use crate::{
+    catalog::{Agent, Catalog, KeyKind},
+    gateway::Gateway,
+    identity::{Identity, SignIn, User},
+    idle::LastUse,
+    mcp::{Rounds, Routes, Sessions},
+    store::Task,
+    upstream::Slots,
+};
+
+/// Requests and streams that one caller may have open at once.
+const MOST_IN_FLIGHT: usize = 16_384;
+
+/// What a bearer token turned out to be.
+pub enum Bearer {
+    /// It can open and close tasks, and nothing else.
+    Launcher(Arc<Agent>),
+    Agent(Caller),
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub agent: Arc<Agent>,
+    pub principal: Arc<Principal>,
+    pub task: Arc<Task>,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Copy)]
+pub enum Credential {
+    ApiKey(Digest),
+    TaskToken,
+    Jwt { expires: Timestamp },
+}
+
+/// What the gateway holds for one identity, across its tasks.
+pub struct Principal {
+    pub sign_in: Arc<SignIn>,
+    /// For its requests that have no session.
+    pub slots: Slots,
+    pub sessions: Sessions,
+    pub rounds: Rounds,
+    pub routes: Routes,
+    in_flight: AtomicUsize,
+    last_use: LastUse,
+}
+
+/// One of a caller's places for a request.
+pub struct Seat(Arc<Principal>);
+
+/// The error is None when there was no token at all.
+pub async fn authenticate(
+    gateway: &Gateway,
+    catalog: &Catalog,
+    headers: &HeaderMap,
+) -> Result<Bearer, Option<Rejection>> {
+    let token = bearer_token(headers).ok_or(None)?;
+    let digest = Digest::of(token);
+    let invalid = || Some(Rejection::Invalid("the key or token is not known, or its task has closed".into()));
+    let agent_named = |name: &str| catalog.agents.get(name).cloned().ok_or_else(invalid);
+    let (agent, task, credential) = match catalog.keys.get(&digest) {
+        Some((agent, KeyKind::Launcher)) => return Ok(Bearer::Launcher(agent.clone())),
+        Some((agent, KeyKind::Api)) => {
+            (agent.clone(), gateway.store.implicit_task(&agent.identity), Credential::ApiKey(digest))
+        }
+        None => match gateway.store.task_of_token(&digest) {
+            Some(task) => (agent_named(&task.family.identity.agent)?, task, Credential::TaskToken),
+            None if catalog.config.jwt.is_empty() || !token.contains('.') => return Err(invalid()),
+            None => {
+                let verified = Box::pin(catalog.verifier.verify(token, Timestamp::now())).await?;
+                let agent = agent_named(&verified.agent)?;
+                let user = User { issuer: verified.issuer.clone(), name: verified.user.clone() };
+                let identity = Identity { agent: agent.identity.agent.clone(), user: Some(Arc::new(user)) };
+                (agent, gateway.store.implicit_task(&identity), Credential::Jwt { expires: verified.expires })
+            }
+        },
+    };
+    let principal = gateway.principal(&task.family.identity);
+    if let Credential::Jwt { .. } = credential {
+        *principal.sign_in.jwt.lock() = Some(Secret::new(token));
+    }
+    principal.last_use.touch();
+    task.family.last_use.touch();
+    Ok(Bearer::Agent(Caller { agent, principal, task, credential }))
+}
+
+impl Caller {
+    pub fn identity(&self) -> &Identity {
+        &self.task.family.identity
+    }
+
+    pub fn authority(&self, stages: Stages) -> Authority<'_> {
+        let Identity { agent, user } = self.identity();
+        Authority {
+            agent,
+            user: user.as_deref().map(|user| warden_pipeline::User { issuer: &user.issuer, name: &user.name }),
+            root_task: &self.task.family.id,
+            grant: &self.agent.settings.tools,
+            task_scope: self.task.record.scope.as_ref(),
+            stages,
+        }
+    }
+
+    /// The launcher's, or else the operator's. The agent never states its own.
+    pub fn objective(&self) -> Option<&str> {
+        self.task.family.objective.as_deref().or(self.agent.settings.purpose.as_deref())
+    }
+
+    /// Resolves when a stream that this caller holds open has to end.
+    pub async fn lapses(&self, gateway: &Gateway) {
+        let expiry = async {
+            let Credential::Jwt { expires } = self.credential else { return std::future::pending().await };
+            tokio::time::sleep(Timestamp::now().duration_until(expires).try_into().unwrap_or_default()).await;
+        };
+        let mut changes = gateway.changes.subscribe();
+        tokio::select! {
+            () = expiry => {}
+            () = self.task.closed.cancelled() => {}
+            () = gateway.stopping.cancelled() => {}
+            _ = changes.wait_for(|()| self.renewed(&gateway.catalog.load()).is_none()) => {}
+        }
+    }
+
+    /// The same caller under a later catalog, if its credential still stands there.
+    pub fn renewed(&self, catalog: &Catalog) -> Option<Self> {
+        let agent = catalog.agents.get(&*self.identity().agent)?;
+        let stands = match self.credential {
+            Credential::ApiKey(digest) => catalog
+                .keys
+                .get(&digest)
+                .is_some_and(|(holder, kind)| Arc::ptr_eq(holder, agent) && *kind == KeyKind::Api),
+            Credential::TaskToken => true,
+            Credential::Jwt { .. } => {
+                let issuer = self.identity().user.as_ref().map(|user| &user.issuer);
+                catalog.config.jwt.iter().any(|trusted| Some(&trusted.issuer) == issuer)
+            }
+        };
+        (stands && !self.task.closed.is_cancelled()).then(|| Self { agent: agent.clone(), ..self.clone() })
+    }
+}
+
+impl Principal {
+    pub fn new(identity: &Identity) -> Self {
+        Self {
+            sign_in: Arc::new(SignIn { identity: identity.clone(), jwt: Default::default() }),
+            slots: Slots::default(),
+            sessions: Sessions::default(),
+            rounds: Rounds::default(),
+            routes: Routes::default(),
+            in_flight: AtomicUsize::new(0),
+            last_use: LastUse::default(),
+        }
+    }
+
+    pub fn seat(self: &Arc<Self>) -> Option<Seat> {
+        let seat = Seat(self.clone());
+        (self.in_flight.fetch_add(1, Relaxed) < MOST_IN_FLIGHT).then_some(seat)
+    }
+
+    /// Ends what has been idle for `idle`, and says whether the caller itself is still about.
+    pub fn sweep(&self, idle: Duration) -> bool {
+        self.rounds.sweep();
+        self.sessions.sweep(idle) || self.last_use.idle() <= idle
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let mut values = headers.get_all(AUTHORIZATION).iter();
+    let (scheme, token) = values.next().filter(|_| values.next().is_none())?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

@@ -1,0 +1,209 @@
+//! Everything that the config, the policies and the pins say, ready for calls. A reload replaces it whole.
+
+mod exposed;
+mod references;
+mod server;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    sync::Arc,
+};
+
+use miette::{IntoDiagnostic, WrapErr, bail, ensure};
+pub use server::{Server, Tool, risk_of};
+use tokio_rustls::TlsAcceptor;
+use warden_config::{Config, Transport};
+use warden_model::{Digest, Mode, Secret};
+use warden_oauth::Verifier;
+use warden_pipeline::{Quota, interrogation::Names};
+use warden_policy::{Policies, Source};
+use warden_receipts::Secrets;
+use warden_wire::Era;
+
+use self::server::Draft;
+use crate::{
+    identity::Identity,
+    launch,
+    state_dir::{Key, StateDir},
+    tls,
+    upstream::Executors,
+};
+
+pub struct Catalog {
+    pub config: Config,
+    pub servers: BTreeMap<String, Arc<Server>>,
+    pub agents: HashMap<String, Arc<Agent>>,
+    /// By digest, so that a lookup's timing says nothing about a key.
+    pub keys: HashMap<Digest, (Arc<Agent>, KeyKind)>,
+    pub verifier: Arc<Verifier>,
+    pub secrets: Secrets,
+    pub tls: Option<TlsAcceptor>,
+    /// Mistakes that leave the gateway closed rather than open.
+    pub warnings: Vec<String>,
+    merged: ByEra<Names<(Arc<Server>, Arc<Tool>)>>,
+}
+
+pub struct Agent {
+    /// When it signs in with a key.
+    pub identity: Identity,
+    pub settings: warden_config::Agent,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyKind {
+    Api,
+    Launcher,
+}
+
+/// One of something for the clients of each era.
+pub struct ByEra<T> {
+    legacy: T,
+    modern: T,
+}
+
+impl Catalog {
+    /// What has not changed since `previous` keeps its processes, sessions and tokens.
+    pub fn build(config: Config, executors: &Arc<Executors>, previous: Option<&Self>) -> miette::Result<Self> {
+        let state = StateDir::new(&config.state_dir);
+        let key = state.public_key(Key::Manifests)?;
+        let mut warnings = Vec::new();
+        let drafts = config
+            .servers
+            .iter()
+            .map(|(name, settings)| Draft::new(name, settings, state.manifest(name, &key)?, &mut warnings));
+        let drafts = drafts.collect::<miette::Result<Vec<_>>>()?;
+        references::check(&config, &drafts, &mut warnings)?;
+
+        let policies = policies(&config, &drafts)?;
+        let quotas: Vec<_> = config
+            .limits
+            .iter()
+            .map(|limit| {
+                Arc::new(Quota::new(warden_model::Limit {
+                    tools: limit.tools.clone(),
+                    max: limit.max,
+                    window: limit.window,
+                    line: limit.line,
+                    per: match limit.per {
+                        warden_config::Per::Task => warden_model::Per::Task,
+                        warden_config::Per::User => warden_model::Per::User,
+                        _ => warden_model::Per::Agent,
+                    },
+                }))
+            })
+            .collect();
+        let mut servers = BTreeMap::new();
+        for draft in drafts {
+            let upstream = draft.upstream(&config, executors, previous)?;
+            let server = draft.finish(&config, upstream, &policies, &quotas)?;
+            servers.insert(server.name.clone(), Arc::new(server));
+        }
+
+        ensure!(
+            !needs_model(&config) || launch::assets(&config)?.present(),
+            help = "run `warden pin`, which fetches it",
+            "the embedding model is missing, and tasks with an objective need it"
+        );
+        let verifier = match previous.filter(|previous| previous.config.jwt == config.jwt) {
+            Some(previous) => previous.verifier.clone(),
+            None => Arc::new(Verifier::new(&config.jwt).into_diagnostic()?),
+        };
+        let agents: HashMap<_, _> =
+            config.agents.iter().map(|(name, settings)| (name.clone(), Arc::new(Agent::new(name, settings)))).collect();
+        Ok(Self {
+            merged: ByEra { legacy: merge(&servers, Era::Legacy)?, modern: merge(&servers, Era::Modern)? },
+            keys: agents
+                .values()
+                .flat_map(|agent| agent.keys().map(|(key, kind)| (Digest::of(key.expose()), (agent.clone(), kind))))
+                .collect(),
+            secrets: Secrets::new(&secrets(&config, &agents)),
+            tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+            config,
+            servers,
+            agents,
+            verifier,
+            warnings,
+        })
+    }
+
+    /// Tools by their names on `/mcp`.
+    pub fn merged(&self, era: Era) -> &Names<(Arc<Server>, Arc<Tool>)> {
+        self.merged.get(era)
+    }
+}
+
+impl Agent {
+    fn new(name: &str, settings: &warden_config::Agent) -> Self {
+        Self { identity: Identity { agent: name.into(), user: None }, settings: settings.clone() }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = (&Secret, KeyKind)> {
+        [(&self.settings.api_key, KeyKind::Api), (&self.settings.launcher_key, KeyKind::Launcher)]
+            .into_iter()
+            .filter_map(|(key, kind)| Some((key.as_ref()?, kind)))
+    }
+}
+
+impl<T> ByEra<T> {
+    pub fn get(&self, era: Era) -> &T {
+        match era {
+            Era::Legacy => &self.legacy,
+            Era::Modern => &self.modern,
+        }
+    }
+}
+
+/// Whether any task can come to have an objective.
+pub fn needs_model(config: &Config) -> bool {
+    config.stages.interrogation != Mode::Disabled
+        && config.agents.values().any(|agent| agent.purpose.is_some() || agent.launcher_key.is_some())
+}
+
+fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<Policies> {
+    let read = |file: &std::path::PathBuf| {
+        let name = file.strip_prefix(launch::folder(config)).unwrap_or(file).display().to_string();
+        let text = fs::read_to_string(file)
+            .into_diagnostic()
+            .wrap_err_with(|| format!("cannot read the policy {}", file.display()))?;
+        Ok(Source { name, text })
+    };
+    let sources = config.policies.iter().map(read).collect::<miette::Result<Vec<_>>>()?;
+    let actions: Vec<_> = drafts.iter().flat_map(Draft::actions).collect();
+    let agents: Vec<_> = config.agents.keys().map(String::as_str).collect();
+    Ok(Policies::load(&sources, &actions, &agents)?)
+}
+
+fn merge(servers: &BTreeMap<String, Arc<Server>>, era: Era) -> miette::Result<Names<(Arc<Server>, Arc<Tool>)>> {
+    let mut names = HashMap::new();
+    for server in servers.values() {
+        for tool in &server.view(era).tools {
+            if let Some((_, other)) = names.insert(tool.merged_name.clone(), (server.clone(), tool.clone())) {
+                let (a, b) = (&other.action.name, &tool.action.name);
+                bail!(
+                    help = "give one of them another `alias`",
+                    "`{a}` and `{b}` would both be `{}` on /mcp",
+                    tool.merged_name
+                );
+            }
+        }
+    }
+    Ok(Names::new(names))
+}
+
+fn secrets(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec<Secret> {
+    let mut secrets: Vec<_> = agents.values().flat_map(|agent| agent.keys().map(|(key, _)| key.clone())).collect();
+    for server in config.servers.values() {
+        match &server.transport {
+            Transport::Process(process) => secrets.extend(process.env.values().cloned()),
+            Transport::Remote(remote) => {
+                // The token, without `Bearer` or the like in front.
+                secrets.extend(
+                    remote.headers.values().filter_map(|value| value.expose().rsplit(' ').next()).map(Secret::new),
+                );
+                secrets.extend(remote.oauth.iter().map(|oauth| oauth.client_secret.clone()));
+            }
+        }
+    }
+    secrets
+}

@@ -1,0 +1,55 @@
+//! Names of tools in the config, checked against the pins. A misspelt one would leave a guard silently off.
+
+use std::fs;
+
+use miette::miette;
+use warden_config::Config;
+use warden_model::{Pattern, ToolId};
+
+use super::server::Draft;
+
+pub(super) fn check(config: &Config, drafts: &[Draft<'_>], warnings: &mut Vec<String>) -> miette::Result<()> {
+    let pinned = |server: &str| drafts.iter().find(|draft| draft.name == server && draft.is_pinned());
+    for draft in drafts.iter().filter(|draft| draft.is_pinned()) {
+        if let Some(name) = draft.settings.tools.keys().find(|name| draft.tool_names().all(|known| known != **name)) {
+            return Err(unknown(config, draft, name, name, 1));
+        }
+    }
+    let unmatched = |pattern: &'_ Pattern| {
+        let draft = pinned(pattern.server().filter(|server| pattern.as_str().strip_prefix(server) != Some("/*"))?)?;
+        draft.tool_names().all(|name| !pattern.matches(&ToolId::new(draft.name, &name))).then_some(draft)
+    };
+    let report = |pattern: &Pattern, from_line| {
+        unmatched(pattern)
+            .map(|draft| unknown(config, draft, &pattern.as_str()[draft.name.len() + 1..], pattern.as_str(), from_line))
+    };
+    if let Some(error) =
+        config.limits.iter().find_map(|limit| limit.tools.0.iter().find_map(|pattern| report(pattern, limit.line)))
+    {
+        return Err(error);
+    }
+    let granted = config.agents.values().flat_map(|agent| &agent.tools.0);
+    warnings.extend(granted.filter_map(|pattern| report(pattern, 1)).take(20).map(|error| match error.help() {
+        Some(help) => format!("{error}; {help}"),
+        None => error.to_string(),
+    }));
+    Ok(())
+}
+
+fn unknown(config: &Config, draft: &Draft<'_>, tool: &str, as_written: &str, from_line: u64) -> miette::Report {
+    let text = fs::read_to_string(&config.file).unwrap_or_default();
+    let is_whole_word =
+        |line: &str| line.split(|letter: char| " \t\"'[]{},:".contains(letter)).any(|word| word == as_written);
+    let line = text
+        .lines()
+        .zip(1..)
+        .find(|(line, number)| *number >= from_line && is_whole_word(line))
+        .map_or(from_line, |found| found.1);
+    let nearest =
+        draft.tool_names().map(|name| (strsim::jaro_winkler(&name, tool), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let help = match nearest.filter(|nearest| nearest.0 > 0.8) {
+        Some((_, name)) => format!("did you mean `{name}`?"),
+        None => "if the tool is new, run `warden pin`".into(),
+    };
+    miette!(help = help, "{}:{line}: `{}` has no pinned tool `{tool}`", config.file.display(), draft.name)
+}

@@ -1,0 +1,299 @@
+//! One server: its pin, joined to its settings.
+
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use miette::{IntoDiagnostic, miette};
+use warden_config::Config;
+use warden_model::{
+    Digest, Label, Risk, ToolId,
+    json::{Document, Json},
+};
+use warden_pipeline::{
+    Action, Definition, Quota, classification,
+    interrogation::{Names, is_deceptive},
+};
+use warden_policy::Policies;
+use warden_registry::{Listing, VerifiedManifest};
+use warden_wire::{Era, Revision, bridge, headers::Mirrors};
+
+use super::{ByEra, Catalog, exposed};
+use crate::{
+    launch,
+    mcp::RootCeiling,
+    terminal,
+    upstream::{Executors, Upstream},
+};
+
+/// What policies and Interrogation take for the arguments of `resources/read` and `prompts/get`.
+const READ_RESOURCE: &str = r#"{"name":"resources/read","inputSchema":{"type":"object","properties":{"uri":{"type":"string"}},"required":["uri"]}}"#;
+const GET_PROMPT: &str = r#"{"name":"prompts/get","inputSchema":{"type":"object","properties":{"name":{"type":"string"}},"required":["name"]}}"#;
+
+pub struct Server {
+    pub name: String,
+    pub settings: warden_config::Server,
+    pub upstream: Arc<Upstream>,
+    /// None if it has not been pinned, which leaves it with nothing to offer.
+    pub manifest: Option<Digest>,
+    pub label: Label,
+    pub roots: RootCeiling,
+    pub resources: Arc<Tool>,
+    pub prompts: Arc<Tool>,
+    views: ByEra<Arc<View>>,
+}
+
+/// What was pinned of a server in one era.
+pub struct View {
+    /// The era in which Warden speaks to it.
+    pub era: Era,
+    /// JSON.
+    pub server_info: String,
+    pub capabilities: Document,
+    pub instructions: Option<String>,
+    pub tools: Vec<Arc<Tool>>,
+    pub names: Names<Arc<Tool>>,
+}
+
+pub struct Tool {
+    pub action: Action,
+    pub mirrors: Mirrors,
+    pub name: String,
+    pub merged_name: String,
+    /// The server was last seen to offer something else under this name.
+    pub changed: AtomicBool,
+    /// Its pinned definition, without the name, for lists.
+    nameless: ByEra<Arc<str>>,
+}
+
+/// A server whose policies are not compiled yet.
+pub(super) struct Draft<'a> {
+    pub name: &'a str,
+    pub settings: &'a warden_config::Server,
+    manifest: Option<VerifiedManifest>,
+    /// The tools of each of the manifest's listings.
+    tools: Vec<Vec<ToolDraft>>,
+    others: [ToolDraft; 2],
+}
+
+struct ToolDraft {
+    action_name: String,
+    id: Option<ToolId>,
+    definition: Definition,
+    mirrors: Mirrors,
+}
+
+impl Server {
+    pub fn view(&self, client: Era) -> &View {
+        self.views.get(client)
+    }
+
+    /// What stands for it in names on `/mcp`.
+    pub fn prefix(&self) -> &str {
+        self.settings.alias.as_deref().unwrap_or(&self.name)
+    }
+}
+
+impl View {
+    pub fn capability(&self, name: &str) -> Option<Json<'_>> {
+        self.capabilities.root().get(name).filter(|capability| capability.is_object())
+    }
+}
+
+impl Tool {
+    /// Appends its entry in a list.
+    pub fn write(&self, out: &mut String, name: &str, client: Era) {
+        out.push_str("{\"name\":");
+        warden_model::json::push_string(out, name);
+        out.extend([",", &self.nameless.get(client)[1..]]);
+    }
+
+    /// A server's tool, or why Warden cannot serve it.
+    pub fn vet(json: &str) -> Result<(Definition, Mirrors), String> {
+        let document = Document::parse(json).map_err(|error| error.to_string())?;
+        if let Some(ambiguity) = document.root().ambiguity() {
+            return Err(ambiguity.to_string());
+        }
+        let definition = Definition::new(document).ok_or("it lacks a name or an input schema")?;
+        if is_deceptive(&definition.name()) {
+            return Err("its name could pass for another".into());
+        }
+        let mirrors = Mirrors::of(definition.input_schema()).map_err(|error| error.to_string())?;
+        Ok((definition, mirrors))
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        name: &'a str,
+        settings: &'a warden_config::Server,
+        manifest: Option<VerifiedManifest>,
+        warnings: &mut Vec<String>,
+    ) -> miette::Result<Self> {
+        match &manifest {
+            Some(manifest) => launch::check_source(&settings.transport, manifest)?,
+            None => warnings.push(format!("`{name}` is not pinned, so it offers nothing; review it with `warden pin`")),
+        }
+        let draft = |json: &str, is_tool: bool| {
+            let (definition, mirrors) = Tool::vet(json)
+                .map_err(|problem| miette!("a pinned tool of `{name}`: {}", terminal::printable(&problem)))?;
+            let id = is_tool.then(|| ToolId::new(name, &definition.name()));
+            let action_name = id.as_ref().map_or_else(|| format!("{name}:{}", definition.name()), ToolId::to_string);
+            Ok(ToolDraft { action_name, id, definition, mirrors })
+        };
+        let listings = manifest.iter().flat_map(|manifest| &manifest.listings);
+        let tools = listings
+            .map(|listing| listing.tools.iter().map(|tool| draft(tool.get(), true)).collect())
+            .collect::<miette::Result<_>>()?;
+        Ok(Self { name, settings, tools, others: [draft(READ_RESOURCE, false)?, draft(GET_PROMPT, false)?], manifest })
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.manifest.is_some()
+    }
+
+    pub fn tool_names(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.tools.iter().flatten().map(|tool| tool.definition.name())
+    }
+
+    /// A tool that both eras have is typed from the newer one's schema.
+    pub fn actions(&self) -> impl Iterator<Item = warden_policy::Action<'_>> {
+        let mut seen = HashSet::new();
+        let distinct =
+            self.tools.iter().flatten().chain(&self.others).filter(move |tool| seen.insert(&tool.action_name));
+        distinct.map(|tool| warden_policy::Action {
+            server: self.name,
+            name: &tool.action_name,
+            input_schema: tool.definition.input_schema(),
+        })
+    }
+
+    pub fn upstream(
+        &self,
+        config: &Config,
+        executors: &Arc<Executors>,
+        previous: Option<&Catalog>,
+    ) -> miette::Result<Arc<Upstream>> {
+        let before = previous
+            .filter(|previous| previous.config.max_message_size == config.max_message_size)
+            .and_then(|previous| previous.servers.get(self.name));
+        let (now, manifest) = (self.settings, self.manifest.as_ref().map(VerifiedManifest::digest));
+        let is_same = |before: &&Arc<Server>| {
+            let then = &before.settings;
+            (&then.transport, then.timeout, then.sampling, before.manifest)
+                == (&now.transport, now.timeout, now.sampling, manifest)
+        };
+        if let Some(before) = before.filter(is_same) {
+            return Ok(before.upstream.clone());
+        }
+        let http_sse = self.manifest.as_ref().is_some_and(|manifest| manifest.http_sse);
+        Ok(Arc::new(Upstream::new(self.name, now, config.max_message_size, http_sse, executors)?))
+    }
+
+    pub fn finish(
+        self,
+        config: &Config,
+        upstream: Arc<Upstream>,
+        policies: &Policies,
+        quotas: &[Arc<Quota>],
+    ) -> miette::Result<Server> {
+        let Self { name, settings, manifest, tools, others } = self;
+        let finish = |draft: ToolDraft| Arc::new(draft.finish(name, settings, policies, quotas));
+        let listings = manifest.iter().flat_map(|manifest| &manifest.listings);
+        let views = listings.zip(tools).map(|(listing, tools)| view(listing, tools.into_iter().map(finish).collect()));
+        let views = views.collect::<miette::Result<Vec<_>>>()?;
+        let for_era =
+            |era| views.iter().find(|view| view.era == era).or(views.first()).cloned().unwrap_or_else(empty_view);
+        let [resources, prompts] = others.map(finish);
+        Ok(Server {
+            name: name.to_owned(),
+            settings: settings.clone(),
+            upstream,
+            manifest: manifest.as_ref().map(VerifiedManifest::digest),
+            label: Label { integrity: settings.trust, sensitivity: settings.sensitivity },
+            roots: RootCeiling::of(&settings.transport, launch::folder(config)),
+            resources,
+            prompts,
+            views: ByEra { legacy: for_era(Era::Legacy), modern: for_era(Era::Modern) },
+        })
+    }
+}
+
+impl ToolDraft {
+    fn finish(
+        self,
+        server: &str,
+        settings: &warden_config::Server,
+        policies: &Policies,
+        quotas: &[Arc<Quota>],
+    ) -> Tool {
+        let Self { action_name, id, definition, mirrors } = self;
+        let name = definition.name().into_owned();
+        let own = id.as_ref().and_then(|_| settings.tools.get(&name)).cloned().unwrap_or_default();
+        let risk = if id.is_some() { risk_of(&definition, settings) } else { Risk::Read };
+        let nameless = nameless(definition.json());
+        let mut action = Action {
+            rules: policies.rules(&action_name),
+            name: action_name,
+            server: server.to_owned(),
+            tool: id,
+            definition,
+            risk,
+            label: Label {
+                integrity: own.trust.unwrap_or(settings.trust),
+                sensitivity: own.sensitivity.unwrap_or(settings.sensitivity),
+            },
+            needs_approval: own.needs_approval,
+            quotas: Vec::new(),
+        };
+        action.quotas = quotas.iter().filter(|quota| action.is_within(&quota.limit.tools)).cloned().collect();
+        let merged_name =
+            own.alias.unwrap_or_else(|| exposed::name(settings.alias.as_deref().unwrap_or(server), &name));
+        Tool { action, mirrors, name, merged_name, changed: AtomicBool::new(false), nameless }
+    }
+}
+
+/// The operator's word on a tool's tier, else a profile's, else the tool's own.
+pub fn risk_of(tool: &Definition, settings: &warden_config::Server) -> Risk {
+    let name = tool.name();
+    let given =
+        settings.tools.get(&*name).and_then(|tool| tool.risk).or_else(|| settings.profile_risks.get(&*name).copied());
+    given.unwrap_or_else(|| classification::claimed_risk(tool))
+}
+
+fn nameless(tool: Json<'_>) -> ByEra<Arc<str>> {
+    let modern: Arc<str> = bridge::edited(Some(tool), &[("name", None)]).into();
+    // Legacy clients reject a whole list in which one tool's output is not an object.
+    let output_type = tool.get("outputSchema").map(|schema| schema.get("type").map(Json::raw));
+    let legacy = match output_type {
+        None | Some(Some("\"object\"")) => modern.clone(),
+        Some(_) => bridge::edited(Some(tool), &[("name", None), ("outputSchema", None)]).into(),
+    };
+    ByEra { legacy, modern }
+}
+
+fn view(listing: &Listing, tools: Vec<Arc<Tool>>) -> miette::Result<Arc<View>> {
+    let revision = Revision::parse(&listing.revision)
+        .ok_or_else(|| miette!("a manifest has the unknown revision {}", listing.revision))?;
+    Ok(Arc::new(View {
+        era: revision.era(),
+        server_info: listing.server_info.get().to_owned(),
+        capabilities: Document::parse(listing.capabilities.get()).into_diagnostic()?,
+        instructions: listing.instructions.clone(),
+        names: Names::new(tools.iter().map(|tool| (tool.name.clone(), tool.clone())).collect()),
+        tools,
+    }))
+}
+
+fn empty_view() -> Arc<View> {
+    Arc::new(View {
+        era: Era::Legacy,
+        server_info: crate::IMPLEMENTATION.into(),
+        capabilities: Document::default(),
+        instructions: None,
+        tools: Vec::new(),
+        names: Names::new(HashMap::new()),
+    })
+}

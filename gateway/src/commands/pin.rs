@@ -1,0 +1,184 @@
+//! `warden pin`: installs each server, lists its tools, and signs what the operator accepts.
+
+mod review;
+mod survey;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    os::unix::net::UnixStream,
+    path::Path,
+    sync::Arc,
+};
+
+use clap::Args;
+use futures_util::{StreamExt, stream};
+use miette::{IntoDiagnostic, WrapErr, bail, ensure};
+use parking_lot::Mutex;
+use warden_config::{Config, Server, Transport};
+use warden_enforcer::Launch;
+use warden_model::Installation;
+use warden_registry::{Manifest, VerifiedManifest};
+
+use crate::{
+    catalog::{self, Catalog},
+    launch,
+    state_dir::{Key, StateDir},
+    upstream::Executors,
+};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Args, Default)]
+pub struct Options {
+    /// Sign without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Install the newest version that each `npx` or `uvx` command allows, not the one that is pinned
+    #[arg(long)]
+    pub upgrade: bool,
+    /// Pin only these servers
+    pub servers: Vec<String>,
+}
+
+struct Pinning {
+    config: Config,
+    executors: Arc<Executors>,
+    /// What the executor in this process may start.
+    launches: Arc<Mutex<HashMap<String, Launch>>>,
+}
+
+pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
+    let config = super::load_config(config_file)?;
+    if let Some(unknown) = options.servers.iter().find(|name| !config.servers.contains_key(*name)) {
+        bail!("`mcpServers` has no `{unknown}`");
+    }
+    StateDir::new(&config.state_dir).create()?;
+
+    let (ours, theirs) = UnixStream::pair().into_diagnostic()?;
+    let launches = Arc::<Mutex<HashMap<String, Launch>>>::default();
+    let known = launches.clone();
+    let executor = std::thread::spawn(move || {
+        warden_enforcer::serve(theirs, move |name| {
+            known.lock().get(name).cloned().ok_or_else(|| "not installed".into())
+        })
+    });
+    super::runtime()?.block_on(async {
+        let pinning =
+            Arc::new(Pinning { config, executors: Arc::new(Executors::own(ours).into_diagnostic()?), launches });
+        let pinned = pinning.pin_all(options).await;
+        pinning.executors.hang_up();
+        let _tools_have_ended = executor.join();
+        pinned
+    })
+}
+
+impl Pinning {
+    async fn pin_all(self: &Arc<Self>, options: &Options) -> miette::Result<()> {
+        let state = StateDir::new(&self.config.state_dir);
+        let key = state.public_key(Key::Manifests)?;
+        let chosen =
+            self.config.servers.iter().filter(|(name, _)| options.servers.is_empty() || options.servers.contains(name));
+        let surveys = stream::iter(chosen).map(async |(name, server)| {
+            // A manifest that does not verify is reviewed as if it were new.
+            let previous = state.manifest(name, &key).ok().flatten();
+            let installed =
+                previous.as_ref().and_then(|manifest| manifest.installation.clone()).filter(|_| !options.upgrade);
+            (name, self.survey(name, server, installed).await, previous)
+        });
+        let mut failed = Vec::new();
+        for (name, manifest, previous) in surveys.buffered(AT_ONCE).collect::<Vec<_>>().await {
+            match manifest {
+                Ok(manifest) if self.accept(&manifest, previous.as_ref(), options)? => {
+                    state.save_manifest(&manifest)?
+                }
+                Ok(_) => failed.push(name.as_str()),
+                Err(error) => {
+                    eprintln!("{:?}", error.wrap_err(format!("cannot pin `{name}`")));
+                    failed.push(name);
+                }
+            }
+        }
+        self.fetch_model().await?;
+        ensure!(failed.is_empty(), "not pinned as they stand: {}", failed.join(", "));
+        // The pins are good whatever is wrong with the rest, which `serve` will refuse.
+        match Catalog::build(self.config.clone(), &self.executors, None) {
+            Ok(catalog) => catalog.warnings.iter().for_each(|warning| eprintln!("Warning: {warning}")),
+            Err(error) => {
+                eprintln!("The servers are pinned, but `warden serve` will not start until this is fixed:\n{error:?}")
+            }
+        }
+        Ok(())
+    }
+
+    async fn survey(
+        self: &Arc<Self>,
+        name: &str,
+        server: &Server,
+        previous: Option<Installation>,
+    ) -> miette::Result<Manifest> {
+        let (pinning, own_name) = (self.clone(), name.to_owned());
+        let installation = tokio::task::spawn_blocking(move || pinning.install(&own_name, previous.as_ref()))
+            .await
+            .into_diagnostic()??;
+        let (listings, http_sse) =
+            survey::listings(name, server, self.config.max_message_size, &self.executors).await?;
+        Ok(Manifest {
+            server: name.to_owned(),
+            source: launch::source(&server.transport, installation.as_ref()),
+            installation,
+            http_sse,
+            listings,
+        })
+    }
+
+    fn install(&self, name: &str, previous: Option<&Installation>) -> miette::Result<Option<Installation>> {
+        let Some(Transport::Process(process)) = self.config.servers.get(name).map(|server| &server.transport) else {
+            return Ok(None);
+        };
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        let (environment, store): (BTreeMap<_, _>, _) =
+            (std::env::vars_os().filter_map(text).collect(), launch::store(&self.config)?);
+        let request = warden_installer::Request {
+            command: &process.command,
+            args: &process.args,
+            folder: launch::folder(&self.config),
+            store: &store,
+            previous,
+            environment: &environment,
+        };
+        let announced = std::sync::Once::new();
+        let run = |step| {
+            announced.call_once(|| eprintln!("Installing {name}..."));
+            warden_installer::run_confined(step)
+        };
+        let installation = warden_installer::install(&request, &run).into_diagnostic()?;
+        let launch = launch::checked_for_listing(&self.config, process, &installation)
+            .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))?;
+        self.launches.lock().insert(name.to_owned(), launch);
+        Ok(Some(installation))
+    }
+
+    fn accept(
+        &self,
+        manifest: &Manifest,
+        previous: Option<&VerifiedManifest>,
+        options: &Options,
+    ) -> miette::Result<bool> {
+        let has_changed = review::show(&self.config, manifest, previous.map(|previous| &**previous));
+        Ok(!has_changed || options.yes || super::confirm(&format!("Pin `{}` like this?", manifest.server), "--yes")?)
+    }
+
+    async fn fetch_model(&self) -> miette::Result<()> {
+        if catalog::needs_model(&self.config) {
+            let fetched = launch::assets(&self.config)?
+                .fetch()
+                .await
+                .into_diagnostic()
+                .wrap_err("cannot get the embedding model")?;
+            fetched.runtime_note.inspect(|note| eprintln!("Note: {note}"));
+        }
+        Ok(())
+    }
+}

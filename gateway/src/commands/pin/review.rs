@@ -1,0 +1,116 @@
+//! Shows the operator what signing a manifest would accept.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use similar::TextDiff;
+use warden_config::{Config, Server};
+use warden_model::Digest;
+use warden_pipeline::Definition;
+use warden_registry::Manifest;
+
+use crate::{
+    catalog::{self, Tool},
+    terminal::printable,
+};
+
+/// A part of a manifest that is reviewed as one.
+struct Part {
+    digest: Digest,
+    /// For a part that is new: a heading's remark, and what the model will read.
+    remark: String,
+    summary: String,
+    /// For a part that has changed.
+    detail: String,
+}
+
+/// Prints what differs from `previous`, and says whether anything does.
+pub fn show(config: &Config, manifest: &Manifest, previous: Option<&Manifest>) -> bool {
+    let Some(settings) = config.servers.get(&manifest.server) else { return true };
+    let (new, old) =
+        (parts(manifest, settings), previous.map(|previous| parts(previous, settings)).unwrap_or_default());
+    let has_changed =
+        !new.iter().map(|(name, part)| (name, part.digest)).eq(old.iter().map(|(name, part)| (name, part.digest)));
+    let tools = manifest.listings.first().map_or(0, |listing| listing.tools.len());
+    let standing = if previous.is_none() {
+        "new"
+    } else if has_changed {
+        "changed"
+    } else {
+        "unchanged"
+    };
+    println!("{}: {tools} {}, {standing}", manifest.server, if tools == 1 { "tool" } else { "tools" });
+    for (name, part) in &new {
+        match old.get(name) {
+            None => {
+                println!("  + {} {}", printable(name), part.remark);
+                print_indented(&part.summary);
+            }
+            Some(before) if before.digest != part.digest => {
+                println!("  ~ {} {}", printable(name), part.remark);
+                print_indented(
+                    &TextDiff::from_lines(&before.detail, &part.detail)
+                        .unified_diff()
+                        .context_radius(2)
+                        .missing_newline_hint(false)
+                        .to_string(),
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    old.keys().filter(|name| !new.contains_key(*name)).for_each(|name| println!("  - {}", printable(name)));
+    has_changed
+}
+
+fn print_indented(text: &str) {
+    text.split('\n').filter(|line| !line.trim().is_empty()).for_each(|line| println!("      {}", printable(line)));
+}
+
+fn parts(manifest: &Manifest, settings: &Server) -> BTreeMap<String, Part> {
+    let mut parts = BTreeMap::from([("(server)".to_owned(), server_part(manifest))]);
+    for listing in &manifest.listings {
+        for (definition, _) in listing.tools.iter().filter_map(|tool| Tool::vet(tool.get()).ok()) {
+            let (name, part) = (definition.name().into_owned(), tool_part(&definition, settings));
+            // A tool gets a second entry only if the two eras differ on it.
+            match parts.get(&name) {
+                None => parts.insert(name, part),
+                Some(newer) if newer.digest != part.digest => {
+                    parts.insert(format!("{name} (in {})", listing.revision), part)
+                }
+                Some(_) => None,
+            };
+        }
+    }
+    parts
+}
+
+fn server_part(manifest: &Manifest) -> Part {
+    let package = manifest.installation.as_ref().and_then(|installation| installation.package.as_ref());
+    let mut summary =
+        package.map_or_else(|| manifest.source.clone(), |package| format!("{} {}", package.name, package.version));
+    let mut instructions: Vec<_> =
+        manifest.listings.iter().filter_map(|listing| listing.instructions.as_deref()).collect();
+    instructions.dedup();
+    summary.extend(instructions.into_iter().flat_map(|text| ["\nInstructions: ", text]));
+    let mut rest = manifest.clone();
+    rest.listings.iter_mut().for_each(|listing| listing.tools.clear());
+    let detail = pretty(&serde_json::to_string(&rest).unwrap_or_default());
+    let revisions: Vec<_> = manifest.listings.iter().map(|listing| listing.revision.as_str()).collect();
+    Part { digest: Digest::of(&detail), remark: format!("[MCP {}]", revisions.join(", ")), summary, detail }
+}
+
+fn tool_part(definition: &Definition, settings: &Server) -> Part {
+    // Every description reaches the model, however deep in the schema it is.
+    let descriptions = definition.json().descendants().filter_map(|part| part.get("description")?.as_str());
+    let mut summary = descriptions.collect::<Vec<_>>().join("\n");
+    if let Err(problem) = definition.schema() {
+        summary += &format!("\nWarning: its calls will be refused, as its input schema is invalid: {problem}");
+    }
+    let remark = format!("[{}]", catalog::risk_of(definition, settings).as_str());
+    Part { digest: definition.digest(), remark, summary, detail: pretty(&definition.json().canonical()) }
+}
+
+fn pretty(json: &str) -> String {
+    serde_json::from_str::<Value>(json).map_or_else(|_| json.to_owned(), |value| format!("{value:#}\n"))
+}

@@ -1,0 +1,137 @@
+//! `warden serve`.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    os::unix::net::UnixStream,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use miette::{IntoDiagnostic, bail, miette};
+use rustix::{
+    process::{Gid, Resource, Rlimit, Uid, geteuid, getrlimit, setrlimit},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
+use tokio::signal::unix::{SignalKind, signal};
+use warden_config::Config;
+use warden_model::json::Document;
+
+use crate::{
+    catalog::Catalog,
+    gateway::Gateway,
+    http::{Interface, accept},
+    launch, reload,
+    state_dir::{Key, StateDir},
+    upstream::Executors,
+};
+
+/// How long calls in flight get to finish. Kubernetes allows 30 s.
+const DRAIN: Duration = Duration::from_secs(25);
+
+/// How long servers get to hear that their sessions have ended.
+const FAREWELL: Duration = Duration::from_millis(50);
+
+const BACKLOG: i32 = 4096;
+
+pub fn run(config_file: &Path) -> miette::Result<()> {
+    warden_embedder::opt_out_of_telemetry().into_diagnostic()?;
+    let config = super::load_config(config_file)?;
+    StateDir::new(&config.state_dir).public_key(Key::Manifests)?;
+    let listeners = [bind("listen", config.listen)?, bind("admin_listen", config.admin_listen)?];
+    let (executor, connection) =
+        config.executor_socket.is_none().then(|| super::executor::start(&config.file)).transpose()?.unzip();
+    shed_privileges(&config)?;
+
+    let runtime = super::runtime()?;
+    let gateway = runtime.block_on(async { open(config, connection) })?;
+    let served = runtime.block_on(serve(gateway, listeners));
+    // Calls that outlasted the drain write their outcomes as they are dropped.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    gateway.store.shut();
+    let closed = gateway.log.close().into_diagnostic();
+    if let Some(mut executor) = executor {
+        gateway.executors.hang_up();
+        executor.wait().into_diagnostic()?;
+    }
+    served.and(closed)
+}
+
+fn bind(key: &str, address: SocketAddr) -> miette::Result<TcpListener> {
+    let listener = TcpListener::bind(address).and_then(|listener| {
+        rustix::net::listen(&listener, BACKLOG)?;
+        listener.set_nonblocking(true).map(|()| listener)
+    });
+    listener.map_err(|error| {
+        miette!(
+            help = format!("stop what is using the address, or change `{key}`"),
+            "cannot listen on {address}: {error}"
+        )
+    })
+}
+
+/// From here on the gateway, which parses hostile input, holds no capabilities. It must have one thread still.
+fn shed_privileges(config: &Config) -> miette::Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).into_diagnostic()?;
+    let owner = launch::owner(&config.state_dir)?;
+    // Root with no capabilities could not enter another user's state folder.
+    if geteuid().is_root() && owner.uid != 0 {
+        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+        set_thread_groups(&[])
+            .and_then(|()| set_thread_res_gid(gid, gid, gid))
+            .and_then(|()| set_thread_res_uid(uid, uid, uid))
+            .into_diagnostic()?;
+    }
+    warden_enforcer::drop_capabilities().into_diagnostic()
+}
+
+fn open(config: Config, connection: Option<UnixStream>) -> miette::Result<&'static Gateway> {
+    let executors = Arc::new(match connection {
+        Some(connection) => Executors::own(connection).into_diagnostic()?,
+        None => Executors::Sidecar(config.executor_socket.clone().unwrap_or_default(), Default::default()),
+    });
+    let catalog = Catalog::build(config, &executors, None)?;
+    catalog.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Gateway::open(catalog, executors)
+}
+
+async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2]) -> miette::Result<()> {
+    let [terminate, interrupt, hangup] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()]
+        .map(|kind| signal(kind).into_diagnostic());
+    let (mut terminate, mut interrupt) = (terminate?, interrupt?);
+    tokio::spawn(reload::watch(gateway, hangup?));
+    tokio::spawn(gateway.keep_house());
+    announce(&gateway.catalog.load(), listeners[0].local_addr().into_diagnostic()?);
+    for (listener, interface) in listeners.into_iter().zip([Interface::Agents, Interface::Admin]) {
+        tokio::spawn(accept(gateway, listener.try_into().into_diagnostic()?, interface));
+    }
+
+    let lost_executor = tokio::select! {
+        _ = terminate.recv() => false,
+        _ = interrupt.recv() => false,
+        () = gateway.executors.lost() => true,
+    };
+    gateway.stopping.cancel();
+    gateway.in_flight.close();
+    tokio::select! {
+        _ = tokio::time::timeout(DRAIN, gateway.in_flight.wait()) => {}
+        _ = interrupt.recv() => {}
+    }
+    gateway.hang_up();
+    tokio::time::sleep(FAREWELL).await;
+    if lost_executor {
+        bail!("the executor has died, and a gateway with no privileges cannot start another");
+    }
+    Ok(())
+}
+
+fn announce(catalog: &Catalog, address: SocketAddr) {
+    // The patterns that find secrets compile on first use, which should not be a call's.
+    drop(warden_receipts::mask(Document::parse(r#"{"a":"b"}"#).unwrap_or_default().root(), &catalog.secrets, 64));
+    let scheme = if catalog.tls.is_some() { "https" } else { "http" };
+    tracing::info!("Warden is serving {} servers at {scheme}://{address}/mcp", catalog.servers.len());
+    if !address.ip().is_loopback() && catalog.tls.is_none() && catalog.config.public_url.is_none() {
+        tracing::warn!("keys will cross the network in the clear; set `tls`, or `public_url` if a proxy ends TLS");
+    }
+}

@@ -1,0 +1,84 @@
+//! The state of a running gateway.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use miette::IntoDiagnostic;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use warden_receipts::Log;
+
+use crate::{
+    caller::Principal,
+    catalog::Catalog,
+    drift::Drift,
+    identity::Identity,
+    launch,
+    state_dir::{Key, StateDir},
+    store::Store,
+    upstream::Executors,
+};
+
+const TEND_EVERY: Duration = Duration::from_secs(2);
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
+
+/// There is one, and it lasts as long as the process, so requests borrow it and count no references.
+pub struct Gateway {
+    pub catalog: ArcSwap<Catalog>,
+    pub executors: Arc<Executors>,
+    pub log: Log,
+    pub store: Store,
+    pub drift: Drift,
+    pub principals: DashMap<Identity, Arc<Principal>>,
+    /// Signalled when a reload or a changed tool may have altered what callers can see.
+    pub changes: watch::Sender<()>,
+    pub stopping: CancellationToken,
+    /// Connections and calls that a shutdown waits for.
+    pub in_flight: TaskTracker,
+}
+
+impl Gateway {
+    pub fn open(catalog: Catalog, executors: Arc<Executors>) -> miette::Result<&'static Self> {
+        let state = StateDir::new(&catalog.config.state_dir);
+        Ok(Box::leak(Box::new(Self {
+            // First, as its lock is what tells a second gateway that the folder is taken.
+            log: Log::open(&state.receipts(), state.signing_key(Key::Receipts)?).into_diagnostic()?,
+            store: Store::open(&state.store()).into_diagnostic()?,
+            drift: Drift::new(launch::assets(&catalog.config).ok()),
+            catalog: ArcSwap::from_pointee(catalog),
+            executors,
+            principals: DashMap::new(),
+            changes: watch::Sender::new(()),
+            stopping: CancellationToken::new(),
+            in_flight: TaskTracker::new(),
+        })))
+    }
+
+    pub fn principal(&self, identity: &Identity) -> Arc<Principal> {
+        if let Some(principal) = self.principals.get(identity) {
+            return principal.clone();
+        }
+        self.principals.entry(identity.clone()).or_insert_with(|| Arc::new(Principal::new(identity))).clone()
+    }
+
+    /// Ends what has gone idle, and restarts what a client is waiting for.
+    pub async fn keep_house(&self) {
+        let (mut tend, mut sweep) = (tokio::time::interval(TEND_EVERY), tokio::time::interval(SWEEP_EVERY));
+        loop {
+            tokio::select! {
+                _ = tend.tick() => self.catalog.load().servers.values().for_each(|server| server.upstream.tend()),
+                _ = sweep.tick() => {
+                    let idle = self.catalog.load().config.task_idle;
+                    self.principals.retain(|_, principal| principal.sweep(idle) || Arc::strong_count(principal) > 1);
+                    self.store.sweep(idle);
+                }
+            }
+        }
+    }
+
+    /// Ends every upstream session and process.
+    pub fn hang_up(&self) {
+        self.catalog.load().servers.values().for_each(|server| server.upstream.retire());
+    }
+}

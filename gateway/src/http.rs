@@ -1,0 +1,101 @@
+//! The gateway's HTTP interface.
+
+mod admin;
+mod endpoint;
+mod listener;
+mod origin;
+mod response;
+mod sign_in;
+mod tasks;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+pub use listener::{Interface, accept};
+use response::{Response, problem};
+use warden_wire::headers::{JSON, has_media_type};
+
+use crate::{caller::Bearer, gateway::Gateway};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+enum Route<'a> {
+    /// One server, or all of them.
+    Mcp(Option<&'a str>),
+    Tasks(Option<&'a str>),
+    /// Protected-resource metadata, for the endpoint at this path.
+    Metadata(&'a str),
+}
+
+async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Response {
+    let catalog = gateway.catalog.load_full();
+    let (mut head, body) = request.into_parts();
+    let allowed_origin = match origin::check(&catalog.config, &head.headers) {
+        Ok(origin) => origin,
+        Err(reason) => return problem(StatusCode::FORBIDDEN, reason),
+    };
+    let uri = std::mem::take(&mut head.uri);
+    let mut response = match Route::of(uri.path()) {
+        None => problem(StatusCode::NOT_FOUND, "nothing is here; MCP is at /mcp and /mcp/SERVER"),
+        Some(_) if head.method == Method::OPTIONS => origin::preflight(&head.headers),
+        Some(Route::Metadata(path)) => sign_in::metadata(&catalog, &head.headers, path),
+        Some(route) => match (route, sign_in::require(gateway, &catalog, &head.headers, uri.path()).await) {
+            (_, Err(challenge)) => challenge,
+            (Route::Tasks(id), Ok(bearer)) => Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body))
+                .await
+                .unwrap_or_else(|refusal| *refusal),
+            (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
+                let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
+                visit.respond(body).await.unwrap_or_else(|refusal| *refusal)
+            }
+            (_, Ok(_)) => problem(
+                StatusCode::FORBIDDEN,
+                "a launcher key only opens and closes tasks; call tools with a task's token",
+            ),
+        },
+    };
+    if let Some(origin) = allowed_origin {
+        origin::expose(&mut response, origin);
+    }
+    response
+}
+
+impl<'a> Route<'a> {
+    fn of(path: &'a str) -> Option<Self> {
+        let path = path.strip_suffix('/').unwrap_or(path);
+        if let Some(endpoint) = path.strip_prefix(sign_in::METADATA_PATH) {
+            return Some(Self::Metadata(endpoint));
+        }
+        let mut steps = path.split('/').skip(1);
+        // Some clients choose the transport of 2024 only for a URL that ends in /sse.
+        match [steps.next()?, steps.next().unwrap_or(""), steps.next().unwrap_or(""), steps.next().unwrap_or("")] {
+            ["mcp" | "sse", "", "", ""] => Some(Self::Mcp(None)),
+            ["mcp", server, "" | "sse", ""] => Some(Self::Mcp(Some(server))),
+            ["v1", "tasks", id, ""] => Some(Self::Tasks(Some(id).filter(|id| !id.is_empty()))),
+            _ => None,
+        }
+    }
+}
+
+/// Reads a JSON body. Only a caller that has signed in gets this far.
+async fn read_json(headers: &http::HeaderMap, body: Incoming, limit: usize) -> Result<Bytes, Box<Response>> {
+    let too_large = || problem(StatusCode::PAYLOAD_TOO_LARGE, warden_wire::TooLarge(limit));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large().into());
+    }
+    let is_encoded = headers.get(http::header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity");
+    if is_encoded || !(body.is_end_stream() || has_media_type(headers, JSON)) {
+        return Err(
+            problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body as application/json, uncompressed").into()
+        );
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large().into()),
+        Ok(Err(_)) => Err(problem(StatusCode::BAD_REQUEST, "the body was cut short").into()),
+        Err(_) => Err(problem(StatusCode::REQUEST_TIMEOUT, "the body took more than 60 s to arrive").into()),
+    }
+}

@@ -1,0 +1,191 @@
+//! `/mcp` and `/mcp/SERVER`: Streamable HTTP in both eras, and the HTTP+SSE transport of 2024.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{
+    HeaderValue, Method, StatusCode,
+    header::{ACCEPT, RETRY_AFTER},
+    request::Parts,
+};
+use hyper::body::Incoming;
+use warden_wire::{
+    Era, Message, Revision, Shape,
+    headers::{self, EVENT_STREAM},
+    sse,
+};
+
+use super::{
+    read_json,
+    response::{Response, empty, events, json, problem, wrong_method},
+};
+use crate::{
+    caller::{Caller, Seat},
+    catalog::Catalog,
+    detach::FinishAnyway,
+    gateway::Gateway,
+    mcp::{Client, Outlet, Reply, Request, Session},
+};
+
+/// After this long without an answer, a stream is opened so that there is something to keep alive.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
+type Work = Pin<Box<dyn Future<Output = Option<Reply>> + Send>>;
+
+pub struct Visit<'a> {
+    pub gateway: &'static Gateway,
+    pub catalog: Arc<Catalog>,
+    pub caller: Caller,
+    pub server: Option<&'a str>,
+    pub query: Option<&'a str>,
+    pub head: Parts,
+}
+
+impl Visit<'_> {
+    pub async fn respond(self, body: Incoming) -> Result<Response, Box<Response>> {
+        if self.server.is_some_and(|name| !self.catalog.servers.contains_key(name)) {
+            return Err(problem(StatusCode::NOT_FOUND, "`mcpServers` has no server of this name").into());
+        }
+        let seat = self.caller.principal.seat().ok_or_else(|| {
+            let mut response = problem(StatusCode::TOO_MANY_REQUESTS, "this caller has too many requests open");
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+            response
+        })?;
+        match self.head.method {
+            Method::POST => self.post(body, seat).await,
+            Method::GET if self.accepts_events() && !self.claims_modern() => self.get(seat),
+            Method::DELETE if let Some(session) = self.session()? => {
+                self.caller.principal.sessions.end(&session);
+                Ok(empty(StatusCode::OK))
+            }
+            _ => Ok(wrong_method("POST")),
+        }
+    }
+
+    async fn post(mut self, body: Incoming, seat: Seat) -> Result<Response, Box<Response>> {
+        let body = read_json(&self.head.headers, body, self.catalog.config.max_message_size).await?;
+        let message = Message::from_client(body)
+            .map_err(|malformed| json(StatusCode::BAD_REQUEST, malformed.error.response(&malformed.id)))?;
+        let era = headers::era_of(&message, &self.head.headers)
+            .map_err(|error| json(StatusCode::BAD_REQUEST, error.response(message.raw_id())))?;
+        let is_http_sse = self.session_in_query().is_some();
+        let opens_session =
+            era == Era::Legacy && !is_http_sse && message.shape() == Shape::Request && message.method() == "initialize";
+        let session = match era {
+            Era::Legacy if opens_session => Some(self.open_session()),
+            Era::Legacy => self.session()?,
+            Era::Modern => None,
+        };
+        let (streams, headers) = (self.accepts_events(), std::mem::take(&mut self.head.headers));
+        let client = self.client(era, session.clone());
+        if message.shape() != Shape::Request {
+            client.receive(&message);
+            return Ok(empty(StatusCode::ACCEPTED));
+        }
+
+        let (gateway, outlet) = (
+            client.gateway,
+            session.as_ref().filter(|_| is_http_sse).map_or_else(Arc::default, |session| session.outlet.clone()),
+        );
+        let request = Request { client, message, headers, outlet: outlet.clone() };
+        let work = async move {
+            let _held = (seat, gateway.in_flight.token());
+            request.answer().await
+        };
+        if is_http_sse {
+            tokio::spawn(async move { work.await.map(|reply| outlet.push(reply.text)) });
+            return Ok(empty(StatusCode::ACCEPTED));
+        }
+        // A legacy client that disconnects has not cancelled.
+        let work: Work = if era == Era::Legacy { Box::pin(FinishAnyway::new(work)) } else { Box::pin(work) };
+        let mut response = deliver(work, outlet, streams, era, session.as_deref()).await;
+        if let Some(session) = session.filter(|_| opens_session) {
+            response.headers_mut().extend(session.id.parse().ok().map(|id| (headers::SESSION_ID, id)));
+        }
+        Ok(response)
+    }
+
+    fn get(self, seat: Seat) -> Result<Response, Box<Response>> {
+        let (session, opening) = match self.session()? {
+            Some(session) => (session, None),
+            None => {
+                let (session, server) =
+                    (self.open_session(), self.server.map(|name| format!("/{name}")).unwrap_or_default());
+                let prefix = self.catalog.config.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
+                let endpoint = sse::endpoint(&format!("{prefix}/mcp{server}?session={}", session.id));
+                (session, Some(Bytes::from(endpoint)))
+            }
+        };
+        let last_event = self.head.headers.get(headers::LAST_EVENT_ID).map(|id| id.to_str().unwrap_or_default());
+        let reader = session
+            .reader(last_event, opening.is_none())
+            .ok_or_else(|| problem(StatusCode::BAD_REQUEST, "that stream can no longer be resumed"))?;
+        let attending = self.client(Era::Legacy, Some(session)).attend_session(opening.is_some());
+        let first = opening.unwrap_or(Bytes::from_static(sse::KEEP_ALIVE));
+        Ok(events(stream::iter([first]).chain(reader).take_until(async move {
+            let _held = seat;
+            attending.await;
+        })))
+    }
+
+    fn client(self, era: Era, session: Option<Arc<Session>>) -> Client {
+        let server = self.server.and_then(|name| self.catalog.servers.get(name)).cloned();
+        Client { gateway: self.gateway, catalog: self.catalog, caller: self.caller, server, era, session }
+    }
+
+    fn open_session(&self) -> Arc<Session> {
+        self.caller.principal.sessions.open(&self.caller.task, self.server)
+    }
+
+    /// Another caller's session is as unknown as one that never was.
+    fn session(&self) -> Result<Option<Arc<Session>>, Box<Response>> {
+        let in_header = self.head.headers.get(headers::SESSION_ID).map(|id| id.to_str().unwrap_or_default());
+        let Some(id) = self.session_in_query().or(in_header) else { return Ok(None) };
+        let session = self.caller.principal.sessions.find(id, &self.caller.task, self.server);
+        session
+            .map(Some)
+            .ok_or_else(|| problem(StatusCode::NOT_FOUND, "Session not found; initialize a new one").into())
+    }
+
+    fn session_in_query(&self) -> Option<&str> {
+        self.query?.split('&').find_map(|pair| pair.strip_prefix("session="))
+    }
+
+    fn accepts_events(&self) -> bool {
+        let mut accepted =
+            self.head.headers.get_all(ACCEPT).iter().map(|value| value.to_str().unwrap_or_default()).peekable();
+        accepted.peek().is_none() || accepted.any(|value| value.contains(EVENT_STREAM) || value.contains("*/*"))
+    }
+
+    fn claims_modern(&self) -> bool {
+        self.head.headers.get(headers::PROTOCOL_VERSION).is_some_and(|version| version == Revision::MODERN.as_str())
+    }
+}
+
+/// Answers in JSON if the reply is the first thing there is to say, and by a stream if not.
+async fn deliver(mut work: Work, outlet: Arc<Outlet>, streams: bool, era: Era, session: Option<&Session>) -> Response {
+    let finished = tokio::select! {
+        biased;
+        reply = &mut work => Some(reply),
+        _ = tokio::time::timeout(LONGEST_SILENCE, outlet.has_spoken()), if streams => None,
+    };
+    let finished = match finished {
+        Some(Some(reply)) if !streams || outlet.is_silent() => return json(reply.status, reply.text),
+        finished => finished,
+    };
+    let reader = match session.filter(|_| finished.is_none()) {
+        Some(session) => session.resumable(&outlet).boxed(),
+        None => outlet.reader(None, None).boxed(),
+    };
+    match finished {
+        Some(reply) => outlet.close(reply.map(|reply| reply.text)),
+        None => drop(tokio::spawn(async move {
+            tokio::select! {
+                reply = work => outlet.close(reply.map(|reply| reply.text)),
+                () = outlet.abandoned(), if era == Era::Modern => {}
+            }
+        })),
+    }
+    events(reader)
+}

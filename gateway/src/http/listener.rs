@@ -1,0 +1,78 @@
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use futures_util::FutureExt;
+use http::Request;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+};
+
+use super::{admin, response::Response};
+use crate::gateway::Gateway;
+
+const TLS_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Also how long a connection may sit idle. It is above what clients and load balancers keep one for, so that they
+/// are the ones to close it.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+
+const LARGEST_HEAD: usize = 128 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interface {
+    Agents,
+    Admin,
+}
+
+/// Serves until the gateway stops.
+pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface: Interface) {
+    while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
+        let socket = match accepted.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
+            Ok(socket) => socket,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                // Out of descriptors, most likely, and an instant retry would spin.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        match gateway.catalog.load().tls.clone().filter(|_| interface == Interface::Agents) {
+            None => gateway.in_flight.spawn(serve(gateway, socket, interface)),
+            Some(tls) => gateway.in_flight.spawn(async move {
+                if let Ok(Ok(socket)) = tokio::time::timeout(TLS_TIMEOUT, tls.accept(socket)).await {
+                    serve(gateway, socket, interface).await;
+                }
+            }),
+        };
+    }
+}
+
+async fn serve(
+    gateway: &'static Gateway,
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    interface: Interface,
+) {
+    // Boxed, so that an idle connection or an open stream does not keep a whole request's worth of memory.
+    let service = service_fn(move |request| respond(gateway, request, interface).boxed());
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
+    // A token of its own, as polling the shared one would take its lock.
+    if gateway.stopping.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _finished = connection.await;
+    }
+}
+
+async fn respond(
+    gateway: &'static Gateway,
+    request: Request<Incoming>,
+    interface: Interface,
+) -> Result<Response, Infallible> {
+    Ok(match interface {
+        Interface::Agents => super::respond(gateway, request).await,
+        Interface::Admin => admin::respond(gateway, &request),
+    })
+}

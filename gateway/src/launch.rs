@@ -1,0 +1,118 @@
+//! How a configured server is started: its settings, joined to what `pin` installed.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use miette::{IntoDiagnostic, ensure, miette};
+use url::Position;
+use warden_config::{Config, Process, Transport};
+use warden_embedder::Assets;
+use warden_enforcer::{Launch, Protected, User};
+use warden_model::{Allowlist, Installation, Network, Sandbox, Secret};
+use warden_registry::Manifest;
+
+/// Where installed servers go when root pins them for another user, who cannot enter root's home.
+const SHARED_STORE: &str = "/var/cache/warden/servers";
+
+/// A launch that this kernel can confine, and whose grants leave Warden's own files safe.
+pub fn checked(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
+    let mut sandbox = process.sandbox.clone();
+    if let Sandbox::Confined(allowlist) = &mut sandbox {
+        let path = process.env.get("PATH").map(Secret::expose).or(installation.env.get("PATH").map(String::as_str));
+        allowlist.exec =
+            warden_installer::resolve_executables(&allowlist.exec, path.unwrap_or_default()).into_diagnostic()?;
+        allowlist.exec.extend_from_slice(&installation.exec);
+        allowlist.read.extend_from_slice(&installation.read);
+    }
+    let fixed_env = installation.env.iter().map(|(name, value)| (name.clone(), Secret::new(value)));
+    let launch = Launch {
+        program: installation.program.clone(),
+        args: installation
+            .leading_args
+            .iter()
+            .chain(process.args.iter().skip(installation.consumed_args))
+            .cloned()
+            .collect(),
+        env: fixed_env.chain(process.env.clone()).collect(),
+        cwd: folder(config).to_owned(),
+        user: Some(owner(&config.file)?),
+        sandbox,
+    };
+    warden_enforcer::check(&launch, &protected(config)?).into_diagnostic()?;
+    Ok(launch)
+}
+
+/// As [`checked`], for `pin`. Only root can enforce a list of hosts, so for anyone else the server gets no network
+/// while it lists its tools, and a sidecar executor can enforce the list later.
+pub fn checked_for_listing(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
+    let mut process = process.clone();
+    if let Sandbox::Confined(Allowlist { network: network @ Network::Only(_), .. }) = &mut process.sandbox
+        && !rustix::process::geteuid().is_root()
+    {
+        *network = Network::None;
+    }
+    checked(config, &process, installation)
+}
+
+/// What a manifest is the pin of. A server's own arguments and a URL's query are left out, as they may be secret.
+pub fn source(transport: &Transport, installation: Option<&Installation>) -> String {
+    match transport {
+        Transport::Remote(remote) => remote.url[..Position::AfterPath].to_owned(),
+        Transport::Process(process) => {
+            let for_the_manager =
+                process.args.iter().take(installation.map_or(0, |installation| installation.consumed_args));
+            for_the_manager.fold(process.command.clone(), |text, argument| text + " " + argument)
+        }
+    }
+}
+
+pub fn check_source(transport: &Transport, manifest: &Manifest) -> miette::Result<()> {
+    ensure!(
+        source(transport, manifest.installation.as_ref()) == manifest.source,
+        help = "review it with `warden pin`",
+        "`mcpServers.{}` is no longer the server that was pinned, which was `{}`",
+        manifest.server,
+        manifest.source
+    );
+    Ok(())
+}
+
+pub fn folder(config: &Config) -> &Path {
+    config.file.parent().unwrap_or(Path::new("/"))
+}
+
+pub fn assets(config: &Config) -> miette::Result<Assets> {
+    config
+        .embedder_folder
+        .clone()
+        .map_or_else(|| Assets::in_cache().into_diagnostic(), |folder| Ok(Assets::in_folder(folder)))
+}
+
+/// Where `npx` and `uvx` servers are installed.
+pub fn store(config: &Config) -> miette::Result<PathBuf> {
+    if rustix::process::geteuid().is_root() && owner(&config.file)?.uid != 0 {
+        return Ok(SHARED_STORE.into());
+    }
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
+    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Ok(cache
+        .ok_or_else(|| miette!("set HOME or XDG_CACHE_HOME, so that servers can be installed"))?
+        .join("warden/servers"))
+}
+
+pub fn owner(path: &Path) -> miette::Result<User> {
+    let metadata = fs::metadata(path).map_err(|error| miette!("cannot read {}: {error}", path.display()))?;
+    Ok(User { uid: metadata.uid(), gid: metadata.gid() })
+}
+
+fn protected(config: &Config) -> miette::Result<Protected> {
+    let mut secret = [&config.secret_files[..], std::slice::from_ref(&config.state_dir)].concat();
+    secret.extend(false.then(|| config.file.clone()));
+    let mut read_only = config.policies.clone();
+    read_only.extend([config.file.clone(), std::env::current_exe().into_diagnostic()?]);
+    read_only.extend(store(config).into_iter().chain(assets(config).map(|assets| assets.folder().to_owned())));
+    Ok(Protected { secret, read_only })
+}

@@ -1,0 +1,198 @@
+//! MCP as Warden serves it: which messages pass, in each direction, and on what terms.
+
+mod call;
+mod changes;
+mod greeting;
+mod judge;
+mod lists;
+mod outlet;
+mod questions;
+mod relay;
+mod resources;
+mod roots;
+mod rounds;
+mod server_tasks;
+mod session;
+mod tools;
+
+use std::{borrow::Cow, sync::Arc};
+
+use http::{HeaderMap, StatusCode};
+pub use outlet::Outlet;
+pub use resources::Routes;
+pub use roots::RootCeiling;
+pub use rounds::Rounds;
+pub use session::{Session, Sessions};
+use warden_model::json::Json;
+use warden_pipeline::{Authority, admittance::Offer};
+use warden_wire::{
+    Era, List, LogLevel, Message, Method, Plain, RpcError,
+    bridge::{self, Answer},
+    meta,
+};
+
+use crate::{
+    caller::Caller,
+    catalog::{Catalog, Server},
+    gateway::Gateway,
+    upstream::{Failure, Hello, Slot, Slots},
+};
+
+/// A caller at an endpoint.
+#[derive(Clone)]
+pub struct Client {
+    pub gateway: &'static Gateway,
+    pub catalog: Arc<Catalog>,
+    pub caller: Caller,
+    /// None on `/mcp`.
+    pub server: Option<Arc<Server>>,
+    pub era: Era,
+    pub session: Option<Arc<Session>>,
+}
+
+pub struct Request {
+    pub client: Client,
+    pub message: Message,
+    pub headers: HeaderMap,
+    /// Where what comes before the reply goes.
+    pub outlet: Arc<Outlet>,
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub text: String,
+}
+
+type Answered = Result<Reply, RpcError>;
+
+impl Request {
+    /// None if the client cancelled it.
+    pub async fn answer(&self) -> Option<Reply> {
+        let answered = match &self.client.session {
+            Some(session) => session.unless_cancelled(self.message.raw_id(), self.dispatch()).await?,
+            None => self.dispatch().await,
+        };
+        Some(answered.unwrap_or_else(|error| Reply {
+            status: RpcError::status_of(error.code, self.client.era),
+            text: error.response(self.message.raw_id()),
+        }))
+    }
+
+    async fn dispatch(&self) -> Answered {
+        match Method::parse(&self.message.method(), self.client.era).ok_or_else(RpcError::method_not_found)? {
+            Method::Governed(method) => self.call(method).await,
+            // Boxed, so that a call's future is no larger than a call needs.
+            Method::Plain(method) => Box::pin(self.dispatch_plain(method)).await,
+        }
+    }
+
+    async fn dispatch_plain(&self, method: Plain) -> Answered {
+        match method {
+            Plain::Initialize => self.initialize(),
+            Plain::Discover => Ok(self.discover()),
+            Plain::Ping => Ok(self.empty_result(method)),
+            Plain::List(List::Tools) => self.list_tools().await,
+            Plain::List(list) => self.list(list).await,
+            Plain::Complete => self.complete().await,
+            Plain::SetLevel => self.set_level().await,
+            Plain::Subscribe | Plain::Unsubscribe => self.change_subscription(method).await,
+            Plain::Listen => self.listen().await,
+            Plain::GetTask | Plain::TaskResult | Plain::UpdateTask | Plain::CancelTask => {
+                self.about_server_task(method).await
+            }
+        }
+    }
+
+    fn answer_as(&self, method: Method) -> Answer<'_> {
+        Answer { id: self.message.raw_id(), era: self.client.era, method }
+    }
+
+    fn empty_result(&self, method: Plain) -> Reply {
+        self.answer_as(Method::Plain(method)).compose(0, |_| {}).into()
+    }
+
+    /// What the client said that it can do.
+    fn capabilities(&self) -> Option<Json<'_>> {
+        match &self.client.session {
+            Some(session) => session.capabilities(),
+            None => self.message.get_meta(meta::CLIENT_CAPABILITIES),
+        }
+    }
+
+    /// None when the client wants no logs.
+    fn log_level(&self) -> Option<LogLevel> {
+        match self.client.era {
+            Era::Modern => LogLevel::parse(&self.message.get_meta(meta::LOG_LEVEL)?.as_str()?),
+            Era::Legacy => {
+                Some(self.client.session.as_ref().and_then(|session| session.log_level()).unwrap_or(LogLevel::DEBUG))
+            }
+        }
+    }
+
+    /// What a modern server hears of the client. `capabilities` comes from [`Self::capabilities_for`].
+    fn introduction<'a>(&'a self, capabilities: &'a str) -> bridge::Client<'a> {
+        let info = self
+            .client
+            .session
+            .as_ref()
+            .map_or_else(|| self.message.get_meta(meta::CLIENT_INFO).map(Json::raw), |session| session.client_info());
+        bridge::Client { capabilities, info, log_level: self.log_level() }
+    }
+
+    fn capabilities_for(&self, server: &Server) -> Cow<'_, str> {
+        questions::capabilities_for(&self.client, server, self.capabilities())
+    }
+
+    /// The client's place at a server. A session has its own; other requests share their caller's.
+    fn slot(&self, server: &Arc<Server>) -> Arc<Slot> {
+        let (client, era) = (&self.client, server.view(self.client.era).era);
+        // A modern server hears the capabilities with each request, so one link serves them all.
+        let capabilities = if era == Era::Legacy { self.capabilities_for(server) } else { "{}".into() };
+        let fits = |slot: &Slot| slot.era == era && (era == Era::Modern || slot.capabilities() == capabilities);
+        client.slots().find_or_add(&server.upstream, fits, || {
+            let declared = if era == Era::Legacy { capabilities.to_string() } else { Hello::EVERY_CAPABILITY.into() };
+            let hello = Hello::new(Some(client.caller.principal.sign_in.clone()), declared);
+            match &client.session {
+                Some(session) => client.slot_for_session(session, server, hello),
+                None => Slot::new(&server.upstream, era, hello),
+            }
+        })
+    }
+}
+
+impl Client {
+    fn authority(&self) -> Authority<'_> {
+        self.caller.authority(self.catalog.config.stages)
+    }
+
+    fn slots(&self) -> &Slots {
+        self.session.as_ref().map_or(&self.caller.principal.slots, |session| &session.slots)
+    }
+
+    /// The servers at this endpoint that the caller may use any part of.
+    fn servers(&self) -> impl Iterator<Item = &Arc<Server>> {
+        let all = self.server.is_none().then(|| self.catalog.servers.values()).into_iter().flatten();
+        self.server.iter().chain(all).filter(|server| self.authority().reaches(&server.name))
+    }
+
+    /// Whether a server's resources and prompts are open to the caller.
+    fn has_whole(&self, server: &Server) -> bool {
+        self.authority().sees(&server.resources.action, Offer::AsPinned)
+    }
+
+    /// The servers that have a capability and are wholly open to the caller.
+    fn servers_with(&self, capability: &str) -> impl Iterator<Item = &Arc<Server>> {
+        self.servers()
+            .filter(move |server| self.has_whole(server) && server.view(self.era).capability(capability).is_some())
+    }
+}
+
+impl From<String> for Reply {
+    fn from(text: String) -> Self {
+        Self { status: StatusCode::OK, text }
+    }
+}
+
+fn unavailable(server: &Server, failure: &Failure) -> String {
+    format!("the server `{}` is unavailable: {failure}", server.name)
+}

@@ -1,0 +1,219 @@
+//! `tools/call`, `resources/read` and `prompts/get`, from the client's request to the server's last word.
+
+use std::{borrow::Cow, sync::Arc};
+
+use warden_model::{
+    Stage, Verdict,
+    json::{Document, Json, ObjectWriter},
+};
+use warden_pipeline::{Cause, Finding, admittance::Offer};
+use warden_receipts::ReceiptId;
+use warden_wire::{Era, Governed, Message, Method, RpcError, Shape, bridge, code, meta};
+
+use super::{
+    Answered, Request,
+    judge::{Allowed, Ask},
+    relay::Heard,
+    rounds::{self, Round},
+};
+use crate::{
+    catalog::{Server, Tool},
+    permit::{Ending, Forward, Refusal},
+    upstream::Failure,
+};
+
+/// Rounds that Warden will run for a legacy client within one request.
+const MOST_ROUNDS: usize = 16;
+
+/// Where a call goes.
+pub(super) struct Target<'a> {
+    pub server: &'a Arc<Server>,
+    pub tool: &'a Arc<Tool>,
+    /// What the server knows it as.
+    pub subject: &'a str,
+}
+
+impl Request {
+    pub(super) async fn call(&self, method: Governed) -> Answered {
+        let subject = self.message.require_str(method.subject_key())?;
+        if self.message.get("arguments").is_some_and(|arguments| !arguments.is_object()) {
+            return Err(RpcError::invalid_params("`params.arguments` must be an object"));
+        }
+        let resolved = self.resolve(method, &subject).await;
+        let stand_in = self.stand_in(method, resolved.as_ref().map_or(&*subject, |target| target.subject));
+        let arguments = stand_in
+            .as_ref()
+            .map(Document::root)
+            .or(self.message.get("arguments"))
+            .ok_or_else(|| RpcError::internal("no arguments"))?;
+        let ask = Ask { method, subject: &subject, arguments };
+        let target = match resolved {
+            Ok(target) => target,
+            Err(finding) => {
+                return self.refusal(
+                    ask,
+                    &self.case(ask).refuse(&self.client.gateway.log, finding).map_err(RpcError::internal)?,
+                );
+            }
+        };
+        // A hidden tool's headers would show that it exists.
+        if self.client.era == Era::Modern && self.client.authority().sees(&target.tool.action, Offer::AsPinned) {
+            target.tool.mirrors.check(Some(arguments), &self.headers)?;
+        }
+
+        let (mut round, mut may_retry) = (self.opening_round(ask, &target)?, true);
+        for _ in 0..MOST_ROUNDS {
+            let parked = round.parked.take();
+            let forward = Forward {
+                method,
+                request: &self.message,
+                tool: target.tool,
+                subject: target.subject,
+                request_state: round.state.as_deref(),
+                input_responses: round.responses.as_deref(),
+            };
+            let Allowed { link, permit, outcome } =
+                match self.judge(ask, target.server, forward, round.continues).await.map_err(RpcError::internal)? {
+                    Ok(allowed) => allowed,
+                    Err(refusal) => return self.refusal(ask, &refusal),
+                };
+            let (receipt, capabilities) = (outcome.decision, self.capabilities_for(target.server));
+            let heard = async {
+                let exchange = match parked {
+                    Some(parked) => Box::pin(parked.resume(permit)).await?,
+                    None => link.forward(permit, self.introduction(&capabilities)).await?,
+                };
+                self.follow(target.server, target.tool.action.label, exchange).await
+            };
+            let heard = heard.await;
+            outcome.finish(ending(&heard));
+            round = match heard {
+                // The server turned it away unread, so this is not a second sending.
+                Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },
+                Err(failure) => return self.failure(method, target.server, receipt, &failure),
+                Ok(Heard::Question(parked)) => {
+                    return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await;
+                }
+                Ok(Heard::Response(response)) if !rounds::wants_input(&response) => {
+                    return self.conclude(method, &target, &response).await;
+                }
+                Ok(Heard::Response(response)) => match self.client.era {
+                    Era::Modern => return Box::pin(self.pass_round(ask, &target, receipt, &response)).await,
+                    Era::Legacy => Box::pin(self.run_round(&target, receipt, &response)).await?,
+                },
+            };
+        }
+        Err(RpcError::internal("the server asked for input more than 16 times"))
+    }
+
+    async fn resolve<'a>(&'a self, method: Governed, subject: &'a str) -> Result<Target<'a>, Finding> {
+        let client = &self.client;
+        match (method, &client.server) {
+            (Governed::CallTool, Some(server)) => {
+                server.view(client.era).names.resolve(subject).map(|tool| Target { server, tool, subject: &tool.name })
+            }
+            (Governed::CallTool, None) => client
+                .catalog
+                .merged(client.era)
+                .resolve(subject)
+                .map(|(server, tool)| Target { server, tool, subject: &tool.name }),
+            (Governed::ReadResource, _) => {
+                let server = Box::pin(self.server_of_resource(subject)).await;
+                server.map(|server| Target { server, tool: &server.resources, subject }).map_err(unknown)
+            }
+            (Governed::GetPrompt, _) => self
+                .server_of_prompt(subject)
+                .map(|(server, subject)| Target { server, tool: &server.prompts, subject })
+                .map_err(unknown),
+        }
+    }
+
+    /// What the stages take for the arguments, when the request has no `arguments` that say it all.
+    fn stand_in(&self, method: Governed, subject: &str) -> Option<Document> {
+        let given = self.message.get("arguments");
+        if method == Governed::CallTool {
+            return given.is_none().then(Document::default);
+        }
+        let subject = warden_model::json::quoted(subject);
+        Document::parse(bridge::edited(
+            None,
+            &[(method.subject_key(), Some(&subject)), ("arguments", given.map(Json::raw))],
+        ))
+        .ok()
+    }
+
+    async fn conclude(&self, method: Governed, target: &Target<'_>, response: &Message) -> Answered {
+        if let Some(id) = super::server_tasks::started_by(response) {
+            Box::pin(self.remember_server_task(target, id)).await?;
+        }
+        self.relay(Method::Governed(method), target.tool.action.label, response, &[]).await
+    }
+
+    fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {
+        let decision = decision_meta(refusal.verdict, refusal.receipt);
+        if !refusal.finding.hides_the_tool() {
+            return self.tool_error(
+                ask.method,
+                &format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.')),
+                decision,
+            );
+        }
+        let name: Cow<'_, str> = ask.subject[..ask.subject.floor_char_boundary(2048)].into();
+        let (code, message) = match (ask.method, self.client.era) {
+            (Governed::CallTool, _) => (code::INVALID_PARAMS, format!("Unknown tool: {}", name.escape_default())),
+            (Governed::GetPrompt, _) => (code::INVALID_PARAMS, format!("Unknown prompt: {}", name.escape_default())),
+            (Governed::ReadResource, Era::Modern) => (code::INVALID_PARAMS, "Resource not found".into()),
+            (Governed::ReadResource, Era::Legacy) => (code::LEGACY_RESOURCE_NOT_FOUND, "Resource not found".into()),
+        };
+        Err(RpcError::new(code, message).with_data(decision))
+    }
+
+    fn failure(&self, method: Governed, server: &Server, receipt: ReceiptId, failure: &Failure) -> Answered {
+        let text = match failure {
+            Failure::Lost(cause) => format!(
+                "The outcome of this call is unknown: it was sent to `{}`, but {cause}. Check whether it ran before you repeat it.",
+                server.name
+            ),
+            _ => format!("This call did not run: {}.", super::unavailable(server, failure)),
+        };
+        self.tool_error(method, &text, decision_meta(Verdict::Allow, receipt))
+            .map_err(|error| RpcError { code: code::INTERNAL, ..error })
+    }
+
+    /// A result that the model reads, where the method has one, and an error where it does not.
+    fn tool_error(&self, method: Governed, text: &str, meta: String) -> Answered {
+        if method != Governed::CallTool {
+            return Err(RpcError::new(code::REFUSED, text).with_data(meta));
+        }
+        let result = self.answer_as(Method::Governed(method)).compose(text.len(), |result| {
+            result.raw("content", &bridge::text_content(text)).raw("isError", "true").raw("_meta", &meta);
+        });
+        Ok(result.into())
+    }
+}
+
+fn ending(heard: &Result<Heard, Failure>) -> Ending {
+    match heard {
+        Err(Failure::Lost(_)) => Ending::Unknown,
+        Err(_) => Ending::NotRun,
+        Ok(Heard::Question(_)) => Ending::InputRequired,
+        Ok(Heard::Response(response))
+            if response.shape() == Shape::Error || response.get("isError").and_then(Json::as_bool) == Some(true) =>
+        {
+            Ending::Error
+        }
+        Ok(Heard::Response(response)) if rounds::wants_input(response) => Ending::InputRequired,
+        Ok(Heard::Response(response)) if super::server_tasks::started_by(response).is_some() => Ending::Deferred,
+        Ok(Heard::Response(_)) => Ending::Ok,
+    }
+}
+
+fn decision_meta(verdict: Verdict, receipt: ReceiptId) -> String {
+    ObjectWriter::build(96, |meta| {
+        meta.object(meta::DECISION).value("verdict", &verdict).string("receipt", &receipt.to_string());
+    })
+}
+
+fn unknown(reason: &str) -> Finding {
+    Finding::new(Stage::Admittance, Cause::UnknownTool, reason)
+}

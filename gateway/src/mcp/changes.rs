@@ -1,0 +1,302 @@
+//! What servers announce outside any request, on its way to a session's stream or a `subscriptions/listen`.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use tokio::{
+    sync::broadcast::{Receiver, error::RecvError},
+    task::JoinSet,
+};
+use warden_model::json::{Json, quoted};
+use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, bridge, envelope, meta};
+
+use super::{Answered, Client, Outlet, Request, Session, lists::briefly, tools, unavailable};
+use crate::{
+    catalog::Server,
+    upstream::{Hello, Slot, Unsolicited},
+};
+
+const LISTS: [(Notice, &str); 3] = [
+    (Notice::ToolsChanged, "toolsListChanged"),
+    (Notice::PromptsChanged, "promptsListChanged"),
+    (Notice::ResourcesChanged, "resourcesListChanged"),
+];
+
+/// How often a `subscriptions/listen` shows that its links are still wanted.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+type Watched = Vec<(Arc<Slot>, Receiver<Unsolicited>)>;
+
+/// Where announcements go, and which.
+#[derive(Clone)]
+struct Audience {
+    /// As it was when it began to listen, without its session.
+    client: Client,
+    session: Weak<Session>,
+    outlet: Arc<Outlet>,
+    /// None for a session, which hears everything.
+    subscription: Option<Arc<Subscription>>,
+}
+
+struct Subscription {
+    /// The `_meta` of each notification.
+    tag: String,
+    lists: Vec<Notice>,
+    uris: Vec<String>,
+}
+
+impl Request {
+    pub(super) async fn listen(&self) -> Answered {
+        let filter = self.message.get("notifications").filter(|filter| filter.is_object());
+        let filter = filter.ok_or_else(|| RpcError::invalid_params("`params.notifications` must be an object"))?;
+        let wanted: Vec<_> =
+            LISTS.into_iter().filter(|list| filter.get(list.1).and_then(Json::as_bool) == Some(true)).collect();
+        let mut located = Vec::new();
+        for uri in filter.get("resourceSubscriptions").into_iter().flat_map(Json::items).filter_map(Json::as_str) {
+            located
+                .extend(self.server_of_resource(&uri).await.ok().map(|server| (server.name.clone(), uri.into_owned())));
+        }
+        let subscription = Arc::new(Subscription {
+            tag: bridge::edited(None, &[(meta::SUBSCRIPTION_ID, Some(self.message.raw_id()))]),
+            lists: wanted.iter().map(|list| list.0).collect(),
+            uris: located.iter().map(|(_, uri)| uri.clone()).collect(),
+        });
+        let mut changes = self.client.gateway.changes.subscribe();
+        let watched = self.watch_servers(&located).await;
+
+        let uris =
+            Some(envelope::array(subscription.uris.iter().map(|uri| quoted(uri)))).filter(|_| !located.is_empty());
+        let honoured: Vec<_> = wanted
+            .iter()
+            .map(|list| (list.1, Some("true")))
+            .chain([("resourceSubscriptions", uris.as_deref())])
+            .collect();
+        let params = bridge::edited(
+            None,
+            &[("notifications", Some(&bridge::edited(None, &honoured))), ("_meta", Some(&subscription.tag))],
+        );
+        self.outlet.push(envelope::notification(Notice::Acknowledged, Some(&params)));
+
+        let (audience, mut lapses) =
+            (self.audience(&subscription), std::pin::pin!(self.client.caller.lapses(self.client.gateway)));
+        let (mut _pumps, mut slots) = audience.pump_all(watched);
+        loop {
+            tokio::select! {
+                () = &mut lapses => break,
+                () = tokio::time::sleep(HEARTBEAT) => slots.iter().for_each(|slot| slot.last_use.touch()),
+                _ = changes.changed() => {
+                    let Some(client) = audience.current() else { break };
+                    // A reload may have replaced servers.
+                    let renewed = Self { client, message: self.message.clone(), headers: Default::default(), outlet: self.outlet.clone() };
+                    (_pumps, slots) = audience.pump_all(renewed.watch_servers(&located).await);
+                    audience.announce(Notice::ToolsChanged);
+                }
+            }
+        }
+        Ok(self
+            .answer_as(Method::Plain(Plain::Listen))
+            .compose(0, |result| result.key("_meta").push_str(&subscription.tag))
+            .into())
+    }
+
+    pub(super) async fn change_subscription(&self, method: Plain) -> Answered {
+        let uri = self.message.require_str("uri")?;
+        if self.client.session.is_none() {
+            return Err(RpcError::invalid_request("a subscription needs a session; send `initialize` first"));
+        }
+        let server = self.server_of_resource(&uri).await.map_err(RpcError::invalid_params)?;
+        let slot = self.slot(server);
+        let changed = if method == Plain::Subscribe {
+            slot.watch(&[uri.into_owned()]).await
+        } else {
+            slot.unsubscribe(&uri).await
+        };
+        changed.map_err(|failure| RpcError::internal(unavailable(server, &failure)))?;
+        Ok(self.empty_result(method))
+    }
+
+    /// `located` is each URI to watch, after its server's name.
+    async fn watch_servers(&self, located: &[(String, String)]) -> Watched {
+        let client = &self.client;
+        let uris_at = |server: &Server| {
+            located.iter().filter(|(name, _)| *name == server.name).map(|(_, uri)| uri.clone()).collect::<Vec<_>>()
+        };
+        // On `/mcp`, no process is started only in case its tools change. That is checked before each call anyway.
+        let only_has_tools = |server: &Server| {
+            ["prompts", "resources"].iter().all(|name| server.view(client.era).capability(name).is_none())
+        };
+        let is_worth_it = |server: &Server| {
+            announces(server, client.era)
+                && (client.server.is_some() || !server.upstream.is_process() || !only_has_tools(server))
+        };
+        let watched = client.servers().filter(|server| is_worth_it(server) || !uris_at(server).is_empty());
+        let watched: Vec<_> = watched.map(|server| (self.slot(server), uris_at(server))).collect();
+        let receivers: Vec<_> = watched.iter().map(|(slot, _)| (slot.clone(), slot.unsolicited())).collect();
+        let ready = join_all(watched.into_iter().map(async |(slot, uris)| slot.watch(&uris).await));
+        if !located.is_empty() {
+            let _ready_or_slow = tokio::time::timeout(Duration::from_secs(5), tokio::spawn(ready)).await;
+        } else {
+            briefly(ready).await;
+        }
+        receivers
+    }
+
+    fn audience(&self, subscription: &Arc<Subscription>) -> Audience {
+        Audience {
+            client: self.client.clone(),
+            session: Weak::new(),
+            outlet: self.outlet.clone(),
+            subscription: Some(subscription.clone()),
+        }
+    }
+}
+
+impl Client {
+    /// A session's own slot, whose announcements and questions go to the session's stream.
+    pub(super) fn slot_for_session(&self, session: &Arc<Session>, server: &Server, mut hello: Hello) -> Arc<Slot> {
+        let view = server.view(self.era);
+        hello.for_session = true;
+        session.client_info().inspect(|info| hello.client_info = (*info).to_owned());
+        let slot = Slot::new(&server.upstream, view.era, hello);
+        slot.wish_level(session.log_level());
+        if view.era == Era::Legacy || announces(server, self.era) {
+            slot.want_changes();
+        }
+        tokio::spawn(self.session_audience(session).pump(Arc::downgrade(&slot), slot.unsolicited()));
+        slot
+    }
+
+    /// Tells an open session stream of reloads, and returns when the stream has to end.
+    pub async fn attend_session(self, ends_with_stream: bool) {
+        let Some(session) = &self.session else { return };
+        let _ending = ends_with_stream.then(|| EndOnDrop(&self, session));
+        let (audience, mut changes) = (self.session_audience(session), self.gateway.changes.subscribe());
+        let announcing = async {
+            while changes.changed().await.is_ok() {
+                audience.announce(Notice::ToolsChanged);
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.caller.lapses(self.gateway) => {}
+            () = announcing => {}
+        }
+    }
+
+    fn session_audience(&self, session: &Arc<Session>) -> Audience {
+        Audience {
+            client: Self { session: None, ..self.clone() },
+            session: Arc::downgrade(session),
+            outlet: session.outlet.clone(),
+            subscription: None,
+        }
+    }
+}
+
+/// In the transport of 2024, a session lasts as long as its stream.
+struct EndOnDrop<'a>(&'a Client, &'a Session);
+
+impl Drop for EndOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.caller.principal.sessions.end(self.1);
+    }
+}
+
+impl Audience {
+    /// The pumps stop when their set is dropped.
+    fn pump_all(&self, watched: Watched) -> (JoinSet<()>, Vec<Arc<Slot>>) {
+        let slots = watched.iter().map(|(slot, _)| slot.clone()).collect();
+        (
+            watched.into_iter().map(|(slot, receiver)| self.clone().pump(Arc::downgrade(&slot), receiver)).collect(),
+            slots,
+        )
+    }
+
+    async fn pump(self, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {
+        loop {
+            match receiver.recv().await {
+                Ok(unsolicited) => drop(self.deliver(&slot, &unsolicited).await),
+                // What was missed may have been any change.
+                Err(RecvError::Lagged(_)) => LISTS.iter().for_each(|list| self.announce(list.0)),
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }
+
+    async fn deliver(&self, slot: &Weak<Slot>, Unsolicited { message, link }: &Unsolicited) -> Option<()> {
+        let (client, slot) = (self.current()?, slot.upgrade()?);
+        let server = client.servers().find(|server| server.name == slot.server())?;
+        match message.notice() {
+            Some(Notice::ToolsChanged) => {
+                // Looked at first, so that the list which the client then asks for is right.
+                let _shut_out_either_way =
+                    tools::inspect(client.gateway, server, client.era, &slot, tools::FRESH_FOR_A_CALL).await;
+                self.announce(Notice::ToolsChanged);
+            }
+            Some(notice @ (Notice::PromptsChanged | Notice::ResourcesChanged)) if client.has_whole(server) => {
+                self.announce(notice)
+            }
+            Some(Notice::ResourceUpdated) if client.has_whole(server) => {
+                let uri = message.get_str("uri")?;
+                if self
+                    .subscription
+                    .as_ref()
+                    .is_none_or(|subscription| subscription.uris.iter().any(|subscribed| uri.starts_with(subscribed)))
+                {
+                    client
+                        .notify(&self.outlet, server.label, Notice::ResourceUpdated, message, &[("_meta", self.tag())])
+                        .await;
+                }
+            }
+            _ if let Some(session) = &client.session => {
+                let level = session.log_level().unwrap_or(LogLevel::DEBUG);
+                client.pass_on(&self.outlet, server, server.label, &link.upgrade()?, message, Some(level)).await;
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Says only that a list changed. None of the server's words go with it, so it taints nothing.
+    fn announce(&self, notice: Notice) {
+        if self.subscription.as_ref().is_none_or(|subscription| subscription.lists.contains(&notice)) {
+            self.outlet.notify(envelope::notification(
+                notice,
+                self.tag().map(|tag| format!(r#"{{"_meta":{tag}}}"#)).as_deref(),
+            ));
+        }
+    }
+
+    fn tag(&self) -> Option<&str> {
+        self.subscription.as_ref().map(|subscription| subscription.tag.as_str())
+    }
+
+    /// The client under today's config. None if it no longer has a place there.
+    fn current(&self) -> Option<Client> {
+        let Client { gateway, era, .. } = self.client;
+        let catalog = gateway.catalog.load_full();
+        let server = match &self.client.server {
+            Some(server) => Some(catalog.servers.get(&server.name)?.clone()),
+            None => None,
+        };
+        Some(Client {
+            gateway,
+            caller: self.client.caller.renewed(&catalog)?,
+            catalog,
+            server,
+            era,
+            session: self.session.upgrade(),
+        })
+    }
+}
+
+fn announces(server: &Server, client: Era) -> bool {
+    let capabilities = server.view(client).capabilities.root();
+    capabilities
+        .members()
+        .flat_map(|(_, capability)| ["listChanged", "subscribe"].map(|flag| capability.get(flag)))
+        .any(|flag| flag.and_then(Json::as_bool) == Some(true))
+}

@@ -1,0 +1,131 @@
+//! Takes one round of a call through the pipeline: gathers what the stages need, and commits what they decide.
+
+use std::sync::Arc;
+
+use warden_model::{Layers, Stage, json::Json};
+use warden_pipeline::{Call, Cause, Decision, DriftNeed, Finding, Signals, admittance::Offer, interrogation::drift};
+use warden_receipts::ReceiptId;
+use warden_wire::Governed;
+
+use super::{Request, tools, unavailable};
+use crate::{
+    caller::Credential,
+    catalog::{Server, Tool},
+    permit::{Case, Forward, Outcome, Permit, Refusal, Unreceipted},
+    upstream::Link,
+};
+
+/// What a client asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub method: Governed,
+    pub subject: &'a str,
+    pub arguments: Json<'a>,
+}
+
+pub(super) struct Allowed<'a> {
+    pub link: Arc<Link>,
+    pub permit: Permit<'a>,
+    pub outcome: Outcome<'a>,
+}
+
+impl Request {
+    pub(super) async fn judge<'a>(
+        &'a self,
+        ask: Ask<'a>,
+        server: &'a Arc<Server>,
+        forward: Forward<'a>,
+        continues: Option<ReceiptId>,
+    ) -> Result<Result<Allowed<'a>, Refusal>, Unreceipted> {
+        let (log, tool) = (&self.client.gateway.log, forward.tool);
+        let mut case = Case { server: Some(server), tool: Some(tool), continues, ..self.case(ask) };
+        let (link, offer) = match self.reach(server, tool).await {
+            Ok(reached) => reached,
+            Err(finding) => return case.refuse(log, finding).map(Err),
+        };
+        case.layers = link.layers;
+        let call = Call {
+            authority: self.client.authority(),
+            action: &tool.action,
+            arguments: ask.arguments,
+            offer,
+            continues: continues.is_some(),
+        };
+        let decision = match self.decide(call, &mut case).await {
+            Ok(decision) => decision,
+            Err(finding) => return case.refuse(log, finding).map(Err),
+        };
+        Ok(Permit::issue(log, &case, &decision, forward).await?.map(|(permit, outcome)| Allowed {
+            link,
+            permit,
+            outcome,
+        }))
+    }
+
+    pub(super) fn case<'a>(&'a self, ask: Ask<'a>) -> Case<'a> {
+        let client = &self.client;
+        Case {
+            catalog: &client.catalog,
+            caller: &client.caller,
+            method: ask.method,
+            subject: ask.subject,
+            arguments: ask.arguments,
+            server: client.server.as_deref(),
+            tool: None,
+            signals: Signals { seen: client.caller.task.family.seen(), drift: None },
+            drift: None,
+            layers: Layers::default(),
+            continues: None,
+        }
+    }
+
+    /// The link that the call would take, and how the tool stands there. A caller with no right to the tool
+    /// cannot so much as start its server.
+    async fn reach(&self, server: &Arc<Server>, tool: &Tool) -> Result<(Arc<Link>, Offer), Finding> {
+        let client = &self.client;
+        client.authority().admit(&tool.action, Offer::AsPinned)?;
+        if client.caller.agent.settings.require_task && !matches!(client.caller.credential, Credential::TaskToken) {
+            let reason = format!(
+                "this agent must call with a task's token (`agents.{}.require_task`)",
+                client.caller.identity().agent
+            );
+            return Err(Finding::new(Stage::Admittance, Cause::TaskRequired, reason));
+        }
+        let slot = self.slot(server);
+        let reached = match tool.action.tool {
+            Some(_) => tools::inspect(client.gateway, server, client.era, &slot, tools::FRESH_FOR_A_CALL)
+                .await
+                .map(|(connection, offers)| (connection, offers.of(&tool.action.definition))),
+            None => slot.connect().await.map(|connection| (connection, Offer::AsPinned)),
+        };
+        let (connection, offer) = reached
+            .map_err(|failure| Finding::new(Stage::Admittance, Cause::Unavailable, unavailable(server, &failure)))?;
+        Ok((connection.link.clone(), offer))
+    }
+
+    async fn decide<'a>(&self, call: Call<'a>, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
+        let (gateway, caller) = (self.client.gateway, &self.client.caller);
+        let family = &caller.task.family;
+        let prepared = warden_pipeline::prepare(call);
+        let described = || drift::describe(&call.action.definition.name(), call.arguments);
+        case.drift = match (caller.objective(), prepared.drift_need()) {
+            (None, _) | (_, DriftNeed::None) => None,
+            (Some(objective), DriftNeed::Later) => gateway.drift.note(family, objective, described()),
+            (Some(objective), DriftNeed::Now) => {
+                let settled = gateway.drift.settle(family, objective, Some(described())).await;
+                Some(settled.map_err(|error| Finding::new(Stage::Interrogation, Cause::Unavailable, error))?)
+            }
+        };
+        case.signals = Signals { seen: family.seen(), drift: case.drift.map(|reading| reading.score) };
+        let mut decision = prepared.decide(case.signals);
+        if !decision.charges.is_empty() {
+            let spent = gateway.store.spend(family, &decision.charges).await;
+            if let Err(finding) =
+                spent.map_err(|error| Finding::new(Stage::Rules, Cause::Unavailable, error.to_string()))?
+            {
+                decision.add(finding);
+            }
+        }
+        Ok(decision)
+    }
+}

@@ -1,0 +1,114 @@
+//! Lists of prompts, resources, templates and MCP tasks. They are not pinned, so what is in them taints the task.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use warden_model::json::{Json, quoted};
+use warden_wire::{List, Message, Method, Plain, RpcError, Shape, bridge, envelope};
+
+use super::{Answered, Request};
+use crate::catalog::Server;
+
+/// How long a merged list waits for a server the first time, when its process may have to start, and after that.
+const FIRST_WAIT: Duration = Duration::from_secs(3);
+const LATER_WAIT: Duration = Duration::from_millis(300);
+
+pub(super) struct Listed<'a> {
+    pub server: &'a Arc<Server>,
+    list: List,
+    pages: Arc<Vec<Message>>,
+}
+
+/// Waits a moment for work that concerns many servers. What is slower goes on in the background.
+pub(super) async fn briefly<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+    tokio::time::timeout(LATER_WAIT, tokio::spawn(work)).await.ok()?.ok()
+}
+
+impl Listed<'_> {
+    pub fn items(&self) -> impl Iterator<Item = Json<'_>> {
+        self.pages
+            .iter()
+            .filter_map(|page| page.get(self.list.items_key()))
+            .flat_map(Json::items)
+            .filter(|item| item.is_object())
+    }
+}
+
+impl Request {
+    pub(super) async fn list(&self, list: List) -> Answered {
+        let (client, method) = (&self.client, Method::Plain(Plain::List(list)));
+        let mut items = Vec::new();
+        if client.server.is_some() && list != List::Tasks {
+            if let Some(server) = client.servers_with(list.capability()).next() {
+                let response = self.pass(server, Plain::List(list), &[]).await?;
+                if !is_empty(&response, list) {
+                    return self.relay(method, server.label, &response, &[]).await;
+                }
+            }
+        } else if self.message.get("cursor").is_some() {
+            return Err(RpcError::invalid_params("the list has one page, so no cursor is valid"));
+        } else {
+            for listed in self.gather(list).await {
+                let before = items.len();
+                items.extend(listed.items().filter_map(|item| self.merged_item(listed.server, list, item)));
+                if items.len() > before {
+                    client.observe(listed.server.label).await?;
+                }
+            }
+        }
+        let items = envelope::array(items);
+        Ok(self.answer_as(method).compose(items.len(), |result| result.key(list.items_key()).push_str(&items)).into())
+    }
+
+    /// Each server's list. For one that is slow or down, the last that it gave.
+    pub(super) async fn gather(&self, list: List) -> Vec<Listed<'_>> {
+        let client = &self.client;
+        let servers: Vec<_> = match list {
+            List::Tasks => {
+                client.servers().filter(|server| server.view(client.era).capability("tasks").is_some()).collect()
+            }
+            _ => client.servers_with(list.capability()).collect(),
+        };
+        let gathered = join_all(servers.into_iter().map(async |server| {
+            let slot = self.slot(server);
+            let wait = if slot.lists.lock().contains_key(&list) { LATER_WAIT } else { FIRST_WAIT };
+            slot.lists.lock().entry(list).or_default();
+            let refreshing = slot.clone();
+            let refresh = tokio::spawn(async move {
+                let pages = refreshing.connect().await?.link.list(list).await?;
+                refreshing.lists.lock().insert(list, Arc::new(pages));
+                Ok::<_, crate::upstream::Failure>(())
+            });
+            let _fresh_or_not = tokio::time::timeout(wait, refresh).await;
+            let pages = slot.lists.lock().get(&list).cloned().unwrap_or_default();
+            Listed { server, list, pages }
+        }));
+        let gathered = gathered.await;
+        if client.server.is_none() && matches!(list, List::Resources | List::Templates) {
+            gathered.iter().for_each(|listed| client.caller.principal.routes.learn(listed, list));
+        }
+        gathered
+    }
+
+    fn merged_item(&self, server: &Server, list: List, item: Json<'_>) -> Option<String> {
+        match list {
+            List::Tasks if !self.client.owns_server_task(server, item.get("taskId")) => None,
+            List::Prompts => Some(bridge::edited(
+                Some(item),
+                &[("name", Some(&quoted(&format!("{}__{}", server.prefix(), item.get("name")?.as_str()?))))],
+            )),
+            _ => Some(bridge::edited(Some(item), &[])),
+        }
+    }
+}
+
+/// Codex gives up on a server that has resources but does not know `resources/templates/list`.
+fn is_empty(response: &Message, list: List) -> bool {
+    match response.shape() {
+        Shape::Result => {
+            response.get("nextCursor").is_none()
+                && response.get(list.items_key()).is_none_or(|items| items.items().next().is_none())
+        }
+        _ => response.get("code").and_then(Json::as_i64) == Some(warden_wire::code::METHOD_NOT_FOUND),
+    }
+}

@@ -1,0 +1,161 @@
+//! Carries what a server says about a request back to the client. Its label is recorded before any of it arrives.
+
+use std::sync::Arc;
+
+use warden_model::{Label, json::Json};
+use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, bridge, envelope, meta};
+
+use super::{Answered, Client, Outlet, Reply, Request, questions, rounds::Parked, unavailable};
+use crate::{
+    catalog::Server,
+    upstream::{Exchange, Failure, Link},
+};
+
+pub(super) enum Heard {
+    Response(Message),
+    /// A legacy server's question, which a modern client can only be asked by ending the round.
+    Question(Box<Parked>),
+}
+
+impl Request {
+    pub(super) async fn follow(
+        &self,
+        server: &Arc<Server>,
+        label: Label,
+        mut exchange: Exchange,
+    ) -> Result<Heard, Failure> {
+        loop {
+            let message = exchange.next().await?;
+            match message.shape() {
+                Shape::Result | Shape::Error => return Ok(Heard::Response(message)),
+                Shape::Request if self.client.era == Era::Modern => {
+                    match questions::vet(server, &message.method(), Some(&self.capabilities_for(server))) {
+                        Ok(()) => return Ok(Heard::Question(Box::new(Parked { exchange, question: message }))),
+                        Err(error) => exchange.link().tell_later(error.response(message.raw_id())),
+                    }
+                }
+                Shape::Notification if message.notice() == Some(Notice::Progress) => {
+                    let token = self
+                        .message
+                        .get_meta(meta::PROGRESS_TOKEN)
+                        .filter(|_| exchange.has_token(message.get(meta::PROGRESS_TOKEN)));
+                    if let Some(token) = token {
+                        Box::pin(self.client.notify(
+                            &self.outlet,
+                            label,
+                            Notice::Progress,
+                            &message,
+                            &[(meta::PROGRESS_TOKEN, Some(token.raw()))],
+                        ))
+                        .await;
+                    }
+                }
+                Shape::Request | Shape::Notification => {
+                    Box::pin(self.client.pass_on(
+                        &self.outlet,
+                        server,
+                        label,
+                        exchange.link(),
+                        &message,
+                        self.log_level(),
+                    ))
+                    .await;
+                }
+            }
+        }
+    }
+
+    pub(super) async fn relay(
+        &self,
+        method: Method,
+        label: Label,
+        response: &Message,
+        edits: bridge::Edits<'_>,
+    ) -> Answered {
+        self.client.observe(label).await?;
+        let (answer, body) =
+            (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);
+        if response.shape() == Shape::Result {
+            return Ok(answer.relay(body, edits, label).into());
+        }
+        let (text, code) = answer.relay_error(body);
+        Ok(Reply { status: RpcError::status_of(code, self.client.era), text })
+    }
+
+    /// Sends on a request that runs nothing, and gives the server's response.
+    pub(super) async fn pass(
+        &self,
+        server: &Arc<Server>,
+        method: Plain,
+        edits: bridge::Edits<'_>,
+    ) -> Result<Message, RpcError> {
+        let (slot, capabilities) = (self.slot(server), self.capabilities_for(server));
+        let attempt = async || {
+            let mut exchange =
+                slot.connect().await?.link.pass(method, &self.message, edits, self.introduction(&capabilities)).await?;
+            loop {
+                match self.follow(server, server.label, exchange).await? {
+                    Heard::Response(response) => return Ok(response),
+                    Heard::Question(parked) => exchange = parked.decline(),
+                }
+            }
+        };
+        let response = match attempt().await {
+            Err(Failure::Stale) => attempt().await,
+            response => response,
+        };
+        response.map_err(|failure| RpcError::internal(unavailable(server, &failure)))
+    }
+}
+
+impl Client {
+    pub(super) async fn observe(&self, label: Label) -> Result<(), RpcError> {
+        let withheld = |error| {
+            RpcError::internal(format!(
+                "the server answered, but Warden withholds the answer, as it cannot record its source: {error}"
+            ))
+        };
+        self.caller.task.family.observe(label).await.map_err(withheld)
+    }
+
+    /// The rule for each question and notification that a server can send, apart from progress and changes.
+    pub(super) async fn pass_on(
+        &self,
+        outlet: &Arc<Outlet>,
+        server: &Arc<Server>,
+        label: Label,
+        link: &Arc<Link>,
+        message: &Message,
+        level: Option<LogLevel>,
+    ) {
+        if message.shape() == Shape::Request {
+            return self.put_question(outlet, server, label, link, message).await;
+        }
+        let Some(notice) = message.notice() else { return };
+        let passes = match notice {
+            Notice::Log => level
+                .zip(message.get_str("level").and_then(|level| LogLevel::parse(&level)))
+                .is_some_and(|(least, level)| level >= least),
+            Notice::ElicitationComplete => self.era == Era::Legacy,
+            Notice::TaskStatus => self.era == Era::Legacy && self.owns_server_task(server, message.get("taskId")),
+            Notice::Cancelled => return self.withdraw_question(outlet, link, message.get("requestId").map(Json::raw)),
+            _ => false,
+        };
+        if passes {
+            self.notify(outlet, label, notice, message, &[]).await;
+        }
+    }
+
+    pub(super) async fn notify(
+        &self,
+        outlet: &Outlet,
+        label: Label,
+        notice: Notice,
+        message: &Message,
+        edits: bridge::Edits<'_>,
+    ) {
+        if self.observe(label).await.is_ok() {
+            outlet.notify(envelope::notification(notice, Some(&bridge::edited(message.body(), edits))));
+        }
+    }
+}

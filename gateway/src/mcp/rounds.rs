@@ -1,0 +1,243 @@
+//! Calls that stop for input. However many requests one takes, and in whichever eras, it is counted once.
+//!
+//! A client never holds a server's `requestState`. It holds a token for it, good for one use by the same task with
+//! the same call, so that a round cannot be replayed to get round a limit.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use warden_model::{
+    Digest,
+    json::{Document, Json, ObjectWriter, quoted},
+};
+use warden_receipts::ReceiptId;
+use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, envelope};
+
+use super::{
+    Answered, Request,
+    call::Target,
+    judge::Ask,
+    questions::{self, Asker},
+};
+use crate::{
+    catalog::Server,
+    permit::Permit,
+    random,
+    upstream::{Exchange, Failure},
+};
+
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+
+/// For one caller. Past it, the oldest is dropped.
+const MOST_WAITING: usize = 256;
+
+/// The key under which a legacy server's question is put to a modern client.
+const QUESTION: &str = "question";
+
+/// A caller's calls that are waiting for input, by token.
+#[derive(Default)]
+pub struct Rounds(Mutex<HashMap<String, Waiting>>);
+
+struct Waiting {
+    /// Of the task and the call.
+    owner: Digest,
+    since: Instant,
+    round: Round,
+}
+
+#[derive(Default)]
+pub(super) struct Round {
+    pub continues: Option<ReceiptId>,
+    /// The server's own `requestState`, and the client's answers, as JSON.
+    pub state: Option<String>,
+    pub responses: Option<String>,
+    pub parked: Option<Box<Parked>>,
+}
+
+/// A call that a legacy server is still running, while it waits for an answer.
+pub(super) struct Parked {
+    pub exchange: Exchange,
+    pub question: Message,
+}
+
+pub(super) fn wants_input(response: &Message) -> bool {
+    response.shape() == Shape::Result && response.get_str("resultType").as_deref() == Some("input_required")
+}
+
+/// Checks each question in a modern server's result.
+pub(super) fn vet_questions(server: &Server, result: &Message, invited: Option<&str>) -> Result<(), RpcError> {
+    let Some(questions) = result.get("inputRequests") else { return Ok(()) };
+    let is_clear = |question: Json<'_>| question.key_ambiguity().or_else(|| question.case_twin(&["method"])).is_none();
+    questions.members().try_for_each(|(_, question)| {
+        let method = question.get("method").and_then(Json::as_str).filter(|_| is_clear(question));
+        questions::vet(server, &method.unwrap_or_default(), invited)
+    })
+}
+
+/// A client's `inputResponses`, with any roots narrowed.
+pub(super) fn narrowed(server: &Server, responses: Json<'_>) -> String {
+    ObjectWriter::build(responses.raw().len(), |narrowed| {
+        for (key, response) in responses.entries() {
+            narrowed.raw(&key, &server.roots.narrow(response));
+        }
+    })
+}
+
+impl Rounds {
+    pub fn sweep(&self) {
+        self.0.lock().retain(|_, waiting| waiting.since.elapsed() < PATIENCE);
+    }
+
+    /// Gives the token, as JSON.
+    fn keep(&self, owner: Digest, round: Round) -> String {
+        let (token, mut waiting) = (random::id(), self.0.lock());
+        if waiting.len() == MOST_WAITING
+            && let Some(oldest) = waiting.values().map(|waiting| waiting.since).min()
+        {
+            waiting.retain(|_, waiting| waiting.since > oldest);
+        }
+        waiting.insert(token.clone(), Waiting { owner, since: Instant::now(), round });
+        quoted(&token)
+    }
+
+    fn take(&self, token: &str, owner: Digest) -> Option<Round> {
+        let mut waiting = self.0.lock();
+        waiting.get(token).filter(|waiting| waiting.owner == owner)?;
+        waiting.remove(token).map(|waiting| waiting.round)
+    }
+}
+
+impl Parked {
+    /// Gives the server the client's answer, and goes on with the call.
+    pub async fn resume(self, permit: Permit<'_>) -> Result<Exchange, Failure> {
+        let responses =
+            permit.into_call().input_responses.and_then(|text| Document::parse(text).ok()).unwrap_or_default();
+        let Some(answer) = responses.root().get(QUESTION) else { return Ok(self.decline()) };
+        let told = self.exchange.link().tell(envelope::response(self.question.raw_id(), "result", answer.raw())).await;
+        told.map(|()| self.exchange).map_err(|failure| Failure::Lost(failure.to_string()))
+    }
+
+    pub fn decline(self) -> Exchange {
+        self.exchange
+            .link()
+            .tell_later(RpcError::internal("the client did not answer").response(self.question.raw_id()));
+        self.exchange
+    }
+}
+
+impl Request {
+    /// The round that this request is: a call's first, or the one that its `requestState` stands for.
+    pub(super) fn opening_round(&self, ask: Ask<'_>, target: &Target<'_>) -> Result<Round, RpcError> {
+        if self.client.era == Era::Legacy {
+            return Ok(Round::default());
+        }
+        let responses = self.message.get("inputResponses");
+        if responses.is_some_and(|responses| !responses.is_object()) {
+            return Err(RpcError::invalid_params("`params.inputResponses` must be an object"));
+        }
+        let round = match self.message.get("requestState") {
+            None => Round::default(),
+            Some(token) => token
+                .as_str()
+                .and_then(|token| self.client.caller.principal.rounds.take(&token, self.owner(ask, target)))
+                .ok_or_else(|| {
+                    RpcError::invalid_params(
+                        "this `requestState` is not for this call, has been used, or has expired; start the call again",
+                    )
+                })?,
+        };
+        Ok(Round { responses: responses.map(|responses| narrowed(target.server, responses)), ..round })
+    }
+
+    /// Modern server, modern client.
+    pub(super) async fn pass_round(
+        &self,
+        ask: Ask<'_>,
+        target: &Target<'_>,
+        receipt: ReceiptId,
+        result: &Message,
+    ) -> Answered {
+        vet_questions(target.server, result, None)?;
+        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), next_round(receipt, result));
+        self.relay(Method::Governed(ask.method), target.tool.action.label, result, &[("requestState", Some(&token))])
+            .await
+    }
+
+    /// Legacy server, modern client.
+    pub(super) async fn ask_by_round(
+        &self,
+        ask: Ask<'_>,
+        target: &Target<'_>,
+        receipt: ReceiptId,
+        parked: Parked,
+    ) -> Answered {
+        let result = ObjectWriter::build(parked.question.text().len(), |result| {
+            let mut requests = result.string("resultType", "input_required").object("inputRequests");
+            requests
+                .object(QUESTION)
+                .string("method", &parked.question.method())
+                .raw("params", &bridge::edited(parked.question.body(), &[("_meta", None)]));
+        });
+        let result = Message::from_server(envelope::response("0", "result", &result)).map_err(RpcError::internal)?;
+        let round = Round { continues: Some(receipt), parked: Some(Box::new(parked)), ..Round::default() };
+        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
+        self.relay(Method::Governed(ask.method), target.tool.action.label, &result, &[("requestState", Some(&token))])
+            .await
+    }
+
+    /// Modern server, legacy client: Warden asks each question, and makes the next request itself.
+    pub(super) async fn run_round(
+        &self,
+        target: &Target<'_>,
+        receipt: ReceiptId,
+        result: &Message,
+    ) -> Result<Round, RpcError> {
+        vet_questions(target.server, result, Some(&self.capabilities_for(target.server)))?;
+        self.client.observe(target.tool.action.label).await?;
+        let questions = result.get("inputRequests").into_iter().flat_map(Json::entries);
+        let answers = try_join_all(questions.clone().map(|(_, question)| self.answer_to(question)));
+        let answers = tokio::time::timeout(PATIENCE, answers)
+            .await
+            .map_err(|_| RpcError::internal("the client did not answer the server's question"))??;
+        let responses = ObjectWriter::build(256, |responses| {
+            for ((key, _), answer) in questions.zip(&answers) {
+                answer.body().map(|answer| responses.raw(&key, &target.server.roots.narrow(answer)));
+            }
+        });
+        Ok(Round { responses: Some(responses).filter(|_| !answers.is_empty()), ..next_round(receipt, result) })
+    }
+
+    async fn answer_to(&self, question: Json<'_>) -> Result<Message, RpcError> {
+        let session = self.client.session.as_ref().ok_or_else(RpcError::method_not_found)?;
+        let (method, (sender, answer)) =
+            (question.get("method").and_then(Json::as_str).unwrap_or_default(), oneshot::channel());
+        session.asked.ask(&self.outlet, &method, question.get("params"), Asker::Round(sender));
+        answer
+            .await
+            .ok()
+            .filter(|answer| answer.shape() == Shape::Result)
+            .ok_or_else(|| RpcError::internal(format!("the client declined the server's `{method}`")))
+    }
+
+    fn owner(&self, ask: Ask<'_>, target: &Target<'_>) -> Digest {
+        Digest::of(format!(
+            "{} {} {}",
+            self.client.caller.task.record.id,
+            ask.arguments.digest(),
+            target.tool.action.name
+        ))
+    }
+}
+
+fn next_round(receipt: ReceiptId, result: &Message) -> Round {
+    Round {
+        continues: Some(receipt),
+        state: result.get("requestState").map(|state| state.raw().to_owned()),
+        ..Round::default()
+    }
+}

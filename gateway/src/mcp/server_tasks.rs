@@ -1,0 +1,54 @@
+//! MCP's own tasks: calls that a server finishes later. Callers may share a server's credential, so Warden keeps
+//! track of whose each one is.
+
+use std::borrow::Cow;
+
+use warden_model::json::Json;
+use warden_wire::{Message, Method, Plain, RpcError, Shape};
+
+use super::{Answered, Client, Request, call::Target, rounds};
+use crate::{catalog::Server, store::ServerTask};
+
+const LONGEST_ID: usize = 1024;
+
+/// The id of the task that a call's result announces, in either era.
+pub(super) fn started_by(response: &Message) -> Option<Cow<'_, str>> {
+    let id = match response.get("task") {
+        Some(task) => task.get("taskId"),
+        None => response.get("taskId").filter(|_| response.get_str("resultType").as_deref() == Some("task")),
+    };
+    id?.as_str().filter(|id| response.shape() == Shape::Result && id.len() <= LONGEST_ID)
+}
+
+impl Request {
+    pub(super) async fn remember_server_task(&self, target: &Target<'_>, id: Cow<'_, str>) -> Result<(), RpcError> {
+        let task = &self.client.caller.task;
+        let started = ServerTask {
+            id: id.into_owned(),
+            server: target.server.name.clone(),
+            owner: task.record.id.clone(),
+            label: target.tool.action.label,
+        };
+        task.family.remember(started).await.map_err(RpcError::internal)
+    }
+
+    pub(super) async fn about_server_task(&self, method: Plain) -> Answered {
+        let (client, id) = (&self.client, self.message.require_str("taskId")?);
+        let server_named = |name: &str| client.servers().find(|server| server.name == name);
+        let task = client.caller.task.server_task(&id, |task| server_named(&task.server).is_some());
+        let (server, label) = task
+            .and_then(|task| Some((server_named(&task.server)?, task.label)))
+            .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
+        let responses = self.message.get("inputResponses").map(|responses| rounds::narrowed(server, responses));
+        let response = self.pass(server, method, &[("inputResponses", responses.as_deref())]).await?;
+        rounds::vet_questions(server, &response, None)?;
+        self.relay(Method::Plain(method), label, &response, &[]).await
+    }
+}
+
+impl Client {
+    pub(super) fn owns_server_task(&self, server: &Server, id: Option<Json<'_>>) -> bool {
+        id.and_then(Json::as_str)
+            .is_some_and(|id| self.caller.task.server_task(&id, |task| task.server == server.name).is_some())
+    }
+}

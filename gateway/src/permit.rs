@@ -1,0 +1,194 @@
+//! Receipts, and the permit that only a receipt for an allowed call can yield.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use warden_model::{
+    Layers, Risk, Verdict,
+    json::{Json, ObjectWriter},
+};
+use warden_pipeline::{Decision, Finding, Signals};
+use warden_receipts::{Log, ReceiptId, Written, mask};
+use warden_wire::{Governed, Message, Method};
+
+use crate::{
+    caller::Caller,
+    catalog::{Catalog, Server, Tool},
+    drift::Reading,
+};
+
+/// How much of a call's arguments, and of a name that nothing is known by, a receipt holds, in bytes.
+const ARGUMENTS_LIMIT: usize = 2048;
+const NAME_LIMIT: usize = 256;
+
+/// The right to forward one call once. It holds the message that was judged.
+pub struct Permit<'a> {
+    call: Forward<'a>,
+    _receipt: Written,
+}
+
+/// A call as its server will get it. The arguments are the client's own bytes.
+pub struct Forward<'a> {
+    pub method: Governed,
+    pub request: &'a Message,
+    pub tool: &'a Tool,
+    /// The tool's or prompt's name at its server, or the resource's URI.
+    pub subject: &'a str,
+    /// JSON, for a later round of the call.
+    pub request_state: Option<&'a str>,
+    pub input_responses: Option<&'a str>,
+}
+
+/// What a decision was about, and what it rested on.
+pub struct Case<'a> {
+    pub catalog: &'a Catalog,
+    pub caller: &'a Caller,
+    pub method: Governed,
+    /// As the client named it.
+    pub subject: &'a str,
+    pub arguments: Json<'a>,
+    pub server: Option<&'a Server>,
+    pub tool: Option<&'a Tool>,
+    pub signals: Signals,
+    pub drift: Option<Reading>,
+    pub layers: Layers,
+    pub continues: Option<ReceiptId>,
+}
+
+pub struct Refusal {
+    pub verdict: Verdict,
+    pub finding: Finding,
+    pub receipt: ReceiptId,
+}
+
+/// The receipt that an allowed call still owes. If the call is dropped, this writes that nobody knows.
+pub struct Outcome<'a> {
+    log: &'a Log,
+    pub decision: ReceiptId,
+    started: Instant,
+    ending: Ending,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Ok,
+    Error,
+    InputRequired,
+    /// The server is working on it as an MCP task.
+    Deferred,
+    NotRun,
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("Warden cannot write a receipt, so it refuses the call; the operator's log has the cause")]
+pub struct Unreceipted;
+
+impl<'a> Permit<'a> {
+    /// Writes the decision's receipt. An irreversible call waits until that is on disk.
+    pub async fn issue(
+        log: &'a Log,
+        case: &Case<'_>,
+        decision: &Decision<'_>,
+        call: Forward<'a>,
+    ) -> Result<Result<(Self, Outcome<'a>), Refusal>, Unreceipted> {
+        let receipt = case.record(log, decision)?;
+        if let Some(finding) = decision.refusal() {
+            return Ok(Err(Refusal { verdict: decision.verdict(), finding: finding.clone(), receipt: receipt.id() }));
+        }
+        let mut outcome = Outcome { log, decision: receipt.id(), started: Instant::now(), ending: Ending::NotRun };
+        if call.tool.action.risk == Risk::Irreversible {
+            log.durable(&receipt).await.map_err(unreceipted)?;
+        }
+        outcome.ending = Ending::Unknown;
+        Ok(Ok((Self { call, _receipt: receipt }, outcome)))
+    }
+
+    pub fn into_call(self) -> Forward<'a> {
+        self.call
+    }
+}
+
+impl Case<'_> {
+    /// Receipts a call that was refused before the stages could run.
+    pub fn refuse(&self, log: &Log, finding: Finding) -> Result<Refusal, Unreceipted> {
+        let decision = Decision::refused(self.catalog.config.stages, finding.clone());
+        Ok(Refusal { verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
+    }
+
+    fn record(&self, log: &Log, decision: &Decision<'_>) -> Result<Written, Unreceipted> {
+        log.append(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)
+    }
+
+    fn describe(&self, receipt: &mut ObjectWriter<'_>, decision: &Decision<'_>) {
+        let (identity, task, secrets) = (self.caller.identity(), &self.caller.task, &self.catalog.secrets);
+        receipt.string("kind", "decision").value("verdict", &decision.verdict()).string("agent", &identity.agent);
+        if let Some(user) = &identity.user {
+            receipt.string("user", &user.name).string("issuer", &user.issuer);
+        }
+        receipt.string("task", &task.record.id);
+        if task.record.parent.is_some() {
+            receipt.string("root_task", &task.family.id);
+        }
+        receipt.string("method", Method::Governed(self.method).name());
+        if let Some(server) = self.server {
+            receipt.string("server", &server.name).value("manifest", &server.manifest);
+        }
+        match self.tool {
+            Some(tool) => receipt.string("action", &tool.action.name).string("risk", tool.action.risk.as_str()),
+            None => {
+                let name = secrets.mask_text(&self.subject[..self.subject.floor_char_boundary(ARGUMENTS_LIMIT)]);
+                receipt.string("requested", &name[..name.floor_char_boundary(NAME_LIMIT)])
+            }
+        };
+        let masked = mask(self.arguments, secrets, ARGUMENTS_LIMIT);
+        receipt.raw("arguments", &masked.json).value("arguments_digest", &self.arguments.digest());
+        if masked.truncated {
+            receipt.raw("arguments_truncated", "true");
+        }
+        receipt.value("seen", &self.signals.seen).value("stages", &self.catalog.config.stages);
+        receipt.value("layers", &self.layers.names().collect::<Vec<_>>());
+        if let Some(drift) = &self.drift {
+            receipt.value("drift", drift);
+        }
+        if let Some(earlier) = self.continues {
+            receipt.string("continues", &earlier.to_string());
+        }
+        if !decision.findings.is_empty() {
+            let masked = |finding: &Finding| Finding {
+                reason: secrets.mask_text(&finding.reason).into_owned(),
+                ..finding.clone()
+            };
+            receipt.value("findings", &decision.findings.iter().map(masked).collect::<Vec<_>>());
+        }
+    }
+}
+
+impl Outcome<'_> {
+    pub fn finish(mut self, ending: Ending) {
+        self.ending = ending;
+    }
+}
+
+impl Drop for Outcome<'_> {
+    fn drop(&mut self) {
+        let written = self.log.append(Timestamp::now(), |receipt| {
+            receipt
+                .string("kind", "outcome")
+                .string("decision", &self.decision.to_string())
+                .value("outcome", &self.ending);
+            receipt.value("microseconds", &self.started.elapsed().as_micros());
+        });
+        // The call has run, so its result goes to the agent all the same.
+        if let Err(error) = written {
+            tracing::error!("cannot write the outcome of {}: {error}", self.decision);
+        }
+    }
+}
+
+fn unreceipted(error: warden_receipts::Error) -> Unreceipted {
+    tracing::error!("cannot write a receipt: {error}");
+    Unreceipted
+}

@@ -1,0 +1,94 @@
+//! Picks up changes to the config, the policies, the pins and the secrets, without dropping a connection.
+
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
+
+use miette::{IntoDiagnostic, ensure};
+use tokio::signal::unix::Signal;
+use warden_config::Config;
+
+use crate::{catalog::Catalog, commands::load_config, gateway::Gateway, state_dir::StateDir};
+
+const POLL: Duration = Duration::from_millis(400);
+
+/// Enough of each file's metadata to tell that it has been replaced or written.
+type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+
+/// Polling sees through the swapped links that Kubernetes and editors save with, on any file system.
+pub async fn watch(gateway: &'static Gateway, mut hangups: Signal) {
+    let mut files = files_of(&gateway.catalog.load().config);
+    let mut loaded = stamps(&files);
+    let mut last = loaded.clone();
+    loop {
+        let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
+        let now = stamps(&files);
+        // A file that is still being written could read as a valid one that forbids less.
+        let has_settled = now == std::mem::replace(&mut last, now.clone());
+        if !asked && !(has_settled && now != loaded) {
+            continue;
+        }
+        loaded = now;
+        let outcome = tokio::task::spawn_blocking(|| reload(gateway)).await.into_diagnostic();
+        let (named, outcome) = outcome.unwrap_or_else(|error| (None, Err(error)));
+        if let Some(named) = named.filter(|named| *named != files) {
+            (loaded, files) = (stamps(&named), named);
+        }
+        match outcome {
+            Ok(()) => tracing::info!("reloaded"),
+            Err(error) => {
+                tracing::error!("the reload failed, so the last good configuration stays in force\n{error:?}")
+            }
+        }
+    }
+}
+
+/// Also gives the files that the new config names, so that mending one of them is noticed.
+fn reload(gateway: &Gateway) -> (Option<Vec<PathBuf>>, miette::Result<()>) {
+    match load_config(&gateway.catalog.load().config.file) {
+        Ok(config) => (Some(files_of(&config)), install(gateway, config)),
+        Err(error) => (None, Err(error)),
+    }
+}
+
+fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
+    let old = gateway.catalog.load_full();
+    let fixed = |config: &Config| {
+        (
+            config.listen,
+            config.admin_listen,
+            config.state_dir.clone(),
+            config.executor_socket.clone(),
+            config.embedder_folder.clone(),
+        )
+    };
+    ensure!(
+        fixed(&config) == fixed(&old.config),
+        "`listen`, `admin_listen`, `state_dir`, `executor` and `embedder` change only with a restart"
+    );
+    let new = Arc::new(Catalog::build(config, &gateway.executors, Some(&old))?);
+    new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    gateway.catalog.store(new.clone());
+    for (name, server) in &old.servers {
+        if !new.servers.get(name).is_some_and(|kept| Arc::ptr_eq(&kept.upstream, &server.upstream)) {
+            server.upstream.retire();
+        }
+    }
+    gateway.changes.send_replace(());
+    Ok(())
+}
+
+fn files_of(config: &Config) -> Vec<PathBuf> {
+    let state = StateDir::new(&config.state_dir);
+    let named = [&config.file]
+        .into_iter()
+        .chain(&config.policies)
+        .chain(&config.secret_files)
+        .chain(config.tls.iter().map(|tls| &tls.cert_file));
+    named.cloned().chain(config.servers.keys().map(|server| state.manifest_file(server))).collect()
+}
+
+fn stamps(files: &[PathBuf]) -> Stamps {
+    files
+        .iter()
+        .map(|file| fs::metadata(file).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
+        .collect()
+}

@@ -1,0 +1,200 @@
+//! The embedded store: tasks, what they have seen, and what they have spent. It is read from memory, and each
+//! change that a decision rests on is on disk before the decision takes effect.
+
+mod family;
+mod journal;
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use dashmap::DashMap;
+use family::Record;
+pub use family::{Family, ServerTask, Task, TaskRecord};
+use journal::Journal;
+pub use journal::StoreError;
+use parking_lot::Mutex;
+use warden_model::{Digest, Scope, Secret};
+use warden_pipeline::{Charge, Counter, Finding};
+
+use crate::{identity::Identity, random};
+
+const MOST_TASKS: usize = 200_000;
+const LARGEST_FAMILY: usize = 1024;
+
+pub struct Store {
+    journal: Journal,
+    by_id: DashMap<String, Arc<Task>>,
+    by_token: DashMap<Digest, Arc<Task>>,
+    implicit: DashMap<Identity, Arc<Task>>,
+    /// Only calls that have a limit take this lock.
+    counters: Mutex<BTreeMap<String, Counter>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("too many tasks are open: a gateway holds 200,000, and a task and its children number 1024 at most")]
+    Full,
+    #[error("its parent task has closed")]
+    Orphan,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Store {
+    pub fn open(file: &Path) -> Result<Self, StoreError> {
+        let (journal, mut saved) = Journal::open(file)?;
+        let store = Self {
+            journal,
+            by_id: DashMap::new(),
+            by_token: DashMap::new(),
+            implicit: DashMap::new(),
+            counters: Mutex::default(),
+        };
+        *store.counters.lock() = saved.take(journal::COUNTERS)?;
+        let mut courses = saved.take(journal::COURSES)?;
+        for (id, record) in saved.take::<Record>(journal::FAMILIES)? {
+            let tasks = record.tasks.clone();
+            let family = Family::new(&id, record, courses.remove(&id), store.journal.clone());
+            for record in tasks {
+                let task = store.index(record, &family);
+                if task.record.token.is_none() {
+                    store.implicit.insert(family.identity.clone(), task);
+                }
+            }
+        }
+        Ok(store)
+    }
+
+    pub fn task_of_token(&self, token: &Digest) -> Option<Arc<Task>> {
+        self.by_token.get(token).map(|task| task.clone())
+    }
+
+    pub fn task(&self, id: &str) -> Option<Arc<Task>> {
+        self.by_id.get(id).map(|task| task.clone())
+    }
+
+    /// The task of a caller that has no task token. It is saved once it has seen or spent something.
+    pub fn implicit_task(&self, identity: &Identity) -> Arc<Task> {
+        if let Some(task) = self.implicit.get(identity) {
+            return task.clone();
+        }
+        let create = || {
+            let record = TaskRecord { id: random::id(), parent: None, scope: None, token: None };
+            self.index(record.clone(), &self.new_family(record, identity, None))
+        };
+        self.implicit.entry(identity.clone()).or_insert_with(create).clone()
+    }
+
+    pub async fn open_root(
+        &self,
+        identity: &Identity,
+        objective: Option<String>,
+        scope: Option<Scope>,
+    ) -> Result<(Arc<Task>, Secret), OpenError> {
+        let (record, token) = self.new_task(None, scope)?;
+        let family = self.new_family(record.clone(), identity, objective);
+        family.save().await?;
+        Ok((self.index(record, &family), token))
+    }
+
+    /// A child shares its parent's objective, limits and taint.
+    pub async fn open_child(&self, parent: &Task, scope: Option<Scope>) -> Result<(Arc<Task>, Secret), OpenError> {
+        let (record, token) =
+            self.new_task(Some(parent.record.id.clone()), scope.or_else(|| parent.record.scope.clone()))?;
+        let (task, saved) = parent.family.change(|family| {
+            if !family.tasks.iter().any(|task| task.id == parent.record.id) {
+                return Err(OpenError::Orphan);
+            }
+            if family.tasks.len() == LARGEST_FAMILY {
+                return Err(OpenError::Full);
+            }
+            family.tasks.push(record.clone());
+            Ok(self.index(record, &parent.family))
+        });
+        saved.await?;
+        Ok((task?, token))
+    }
+
+    /// Closes a task and its children at once. The future says when that will outlast a restart.
+    pub fn close(&self, task: &Task) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let family = &task.family;
+        let ((), saved) = family.change(|family| {
+            for record in family.remove_subtree(&task.record.id) {
+                self.by_id.remove(&record.id).inspect(|(_, task)| task.closed.cancel());
+                record.token.map(|token| self.by_token.remove(&token));
+            }
+        });
+        if task.record.token.is_none() {
+            self.implicit.remove_if(&family.identity, |_, current| current.record.id == task.record.id);
+        }
+        if task.record.parent.is_none() {
+            let its_own = family.id.clone()..format!("{}!", family.id);
+            self.counters
+                .lock()
+                .extract_if(its_own, |_, _| true)
+                .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
+            self.journal.remove(journal::COURSES, family.id.clone());
+        }
+        saved
+    }
+
+    /// Spends all of a call's charges, or gives the limit that it has reached.
+    pub async fn spend(&self, family: &Family, charges: &[Charge<'_>]) -> Result<Result<(), Finding>, StoreError> {
+        family.ensure_saved().await?;
+        let saved = {
+            let mut counters = self.counters.lock();
+            if let Err(finding) = warden_pipeline::spend(&mut counters, charges, since_1970()) {
+                return Ok(Err(finding));
+            }
+            self.journal
+                .put(journal::COUNTERS, charges.iter().map(|charge| (charge.key.clone(), counters.get(&charge.key))))
+        };
+        saved.await.map(Ok)
+    }
+
+    /// Ends tasks that have been idle for `idle`, and forgets windows that have passed.
+    pub fn sweep(&self, idle: Duration) {
+        let is_idle = |task: &Task| task.record.parent.is_none() && task.family.last_use.idle() > idle;
+        let idle_roots: Vec<_> = self.by_id.iter().filter(|task| is_idle(task)).map(|task| task.clone()).collect();
+        idle_roots.iter().for_each(|task| drop(self.close(task)));
+        let now = since_1970();
+        self.counters
+            .lock()
+            .extract_if(.., |_, counter| counter.has_lapsed(now))
+            .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
+    }
+
+    /// Writes what is waiting, and closes the file so that it opens without repair.
+    pub fn shut(&self) {
+        self.journal.shut();
+    }
+
+    fn new_task(&self, parent: Option<String>, scope: Option<Scope>) -> Result<(TaskRecord, Secret), OpenError> {
+        if self.by_token.len() >= MOST_TASKS {
+            return Err(OpenError::Full);
+        }
+        let token = random::token();
+        Ok((TaskRecord { id: random::id(), parent, scope, token: Some(Digest::of(token.expose())) }, token))
+    }
+
+    fn new_family(&self, root: TaskRecord, identity: &Identity, objective: Option<String>) -> Arc<Family> {
+        Family::unsaved(&root.id.clone(), Record::new(identity.clone(), objective, root), self.journal.clone())
+    }
+
+    fn index(&self, record: TaskRecord, family: &Arc<Family>) -> Arc<Task> {
+        let task = Arc::new(Task { record, family: family.clone(), closed: Default::default() });
+        self.by_id.insert(task.record.id.clone(), task.clone());
+        if let Some(token) = task.record.token {
+            self.by_token.insert(token, task.clone());
+        }
+        task
+    }
+}
+
+fn since_1970() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

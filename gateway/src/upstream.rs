@@ -1,0 +1,127 @@
+//! Talking to tool servers.
+//!
+//! An [`Upstream`] knows how to reach one server. A [`Link`] is one conversation with it, in one era: a process, a
+//! session, or just a way to post. An [`Exchange`] is one request on a link. A [`Slot`] keeps a link open for one
+//! client, through crashes and restarts.
+
+mod connection;
+mod duplex;
+mod events;
+mod exchange;
+mod link;
+mod process;
+mod remote;
+mod slot;
+mod streamable;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub use connection::{Connection, Offers};
+pub use exchange::Exchange;
+use http::StatusCode;
+pub use link::{Hello, Link, Unsolicited};
+use parking_lot::Mutex;
+pub use process::Executors;
+use process::Spawner;
+use remote::Remote;
+pub use slot::{Slot, Slots};
+use warden_config::Transport;
+
+/// A link that nothing has used for this long is closed, and opened again when needed.
+const IDLE: Duration = Duration::from_secs(30 * 60);
+
+pub struct Upstream {
+    pub name: String,
+    dialer: Dialer,
+    timeout: Duration,
+    max_message_size: usize,
+    slots: Mutex<Vec<Weak<Slot>>>,
+}
+
+enum Dialer {
+    Process(Spawner),
+    Streamable(Arc<Remote>),
+    /// The HTTP+SSE transport of 2024.
+    HttpSse(Arc<Remote>),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// Nothing was sent.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("it answered HTTP {0}{advice}", advice = if .0.as_u16() == 401 { "; check its `headers` or `oauth`" } else { "" })]
+    Rejected(StatusCode),
+    /// The server turned the request away unread, as its session or token had ended.
+    #[error("it no longer accepts Warden's session or token")]
+    Stale,
+    /// The request was sent, and may have run.
+    #[error("{0}")]
+    Lost(String),
+    /// A JSON-RPC error, in answer to a request of Warden's own.
+    #[error("it answered `{method}` with error {code}")]
+    Declined { method: &'static str, code: i64 },
+}
+
+impl Upstream {
+    pub fn new(
+        name: &str,
+        settings: &warden_config::Server,
+        max_message_size: usize,
+        http_sse: bool,
+        executors: &Arc<Executors>,
+    ) -> miette::Result<Self> {
+        let dialer = match &settings.transport {
+            Transport::Process(process) => Dialer::Process(Spawner::new(executors.clone(), process)),
+            Transport::Remote(remote) if http_sse => Dialer::HttpSse(Arc::new(Remote::new(remote)?)),
+            Transport::Remote(remote) => Dialer::Streamable(Arc::new(Remote::new(remote)?)),
+        };
+        Ok(Self { name: name.to_owned(), dialer, timeout: settings.timeout, max_message_size, slots: Mutex::default() })
+    }
+
+    pub fn is_process(&self) -> bool {
+        matches!(self.dialer, Dialer::Process(_))
+    }
+
+    /// The last lines that its processes wrote to standard error, safe to print.
+    pub fn last_words(&self) -> String {
+        match &self.dialer {
+            Dialer::Process(spawner) => spawner.last_words(),
+            Dialer::Streamable(_) | Dialer::HttpSse(_) => String::new(),
+        }
+    }
+
+    /// Closes idle links, and reopens broken ones that a client is listening to.
+    pub fn tend(&self) {
+        self.live_slots().into_iter().for_each(|slot| slot.tend(IDLE));
+    }
+
+    /// For when a reload has replaced this. Requests in flight keep their links until they end.
+    pub fn retire(&self) {
+        self.live_slots().iter().for_each(|slot| slot.retire());
+    }
+
+    fn live_slots(&self) -> Vec<Arc<Slot>> {
+        let mut slots = self.slots.lock();
+        slots.retain(|slot| slot.strong_count() > 0);
+        slots.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Failure {
+    fn lost(cause: impl ToString) -> Self {
+        Self::Lost(cause.to_string())
+    }
+
+    fn unreachable(cause: impl ToString) -> Self {
+        Self::Unreachable(cause.to_string())
+    }
+}
+
+/// An error's deepest cause, which is the one that says what happened.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}

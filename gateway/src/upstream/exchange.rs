@@ -1,0 +1,225 @@
+//! One request to a server, and the messages that come back for it.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, HeaderValue};
+use tokio::sync::mpsc;
+use warden_model::json::{Document, Json, quoted};
+use warden_wire::{
+    Era, Message, Method, Notice, Plain,
+    bridge::{Client, Edits, Request},
+    envelope,
+    headers::{self, Mirrors},
+};
+
+use super::{
+    Failure, Link,
+    duplex::Delivery,
+    events::Events,
+    link::{Transport, number},
+    streamable::Answer,
+};
+use crate::permit::Permit;
+
+const SHORTEST_RETRY: Duration = Duration::from_millis(100);
+const USUAL_RETRY: Duration = Duration::from_secs(1);
+
+/// Dropping it before the response cancels the request.
+pub struct Exchange {
+    link: Arc<Link>,
+    id: u64,
+    source: Source,
+    in_flight: bool,
+}
+
+enum Source {
+    Spent,
+    Whole(Message),
+    Streamed(Box<Events>),
+    Queue(mpsc::Receiver<Delivery>),
+}
+
+struct Outgoing<'a> {
+    request: Request<'a>,
+    subject: Option<&'a str>,
+    mirrors: Option<&'a Mirrors>,
+    /// A client is waiting on it.
+    attended: bool,
+}
+
+impl Link {
+    /// The only way to run a tool, read a resource or get a prompt.
+    pub async fn forward(self: &Arc<Self>, permit: Permit<'_>, client: Client<'_>) -> Result<Exchange, Failure> {
+        let call = permit.into_call();
+        let subject = quoted(call.subject);
+        let edits = [
+            (call.method.subject_key(), Some(subject.as_str())),
+            ("requestState", call.request_state),
+            ("inputResponses", call.input_responses),
+            // Only the legacy era asks for an MCP task by a parameter.
+            ("task", call.request.get("task").filter(|_| self.era == Era::Legacy).map(Json::raw)),
+        ];
+        let request =
+            Request { method: Method::Governed(call.method), params: call.request.body(), edits: &edits, client };
+        self.begin(Outgoing { request, subject: Some(call.subject), mirrors: Some(&call.tool.mirrors), attended: true })
+            .await
+    }
+
+    /// Passes on a client's request that runs nothing.
+    pub async fn pass(
+        self: &Arc<Self>,
+        method: Plain,
+        request: &Message,
+        edits: Edits<'_>,
+        client: Client<'_>,
+    ) -> Result<Exchange, Failure> {
+        let method = Method::Plain(method);
+        let subject = method.subject_key().and_then(|key| request.get_str(key));
+        let request = Request { method, params: request.body(), edits, client };
+        self.begin(Outgoing { request, subject: subject.as_deref(), mirrors: None, attended: true }).await
+    }
+
+    pub(super) async fn begin_own(self: &Arc<Self>, method: Plain, params: &Document) -> Result<Exchange, Failure> {
+        let request = Request {
+            method: Method::Plain(method),
+            params: Some(params.root()),
+            edits: &[],
+            client: self.own_client(),
+        };
+        self.begin(Outgoing { request, subject: None, mirrors: None, attended: false }).await
+    }
+
+    async fn begin(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
+        let id = self.new_id();
+        let text = outgoing.request.write(id, self.era);
+        // MCP forbids cancelling the handshake.
+        let in_flight = outgoing.request.method != Method::Plain(Plain::Initialize);
+        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight };
+        let sending = async {
+            match &self.transport {
+                Transport::Streamable(streamable) => {
+                    Ok(match streamable.request(id, text, |headers| outgoing.mirror(self.era, headers)).await? {
+                        Answer::Whole(message) => Source::Whole(message),
+                        Answer::Streamed(events) => Source::Streamed(events),
+                    })
+                }
+                Transport::Duplex(duplex) => {
+                    let queue = duplex.expect(id, outgoing.attended);
+                    // Checked after joining the queue, which the reader empties after it marks the link.
+                    if self.is_broken() {
+                        return Err(Failure::Stale);
+                    }
+                    duplex.write(text).await.map(|()| Source::Queue(queue))
+                }
+            }
+        };
+        let failure = match self.within_timeout(sending).await {
+            Ok(source) => {
+                exchange.source = source;
+                return Ok(exchange);
+            }
+            Err(failure) => failure,
+        };
+        exchange.in_flight &= matches!(failure, Failure::Lost(_));
+        if matches!(failure, Failure::Stale) || self.upstream.is_process() {
+            self.break_off(&failure);
+        }
+        Err(failure)
+    }
+}
+
+impl Outgoing<'_> {
+    fn mirror(&self, era: Era, headers: &mut HeaderMap) {
+        if era == Era::Legacy {
+            return;
+        }
+        headers.insert(headers::METHOD, HeaderValue::from_static(self.request.method.name()));
+        if let Some(subject) = self.subject {
+            headers.insert(headers::NAME, headers::encode(subject));
+        }
+        if let Some(mirrors) = self.mirrors {
+            mirrors.write(self.request.params.and_then(|params| params.get("arguments")), headers);
+        }
+    }
+}
+
+impl Exchange {
+    pub fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    /// Whether `token` is the progress token that the server was given.
+    pub fn has_token(&self, token: Option<Json<'_>>) -> bool {
+        number(token) == Some(self.id)
+    }
+
+    /// The next notification or question, or at last the response.
+    pub async fn next(&mut self) -> Result<Message, Failure> {
+        let link = self.link.clone();
+        link.within_timeout(self.wait()).await
+    }
+
+    /// As [`Self::next`], with no time limit.
+    pub(super) async fn wait(&mut self) -> Result<Message, Failure> {
+        let message = match &mut self.source {
+            Source::Queue(queue) => queue.recv().await.unwrap_or_else(|| Err(ended()))?,
+            Source::Streamed(events) => next_event(&self.link, self.id, events).await?,
+            Source::Whole(_) | Source::Spent => match std::mem::replace(&mut self.source, Source::Spent) {
+                Source::Whole(message) => message,
+                _ => return Err(ended()),
+            },
+        };
+        if message.is_response() {
+            self.in_flight = false;
+            if let Source::Streamed(events) = std::mem::replace(&mut self.source, Source::Spent) {
+                events.finish();
+            }
+        }
+        Ok(message)
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let duplex = self.link.duplex().inspect(|duplex| duplex.forget(self.id));
+        // Modern HTTP cancels by closing the stream.
+        if self.in_flight && !self.link.is_broken() && (duplex.is_some() || self.link.era == Era::Legacy) {
+            self.link.tell_later(envelope::notification(
+                Notice::Cancelled,
+                Some(&format!(r#"{{"requestId":{}}}"#, self.id)),
+            ));
+        }
+    }
+}
+
+async fn next_event(link: &Arc<Link>, id: u64, events: &mut Events) -> Result<Message, Failure> {
+    loop {
+        let Some(event) = events.next().await? else {
+            Box::pin(resume(link, events)).await?;
+            continue;
+        };
+        // What is not a message, or answers something else, is skipped and never passed on raw.
+        let message = Message::from_server(event.data)
+            .ok()
+            .filter(|message| !message.is_response() || number(message.id()) == Some(id));
+        if let Some(message) = message.and_then(|message| link.sort(message)) {
+            return Ok(message);
+        }
+    }
+}
+
+/// A legacy server may close a stream and expect to be asked for the rest. The request is not sent again.
+async fn resume(link: &Link, events: &mut Events) -> Result<(), Failure> {
+    let (Transport::Streamable(streamable), Era::Legacy, Some(_)) =
+        (&link.transport, link.era, &events.decoder.last_id)
+    else {
+        return Err(ended());
+    };
+    tokio::time::sleep(events.decoder.retry.unwrap_or(USUAL_RETRY).max(SHORTEST_RETRY)).await;
+    *events = streamable.get(Some(std::mem::take(&mut events.decoder))).await.map_err(|_| ended())?;
+    Ok(())
+}
+
+fn ended() -> Failure {
+    Failure::lost("its stream ended without an answer")
+}

@@ -1,0 +1,291 @@
+//! One conversation with a server.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
+use warden_model::{
+    Layers,
+    json::{Document, Json, ObjectWriter},
+};
+use warden_wire::{
+    Era, List, Message, Method, Notice, Plain, Question, Revision, RpcError, Shape, bridge::Client, envelope,
+};
+
+use super::{
+    Dialer, Failure, Upstream,
+    duplex::{Duplex, Reader},
+    process::Lines,
+    streamable::Streamable,
+};
+use crate::{detach, identity::SignIn};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
+const MOST_PAGES: usize = 1000;
+
+pub struct Link {
+    pub era: Era,
+    pub layers: Layers,
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) transport: Transport,
+    hello: Arc<Hello>,
+    next_id: AtomicU64,
+    tool_changes: AtomicU64,
+    broken: AtomicBool,
+    _reader: Option<AbortOnDropHandle<()>>,
+}
+
+pub(super) enum Transport {
+    Streamable(Streamable),
+    Duplex(Duplex),
+}
+
+/// Who a link is for.
+pub struct Hello {
+    /// None for Warden itself.
+    pub sign_in: Option<Arc<SignIn>>,
+    /// The client capabilities to declare, as JSON.
+    pub capabilities: String,
+    pub client_info: String,
+    /// The link serves one legacy session, which can answer questions at any time.
+    pub for_session: bool,
+    pub unsolicited: broadcast::Sender<Unsolicited>,
+}
+
+/// A message that belongs to no request.
+#[derive(Clone)]
+pub struct Unsolicited {
+    pub message: Arc<Message>,
+    pub link: Weak<Link>,
+}
+
+impl Hello {
+    /// Some servers list a tool only to a client that could use it.
+    pub const EVERY_CAPABILITY: &str = r#"{"sampling":{"tools":{},"context":{}},"elicitation":{"form":{},"url":{}},"roots":{"listChanged":true},"tasks":{"list":{},"cancel":{},"requests":{"sampling":{"createMessage":{}},"elicitation":{"create":{}}}},"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
+
+    pub fn new(sign_in: Option<Arc<SignIn>>, capabilities: String) -> Self {
+        Self {
+            sign_in,
+            capabilities,
+            client_info: crate::IMPLEMENTATION.into(),
+            for_session: false,
+            unsolicited: broadcast::Sender::new(64),
+        }
+    }
+}
+
+impl Link {
+    /// Also gives the result of the handshake, in the era that has one.
+    pub async fn open(
+        upstream: &Arc<Upstream>,
+        era: Era,
+        hello: &Arc<Hello>,
+    ) -> Result<(Arc<Self>, Option<Message>), Failure> {
+        let opening = async {
+            let link = Self::dial(upstream, era, hello).await?;
+            let greeting = match era {
+                Era::Legacy => Some(link.initialize().await?),
+                Era::Modern => {
+                    link.settle_on(Revision::MODERN);
+                    None
+                }
+            };
+            Ok((link, greeting))
+        };
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, opening)
+            .await
+            .map_err(|_| Failure::unreachable("it did not answer the handshake within 60 s"))?
+    }
+
+    pub fn server(&self) -> &str {
+        &self.upstream.name
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken.load(Relaxed)
+    }
+
+    /// How often the server has said that its tools changed.
+    pub fn tool_changes(&self) -> u64 {
+        self.tool_changes.load(Relaxed)
+    }
+
+    /// A request of Warden's own, and its result.
+    pub async fn ask(self: &Arc<Self>, method: Plain, params: &str) -> Result<Message, Failure> {
+        let mut exchange = self.begin_own(method, &Document::parse(params).map_err(Failure::unreachable)?).await?;
+        loop {
+            let message = exchange.next().await?;
+            match message.shape() {
+                Shape::Result => return Ok(message),
+                Shape::Error => {
+                    let code = message.get("code").and_then(Json::as_i64).unwrap_or_default();
+                    return Err(Failure::Declined { method: Method::Plain(method).name(), code });
+                }
+                Shape::Request | Shape::Notification => self.publish(message),
+            }
+        }
+    }
+
+    /// Every page of a list.
+    pub async fn list(self: &Arc<Self>, list: List) -> Result<Vec<Message>, Failure> {
+        let (mut pages, mut params, mut size) = (Vec::new(), "{}".to_owned(), 0);
+        while pages.len() < MOST_PAGES && size <= self.upstream.max_message_size {
+            let page = self.ask(Plain::List(list), &params).await?;
+            let cursor = page
+                .get("nextCursor")
+                .map(Json::raw)
+                .filter(|cursor| *cursor != "\"\"")
+                .map(|cursor| format!(r#"{{"cursor":{cursor}}}"#));
+            size += page.text().len();
+            pages.push(page);
+            let Some(next) = cursor else { return Ok(pages) };
+            params = next;
+        }
+        Err(Failure::lost("its list is longer than 1000 pages or `max_message_size`"))
+    }
+
+    /// Sends a notification or a response.
+    pub async fn tell(&self, message: String) -> Result<(), Failure> {
+        let sent = async {
+            match &self.transport {
+                Transport::Streamable(streamable) => streamable.tell(message).await,
+                Transport::Duplex(duplex) => duplex.write(message).await,
+            }
+        };
+        self.within_timeout(sent).await
+    }
+
+    pub fn tell_later(self: &Arc<Self>, message: String) {
+        let link = self.clone();
+        detach::spawn(async move { link.tell(message).await });
+    }
+
+    pub(super) fn own_client(&self) -> Client<'_> {
+        Client { capabilities: &self.hello.capabilities, info: Some(&self.hello.client_info), log_level: None }
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn duplex(&self) -> Option<&Duplex> {
+        match &self.transport {
+            Transport::Duplex(duplex) => Some(duplex),
+            Transport::Streamable(_) => None,
+        }
+    }
+
+    pub(super) async fn within_timeout<T>(&self, step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let timeout = self.upstream.timeout;
+        let outcome = tokio::time::timeout(timeout, step).await;
+        outcome.unwrap_or_else(|_| {
+            Err(Failure::Lost(format!("it said nothing for {timeout:?} (`mcpServers.{}.timeout`)", self.server())))
+        })
+    }
+
+    pub(super) fn break_off(&self, failure: &Failure) {
+        if !self.broken.swap(true, Relaxed) && self.hello.sign_in.is_some() {
+            tracing::warn!(server = self.server(), "lost the server: {failure}{}", self.upstream.last_words());
+        }
+    }
+
+    /// Deals with what concerns the link as a whole, and gives back what may belong to a request.
+    pub(super) fn sort(self: &Arc<Self>, message: Message) -> Option<Message> {
+        if message.shape() == Shape::Request && Question::parse(&message.method()) == Some(Question::Ping) {
+            self.tell_later(envelope::response(message.raw_id(), "result", "{}"));
+            return None;
+        }
+        let Some(
+            notice @ (Notice::ToolsChanged
+            | Notice::PromptsChanged
+            | Notice::ResourcesChanged
+            | Notice::ResourceUpdated),
+        ) = message.notice()
+        else {
+            return Some(message);
+        };
+        self.tool_changes.fetch_add((notice == Notice::ToolsChanged).into(), Relaxed);
+        self.publish(message);
+        None
+    }
+
+    pub(super) fn publish(self: &Arc<Self>, message: Message) {
+        if message.shape() == Shape::Request && !self.hello.for_session {
+            return self.tell_later(RpcError::internal("no client is there to ask").response(message.raw_id()));
+        }
+        // It fails only when nobody is listening.
+        let _ = self.hello.unsolicited.send(Unsolicited { message: Arc::new(message), link: Arc::downgrade(self) });
+    }
+
+    async fn dial(upstream: &Arc<Upstream>, era: Era, hello: &Arc<Hello>) -> Result<Arc<Self>, Failure> {
+        let (limit, sign_in) = (upstream.max_message_size, hello.sign_in.clone());
+        let (transport, reader, layers) = match &upstream.dialer {
+            Dialer::Streamable(remote) => {
+                (Transport::Streamable(Streamable::new(remote.clone(), sign_in, limit)), None, Layers::default())
+            }
+            Dialer::HttpSse(remote) => {
+                let (duplex, reader) = Duplex::over_http_sse(remote.clone(), sign_in, limit).await?;
+                (Transport::Duplex(duplex), Some(reader), Layers::default())
+            }
+            Dialer::Process(spawner) => {
+                let (process, diary) = (spawner.start(&upstream.name).await?, spawner.diary.clone());
+                tokio::spawn(diary.clone().drain(upstream.name.clone(), process.stderr));
+                let reader = Reader::Pipe { lines: Lines::new(process.stdout, limit), diary, _lease: process.lease };
+                (Transport::Duplex(Duplex::over_pipe(process.stdin)), Some(reader), process.layers)
+            }
+        };
+        let (start, started) = tokio::sync::oneshot::channel();
+        let reader = reader.map(|reader| {
+            AbortOnDropHandle::new(tokio::spawn(async { reader.run(started.await.unwrap_or_default()).await }))
+        });
+        let link = Arc::new(Self {
+            era,
+            layers,
+            upstream: upstream.clone(),
+            transport,
+            hello: hello.clone(),
+            next_id: AtomicU64::new(1),
+            tool_changes: AtomicU64::new(0),
+            broken: AtomicBool::new(false),
+            _reader: reader,
+        });
+        // Streamable HTTP has no reader to start.
+        let _ = start.send(Arc::downgrade(&link));
+        Ok(link)
+    }
+
+    async fn initialize(self: &Arc<Self>) -> Result<Message, Failure> {
+        // Always the same revision, whatever the client's, so that the server's tools match their pins.
+        let params = ObjectWriter::build(256, |params| {
+            params.string("protocolVersion", Revision::LATEST_LEGACY.as_str());
+            params.raw("capabilities", &self.hello.capabilities).raw("clientInfo", &self.hello.client_info);
+        });
+        let greeting = self.ask(Plain::Initialize, &params).await?;
+        let revision = greeting
+            .get_str("protocolVersion")
+            .and_then(|text| Revision::parse(&text))
+            .filter(|revision| revision.era() == Era::Legacy);
+        self.settle_on(
+            revision.ok_or_else(|| Failure::unreachable("it chose a revision of MCP that Warden does not speak"))?,
+        );
+        self.tell(envelope::notification(Notice::Initialized, None)).await?;
+        Ok(greeting)
+    }
+
+    fn settle_on(&self, revision: Revision) {
+        if let Transport::Streamable(streamable) = &self.transport {
+            streamable.revision.get_or_init(|| revision.as_str());
+        }
+    }
+}
+
+/// An id or a token that Warden chose, as a server gives it back.
+pub(super) fn number(id: Option<Json<'_>>) -> Option<u64> {
+    id?.raw().trim_matches('"').parse().ok()
+}

@@ -1,0 +1,143 @@
+//! Servers that the executor spawns.
+
+use std::{collections::VecDeque, io, net::Shutdown, os::unix::net::UnixStream, path::PathBuf, sync::Arc};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::{io::AsyncReadExt, net::unix::pipe};
+use warden_enforcer::{Executor, Process};
+use warden_receipts::Secrets;
+use warden_wire::{TooLarge, lines::Decoder};
+
+use super::Failure;
+use crate::terminal;
+
+const LAST_WORDS: usize = 12;
+const LONGEST_LOG_LINE: usize = 4096;
+const READ_SIZE: usize = 16 * 1024;
+
+/// The way to the executor.
+pub enum Executors {
+    /// With a second handle on its socket, to hang up by.
+    Own(Arc<Executor>, UnixStream),
+    /// Connected on first use, and again after the sidecar restarts.
+    Sidecar(PathBuf, Mutex<Option<Arc<Executor>>>),
+}
+
+pub struct Spawner {
+    executors: Arc<Executors>,
+    pub diary: Arc<Diary>,
+}
+
+/// What a server's processes print apart from MCP.
+pub struct Diary {
+    secrets: Secrets,
+    last_lines: Mutex<VecDeque<String>>,
+}
+
+pub struct Lines {
+    pipe: pipe::Receiver,
+    decoder: Decoder,
+    buffer: Vec<u8>,
+    used: usize,
+}
+
+impl Executors {
+    pub fn own(connection: UnixStream) -> io::Result<Self> {
+        Ok(Self::Own(Arc::new(Executor::new(connection.try_clone()?)?), connection))
+    }
+
+    /// Resolves if an executor that cannot come back has gone.
+    pub async fn lost(&self) {
+        match self {
+            Self::Own(executor, _) => executor.closed().await,
+            Self::Sidecar(..) => std::future::pending().await,
+        }
+    }
+
+    /// Makes this process's own executor end every tool, and then itself.
+    pub fn hang_up(&self) {
+        if let Self::Own(_, connection) = self {
+            // It fails only if the executor has gone already.
+            let _ = connection.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn get(&self) -> Result<Arc<Executor>, Failure> {
+        let (socket, current) = match self {
+            Self::Own(executor, _) => return Ok(executor.clone()),
+            Self::Sidecar(socket, current) => (socket, current),
+        };
+        let mut current = current.lock();
+        if let Some(executor) = current.as_ref().filter(|executor| executor.closed().now_or_never().is_none()) {
+            return Ok(executor.clone());
+        }
+        let executor = UnixStream::connect(socket).and_then(Executor::new);
+        let executor = executor
+            .map_err(|error| Failure::Unreachable(format!("no executor answers at `executor.socket`: {error}")))?;
+        Ok(current.insert(Arc::new(executor)).clone())
+    }
+}
+
+impl Spawner {
+    pub fn new(executors: Arc<Executors>, settings: &warden_config::Process) -> Self {
+        Self {
+            executors,
+            diary: Arc::new(Diary { secrets: Secrets::new(settings.env.values()), last_lines: Mutex::default() }),
+        }
+    }
+
+    pub async fn start(&self, server: &str) -> Result<Process, Failure> {
+        self.diary.last_lines.lock().clear();
+        self.executors.get()?.start(server).await.map_err(Failure::unreachable)
+    }
+
+    pub fn last_words(&self) -> String {
+        self.diary.last_words()
+    }
+}
+
+impl Diary {
+    /// Runs from the spawn on, as a process whose standard error is full stops.
+    pub async fn drain(self: Arc<Self>, server: String, stderr: pipe::Receiver) {
+        let mut lines = Lines::new(stderr, LONGEST_LOG_LINE);
+        while let Some(line) = lines.next().await {
+            self.note(&server, &line.unwrap_or_else(|_| b"(a long line)".into()));
+        }
+    }
+
+    pub fn note(&self, server: &str, line: &[u8]) {
+        let line = if line.len() > LONGEST_LOG_LINE { b"(a long line)" } else { line };
+        let line = terminal::printable(&self.secrets.mask_text(String::from_utf8_lossy(line).trim_end()));
+        tracing::debug!(server, "{line}");
+        let mut last_lines = self.last_lines.lock();
+        if last_lines.len() == LAST_WORDS {
+            last_lines.pop_front();
+        }
+        last_lines.push_back(line);
+    }
+
+    pub fn last_words(&self) -> String {
+        self.last_lines.lock().iter().flat_map(|line| ["\n  | ", line]).collect()
+    }
+}
+
+impl Lines {
+    pub fn new(pipe: pipe::Receiver, limit: usize) -> Self {
+        Self { pipe, decoder: Decoder::new(limit), buffer: Vec::with_capacity(READ_SIZE), used: 0 }
+    }
+
+    pub async fn next(&mut self) -> Option<Result<Vec<u8>, TooLarge>> {
+        loop {
+            let mut rest = &self.buffer[self.used..];
+            let line = self.decoder.next(&mut rest);
+            self.used = self.buffer.len() - rest.len();
+            if line.is_some() {
+                return line;
+            }
+            self.used = 0;
+            self.buffer.clear();
+            self.pipe.read_buf(&mut self.buffer).await.ok().filter(|count| *count > 0)?;
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! HTTP to one remote server, with the credentials that the agent never sees.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HOST, USER_AGENT},
+};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::HttpsConnector;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use miette::IntoDiagnostic;
+use url::{Position, Url};
+use warden_model::Secret;
+use warden_oauth::{Subject, TokenSource};
+use warden_wire::headers::{EVENT_STREAM, JSON};
+
+use super::{Failure, root_cause};
+use crate::{identity::SignIn, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Remote {
+    pub url: Url,
+    pub uri: Uri,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    /// Every request's headers start from these. None of the caller's are passed on.
+    headers: HeaderMap,
+    tokens: Option<TokenSource>,
+}
+
+impl Remote {
+    pub fn new(settings: &warden_config::Remote) -> miette::Result<Self> {
+        let url = settings.url.clone();
+        let mut headers = HeaderMap::new();
+        headers.insert(HOST, url[Position::BeforeHost..Position::AfterPort].parse().into_diagnostic()?);
+        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("warden/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        for (name, value) in &settings.headers {
+            headers.insert(name.parse::<HeaderName>().into_diagnostic()?, value.expose().parse().into_diagnostic()?);
+        }
+
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        let secure = url.scheme() == "https";
+        // A call sent as the server closes a connection is lost. Node and uvicorn close after 5 s, and the
+        // proxies that end TLS after 60.
+        let idle = Duration::from_secs(if secure { 50 } else { 4 });
+        let connector = HttpsConnector::from((tcp, tls::client(secure, settings.ca_file.as_deref())?));
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(idle)
+            .build(connector);
+
+        let tokens = settings.oauth.as_ref().map(|oauth| TokenSource::new(oauth, &url, settings.ca_file.as_deref()));
+        let uri = url[..Position::AfterQuery].parse().into_diagnostic()?;
+        Ok(Self { url, uri, client, headers, tokens: tokens.transpose().into_diagnostic()? })
+    }
+
+    pub fn post(&self, message: String) -> Request<Full<Bytes>> {
+        let mut request = self.request(Method::POST, message.into(), "application/json, text/event-stream");
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
+        request
+    }
+
+    pub fn get(&self) -> Request<Full<Bytes>> {
+        self.request(Method::GET, Bytes::new(), EVENT_STREAM)
+    }
+
+    pub fn delete(&self) -> Request<Full<Bytes>> {
+        self.request(Method::DELETE, Bytes::new(), JSON)
+    }
+
+    /// With no `sign_in`, the request is Warden's own.
+    pub async fn send(
+        &self,
+        mut request: Request<Full<Bytes>>,
+        sign_in: Option<&Arc<SignIn>>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let mut token = None;
+        if let Some(source) = &self.tokens {
+            let secret = token.insert(Box::pin(access_token(source, sign_in)).await?);
+            request
+                .headers_mut()
+                .insert(AUTHORIZATION, format!("Bearer {}", secret.expose()).parse().map_err(Failure::unreachable)?);
+        }
+        let response = self.client.request(request).await.map_err(|error| {
+            let cause = root_cause(&error);
+            if error.is_connect() {
+                Failure::Unreachable(format!("cannot connect: {cause}"))
+            } else {
+                Failure::Lost(cause)
+            }
+        })?;
+        if response.status() == StatusCode::UNAUTHORIZED
+            && let Some((source, token)) = self.tokens.as_ref().zip(token)
+        {
+            source.reject(&token);
+            return Err(Failure::Stale);
+        }
+        if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            return Err(Failure::lost("it compressed its answer, though Warden asked it not to"));
+        }
+        Ok(response)
+    }
+
+    fn request(&self, method: Method, body: Bytes, accept: &'static str) -> Request<Full<Bytes>> {
+        let mut request = Request::new(Full::new(body));
+        (*request.method_mut(), *request.uri_mut()) = (method, self.uri.clone());
+        let headers = request.headers_mut();
+        headers.reserve(self.headers.len() + 6);
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+        headers.insert(ACCEPT, HeaderValue::from_static(accept));
+        request
+    }
+}
+
+async fn access_token(source: &TokenSource, sign_in: Option<&Arc<SignIn>>) -> Result<Secret, Failure> {
+    let Some(sign_in) = sign_in else { return source.gateway_token().await.map_err(Failure::unreachable) };
+    let (agent, jwt) = (&sign_in.identity.agent, sign_in.jwt.lock().clone());
+    let subject = sign_in.identity.user.as_ref().zip(jwt.as_ref());
+    let subject =
+        subject.map(|(user, jwt)| Subject { issuer: &user.issuer, user: &user.name, agent, token: jwt.expose() });
+    source.token(subject).await.map_err(Failure::unreachable)
+}

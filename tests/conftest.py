@@ -1,0 +1,44 @@
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from support.gateway import Gateway
+from support.server import ToolServer
+
+
+@pytest.fixture
+def cleanup() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def host(cleanup: ExitStack) -> Callable[[ToolServer], ToolServer]:
+    """Closes a server when the test ends."""
+
+    def keep(server: ToolServer) -> ToolServer:
+        cleanup.callback(server.close)
+        return server
+
+    return keep
+
+
+@pytest.fixture
+def configure(tmp_path: Path, cleanup: ExitStack) -> Callable[..., Gateway]:
+    """A gateway in `tmp_path`, or in `folder`, that is not yet pinned or started. Other keywords are keys of the config."""
+
+    def make(folder: Path | None = None, env: dict[str, str] | None = None, **config: Any) -> Gateway:
+        gateway = Gateway(folder or tmp_path, config, env)
+        cleanup.callback(gateway.stop)
+        return gateway
+
+    return make
+
+
+@pytest.fixture
+def serve(configure: Callable[..., Gateway]) -> Callable[..., Gateway]:
+    """As `configure`, pinned and started."""
+    return lambda **config: configure(**config).pin().start()
