@@ -28,7 +28,7 @@ def host(cleanup: ExitStack) -> Callable[[ToolServer], ToolServer]:
 
 @pytest.fixture
 def configure(tmp_path: Path, cleanup: ExitStack) -> Callable[..., Gateway]:
-    """A gateway in `tmp_path`, or in `folder`, that is not yet pinned or started. Other keywords are keys of the config."""
+    """A gateway in `folder` or `tmp_path`, not yet pinned or started. Other keywords are keys of the config."""
 
     def make(folder: Path | None = None, env: dict[str, str] | None = None, **config: Any) -> Gateway:
         gateway = Gateway(folder or tmp_path, config, env)
