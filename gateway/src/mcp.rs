@@ -23,6 +23,7 @@ pub use resources::Routes;
 pub use roots::RootCeiling;
 pub use rounds::Rounds;
 pub use session::{Session, Sessions};
+pub use tools::inspect_remotes;
 use warden_model::json::Json;
 use warden_pipeline::{Authority, admittance::Offer};
 use warden_wire::{
@@ -143,24 +144,29 @@ impl Request {
         questions::capabilities_for(&self.client, server, self.capabilities())
     }
 
-    /// The client's place at a server. A session has its own; other requests share their caller's.
-    fn slot(&self, server: &Arc<Server>) -> Arc<Slot> {
-        let (client, era) = (&self.client, server.view(self.client.era).era);
-        // A modern server hears the capabilities with each request, so one link serves them all.
-        let capabilities = if era == Era::Legacy { self.capabilities_for(server) } else { "{}".into() };
-        let fits = |slot: &Slot| slot.era == era && (era == Era::Modern || slot.capabilities() == capabilities);
-        client.slots().find_or_add(&server.upstream, fits, || {
-            let declared = if era == Era::Legacy { capabilities.to_string() } else { Hello::EVERY_CAPABILITY.into() };
-            let hello = Hello::new(Some(client.caller.principal.sign_in.clone()), declared);
-            match &client.session {
-                Some(session) => client.slot_for_session(session, server, hello),
-                None => Slot::new(&server.upstream, era, hello),
-            }
-        })
+    fn slot(&self, server: &Server) -> Arc<Slot> {
+        self.client.slot(server, self.capabilities())
     }
 }
 
 impl Client {
+    /// The client's place at a server. A session has its own; other requests share their caller's.
+    fn slot(&self, server: &Server, declared: Option<Json<'_>>) -> Arc<Slot> {
+        let era = server.view(self.era).era;
+        // A modern server hears the capabilities with each request, so one link serves them all.
+        let capabilities =
+            if era == Era::Legacy { questions::capabilities_for(self, server, declared) } else { "{}".into() };
+        let fits = |slot: &Slot| slot.era == era && (era == Era::Modern || slot.capabilities() == capabilities);
+        self.slots().find_or_add(&server.upstream, fits, || {
+            let declared = if era == Era::Legacy { capabilities.to_string() } else { Hello::EVERY_CAPABILITY.into() };
+            let hello = Hello::new(Some(self.caller.principal.sign_in.clone()), declared);
+            match &self.session {
+                Some(session) => self.slot_for_session(session, server, hello),
+                None => Slot::new(&server.upstream, era, hello),
+            }
+        })
+    }
+
     fn authority(&self) -> Authority<'_> {
         self.caller.authority(self.catalog.config.stages)
     }

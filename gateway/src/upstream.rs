@@ -9,6 +9,7 @@ mod duplex;
 mod events;
 mod exchange;
 mod link;
+mod pool;
 mod process;
 mod remote;
 mod slot;
@@ -27,7 +28,7 @@ use parking_lot::Mutex;
 pub use process::Executors;
 use process::Spawner;
 use remote::Remote;
-pub use slot::{Slot, Slots};
+pub use slot::{Hold, Slot, Slots};
 use warden_config::Transport;
 
 /// A link that nothing has used for this long is closed, and opened again when needed.

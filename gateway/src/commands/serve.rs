@@ -21,7 +21,7 @@ use crate::{
     catalog::Catalog,
     gateway::Gateway,
     http::{Interface, accept},
-    launch, reload,
+    launch, mcp, reload,
     state_dir::{Key, StateDir},
     upstream::Executors,
 };
@@ -102,6 +102,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2]) -> miette
     let (mut terminate, mut interrupt) = (terminate?, interrupt?);
     tokio::spawn(reload::watch(gateway, hangup?));
     tokio::spawn(gateway.keep_house());
+    mcp::inspect_remotes(gateway);
     announce(&gateway.catalog.load(), listeners[0].local_addr().into_diagnostic()?);
     for (listener, interface) in listeners.into_iter().zip([Interface::Agents, Interface::Admin]) {
         tokio::spawn(accept(gateway, listener.try_into().into_diagnostic()?, interface));

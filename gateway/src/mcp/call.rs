@@ -146,7 +146,7 @@ impl Request {
         if let Some(id) = super::server_tasks::started_by(response) {
             Box::pin(self.remember_server_task(target, id)).await?;
         }
-        self.relay(Method::Governed(method), target.tool.action.label, response, &[]).await
+        self.relay(Method::Governed(method), target.server, target.tool.action.label, response, &[]).await
     }
 
     fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {

@@ -16,7 +16,7 @@ use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, bridge, envelo
 use super::{Answered, Client, Outlet, Request, Session, lists::briefly, tools, unavailable};
 use crate::{
     catalog::Server,
-    upstream::{Hello, Slot, Unsolicited},
+    upstream::{Hello, Hold, Slot, Unsolicited},
 };
 
 const LISTS: [(Notice, &str); 3] = [
@@ -28,7 +28,7 @@ const LISTS: [(Notice, &str); 3] = [
 /// How often a `subscriptions/listen` shows that its links are still wanted.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
-type Watched = Vec<(Arc<Slot>, Receiver<Unsolicited>)>;
+type Watched = Vec<(Hold, Receiver<Unsolicited>)>;
 
 /// Where announcements go, and which.
 #[derive(Clone)]
@@ -82,16 +82,16 @@ impl Request {
 
         let (audience, mut lapses) =
             (self.audience(&subscription), std::pin::pin!(self.client.caller.lapses(self.client.gateway)));
-        let (mut _pumps, mut slots) = audience.pump_all(watched);
+        let (mut _pumps, mut holds) = audience.pump_all(watched);
         loop {
             tokio::select! {
                 () = &mut lapses => break,
-                () = tokio::time::sleep(HEARTBEAT) => slots.iter().for_each(|slot| slot.last_use.touch()),
+                () = tokio::time::sleep(HEARTBEAT) => holds.iter().for_each(|hold| hold.slot.last_use.touch()),
                 _ = changes.changed() => {
                     let Some(client) = audience.current() else { break };
                     // A reload may have replaced servers.
                     let renewed = Self { client, message: self.message.clone(), headers: Default::default(), outlet: self.outlet.clone() };
-                    (_pumps, slots) = audience.pump_all(renewed.watch_servers(&located).await);
+                    (_pumps, holds) = audience.pump_all(renewed.watch_servers(&located).await);
                     audience.announce(Notice::ToolsChanged);
                 }
             }
@@ -134,7 +134,8 @@ impl Request {
         };
         let watched = client.servers().filter(|server| is_worth_it(server) || !uris_at(server).is_empty());
         let watched: Vec<_> = watched.map(|server| (self.slot(server), uris_at(server))).collect();
-        let receivers: Vec<_> = watched.iter().map(|(slot, _)| (slot.clone(), slot.unsolicited())).collect();
+        let receivers =
+            watched.iter().map(|(slot, uris)| (slot.clone().hold(uris.clone()), slot.unsolicited())).collect();
         let ready = join_all(watched.into_iter().map(async |(slot, uris)| slot.watch(&uris).await));
         if !located.is_empty() {
             let _ready_or_slow = tokio::time::timeout(Duration::from_secs(5), tokio::spawn(ready)).await;
@@ -176,6 +177,7 @@ impl Client {
         let (audience, mut changes) = (self.session_audience(session), self.gateway.changes.subscribe());
         let announcing = async {
             while changes.changed().await.is_ok() {
+                audience.current().inspect(|client| client.move_subscriptions(session));
                 audience.announce(Notice::ToolsChanged);
             }
         };
@@ -183,6 +185,15 @@ impl Client {
             biased;
             () = self.caller.lapses(self.gateway) => {}
             () = announcing => {}
+        }
+    }
+
+    /// A slot at the server that replaced a stranded one takes its subscriptions over, and reconnects by itself.
+    fn move_subscriptions(&self, session: &Session) {
+        for stranded in session.slots.all().iter().filter(|slot| slot.is_stranded()) {
+            self.servers()
+                .find(|server| server.name == stranded.server())
+                .map(|server| self.slot(server, session.capabilities()));
         }
     }
 
@@ -207,12 +218,11 @@ impl Drop for EndOnDrop<'_> {
 
 impl Audience {
     /// The pumps stop when their set is dropped.
-    fn pump_all(&self, watched: Watched) -> (JoinSet<()>, Vec<Arc<Slot>>) {
-        let slots = watched.iter().map(|(slot, _)| slot.clone()).collect();
-        (
-            watched.into_iter().map(|(slot, receiver)| self.clone().pump(Arc::downgrade(&slot), receiver)).collect(),
-            slots,
-        )
+    fn pump_all(&self, watched: Watched) -> (JoinSet<()>, Vec<Hold>) {
+        watched
+            .into_iter()
+            .map(|(hold, receiver)| (self.clone().pump(Arc::downgrade(&hold.slot), receiver), hold))
+            .unzip()
     }
 
     async fn pump(self, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {

@@ -42,7 +42,7 @@ impl Request {
             if let Some(server) = client.servers_with(list.capability()).next() {
                 let response = self.pass(server, Plain::List(list), &[]).await?;
                 if !is_empty(&response, list) {
-                    return self.relay(method, server.label, &response, &[]).await;
+                    return self.relay(method, server, server.label, &response, &[]).await;
                 }
             }
         } else if self.message.get("cursor").is_some() {

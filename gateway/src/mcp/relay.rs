@@ -5,7 +5,11 @@ use std::sync::Arc;
 use warden_model::{Label, json::Json};
 use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, bridge, envelope, meta};
 
-use super::{Answered, Client, Outlet, Reply, Request, questions, rounds::Parked, unavailable};
+use super::{
+    Answered, Client, Outlet, Reply, Request, questions,
+    rounds::{self, Parked},
+    unavailable,
+};
 use crate::{
     catalog::Server,
     upstream::{Exchange, Failure, Link},
@@ -68,10 +72,12 @@ impl Request {
     pub(super) async fn relay(
         &self,
         method: Method,
+        server: &Server,
         label: Label,
         response: &Message,
         edits: bridge::Edits<'_>,
     ) -> Answered {
+        rounds::vet_questions(server, response, None)?;
         self.client.observe(label).await?;
         let (answer, body) =
             (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);

@@ -117,6 +117,6 @@ impl Request {
         }
         let reference = bridge::edited(reference, &[("name", name.as_deref())]);
         let response = self.pass(server, Plain::Complete, &[("ref", Some(&reference))]).await?;
-        self.relay(method, server.label, &response, &[]).await
+        self.relay(method, server, server.label, &response, &[]).await
     }
 }

@@ -162,10 +162,15 @@ impl Request {
         receipt: ReceiptId,
         result: &Message,
     ) -> Answered {
-        vet_questions(target.server, result, None)?;
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), next_round(receipt, result));
-        self.relay(Method::Governed(ask.method), target.tool.action.label, result, &[("requestState", Some(&token))])
-            .await
+        self.relay(
+            Method::Governed(ask.method),
+            target.server,
+            target.tool.action.label,
+            result,
+            &[("requestState", Some(&token))],
+        )
+        .await
     }
 
     /// Legacy server, modern client.
@@ -186,8 +191,14 @@ impl Request {
         let result = Message::from_server(envelope::response("0", "result", &result)).map_err(RpcError::internal)?;
         let round = Round { continues: Some(receipt), parked: Some(Box::new(parked)), ..Round::default() };
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
-        self.relay(Method::Governed(ask.method), target.tool.action.label, &result, &[("requestState", Some(&token))])
-            .await
+        self.relay(
+            Method::Governed(ask.method),
+            target.server,
+            target.tool.action.label,
+            &result,
+            &[("requestState", Some(&token))],
+        )
+        .await
     }
 
     /// Modern server, legacy client: Warden asks each question, and makes the next request itself.

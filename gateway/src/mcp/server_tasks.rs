@@ -41,8 +41,7 @@ impl Request {
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
         let responses = self.message.get("inputResponses").map(|responses| rounds::narrowed(server, responses));
         let response = self.pass(server, method, &[("inputResponses", responses.as_deref())]).await?;
-        rounds::vet_questions(server, &response, None)?;
-        self.relay(Method::Plain(method), label, &response, &[]).await
+        self.relay(Method::Plain(method), server, label, &response, &[]).await
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Answered, Request};
 use crate::{
     catalog::{Server, Tool},
     gateway::Gateway,
-    upstream::{Connection, Failure, Offers, Slot},
+    upstream::{Connection, Failure, Hello, Offers, Slot},
 };
 
 /// A call rests on a list of the server's tools that is at most this old.
@@ -72,6 +72,17 @@ impl Request {
             });
         }
         known
+    }
+}
+
+/// Compares each remote server with its pin, so that the operator and the first list know of changes made meanwhile.
+pub fn inspect_remotes(gateway: &'static Gateway) {
+    for server in gateway.catalog.load().servers.values().filter(|server| !server.upstream.is_process()) {
+        let (server, view) = (server.clone(), server.view(Era::Modern));
+        if !view.tools.is_empty() {
+            let slot = Slot::new(&server.upstream, view.era, Hello::new(None, Hello::EVERY_CAPABILITY.into()));
+            tokio::spawn(async move { inspect(gateway, &server, Era::Modern, &slot, Duration::ZERO).await.map(drop) });
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! HTTP to one remote server, with the credentials that the agent never sees.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
@@ -9,26 +9,19 @@ use http::{
 };
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper_rustls::HttpsConnector;
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use miette::IntoDiagnostic;
 use url::{Position, Url};
 use warden_model::Secret;
 use warden_oauth::{Subject, TokenSource};
 use warden_wire::headers::{EVENT_STREAM, JSON};
 
-use super::{Failure, root_cause};
-use crate::{identity::SignIn, tls};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use super::{Failure, pool::Pool, root_cause};
+use crate::identity::SignIn;
 
 pub struct Remote {
     pub url: Url,
     pub uri: Uri,
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pool: Pool,
     /// Every request's headers start from these. None of the caller's are passed on.
     headers: HeaderMap,
     tokens: Option<TokenSource>,
@@ -45,24 +38,15 @@ impl Remote {
             headers.insert(name.parse::<HeaderName>().into_diagnostic()?, value.expose().parse().into_diagnostic()?);
         }
 
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
-        let secure = url.scheme() == "https";
-        // A call sent as the server closes a connection is lost. Node and uvicorn close after 5 s, and the
-        // proxies that end TLS after 60.
-        let idle = Duration::from_secs(if secure { 50 } else { 4 });
-        let connector = HttpsConnector::from((tcp, tls::client(secure, settings.ca_file.as_deref())?));
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(idle)
-            .build(connector);
-
         let tokens = settings.oauth.as_ref().map(|oauth| TokenSource::new(oauth, &url, settings.ca_file.as_deref()));
         let uri = url[..Position::AfterQuery].parse().into_diagnostic()?;
-        Ok(Self { url, uri, client, headers, tokens: tokens.transpose().into_diagnostic()? })
+        Ok(Self {
+            pool: Pool::new(&uri, settings.ca_file.as_deref())?,
+            url,
+            uri,
+            headers,
+            tokens: tokens.transpose().into_diagnostic()?,
+        })
     }
 
     pub fn post(&self, message: String) -> Request<Full<Bytes>> {
@@ -92,7 +76,7 @@ impl Remote {
                 .headers_mut()
                 .insert(AUTHORIZATION, format!("Bearer {}", secret.expose()).parse().map_err(Failure::unreachable)?);
         }
-        let response = self.client.request(request).await.map_err(|error| {
+        let response = self.pool.request(request).await.map_err(|error| {
             let cause = root_cause(&error);
             if error.is_connect() {
                 Failure::Unreachable(format!("cannot connect: {cause}"))

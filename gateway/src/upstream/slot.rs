@@ -1,7 +1,7 @@
 //! One client's place at one server. It outlives the links that fill it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,7 +16,7 @@ use warden_model::json::quoted;
 use warden_wire::{Era, List, LogLevel, Message, Plain, envelope};
 
 use super::{Connection, Failure, Hello, Link, Unsolicited, Upstream};
-use crate::idle::LastUse;
+use crate::{detach, idle::LastUse};
 
 /// A link that breaks sooner than this after opening counts as a failed start.
 const SETTLED: Duration = Duration::from_secs(10);
@@ -26,7 +26,9 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A request waits this long for a restart. Past that, it is refused at once.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
-const PROCESSES_FOR_A_CALLER: usize = 16;
+/// Past the first number, a caller's processes of one server end once they have rested. Past the second, regardless.
+const PROCESSES_FOR_A_CALLER: [usize; 2] = [16, 64];
+const RESTED: Duration = Duration::from_secs(60);
 const PROCESSES_FOR_A_SERVER: usize = 256;
 const SLOTS_FOR_A_SERVER: usize = 8;
 const MOST_SUBSCRIPTIONS: usize = 1024;
@@ -53,7 +55,15 @@ pub struct Slots(RwLock<HashMap<String, Vec<Arc<Slot>>>>);
 struct Wishes {
     level: Option<LogLevel>,
     uris: BTreeSet<String>,
+    /// How many of a caller's `subscriptions/listen` requests want each URI.
+    holders: HashMap<String, usize>,
     listening: bool,
+}
+
+/// Keeps a shared slot's subscriptions for as long as one listener wants them.
+pub struct Hold {
+    pub slot: Arc<Slot>,
+    pub uris: Vec<String>,
 }
 
 #[derive(Default)]
@@ -114,14 +124,16 @@ impl Slot {
         self.want_changes();
         let connection = self.connect().await?;
         for uri in uris {
-            if connection.link.era == Era::Legacy && !self.is_subscribed(uri) {
-                connection.link.ask(Plain::Subscribe, &uri_params(uri)).await?;
+            if self.wishes.lock().uris.contains(uri) {
+                continue;
             }
-            let mut wishes = self.wishes.lock();
-            if wishes.uris.len() == MOST_SUBSCRIPTIONS {
+            if self.wishes.lock().uris.len() >= MOST_SUBSCRIPTIONS {
                 return Err(Failure::unreachable("a client may subscribe to 1024 of its resources at most"));
             }
-            wishes.uris.insert(uri.clone());
+            if self.era == Era::Legacy {
+                connection.link.ask(Plain::Subscribe, &uri_params(uri)).await?;
+            }
+            self.wishes.lock().uris.insert(uri.clone());
         }
         let uris = self.wishes.lock().uris_as_json();
         connection.listen(uris).await;
@@ -129,7 +141,10 @@ impl Slot {
     }
 
     pub async fn unsubscribe(&self, uri: &str) -> Result<(), Failure> {
-        let was_subscribed = self.wishes.lock().uris.remove(uri);
+        let was_subscribed = {
+            let mut wishes = self.wishes.lock();
+            !wishes.holders.contains_key(uri) && wishes.uris.remove(uri)
+        };
         match self.current().filter(|_| was_subscribed) {
             Some(connection) if self.era == Era::Legacy => {
                 connection.link.ask(Plain::Unsubscribe, &uri_params(uri)).await.map(drop)
@@ -139,8 +154,14 @@ impl Slot {
         }
     }
 
-    pub fn is_subscribed(&self, uri: &str) -> bool {
-        self.wishes.lock().uris.contains(uri)
+    pub fn hold(self: Arc<Self>, uris: Vec<String>) -> Hold {
+        uris.iter().for_each(|uri| *self.wishes.lock().holders.entry(uri.clone()).or_default() += 1);
+        Hold { slot: self, uris }
+    }
+
+    /// Whether a reload has left a client's subscriptions here with no server.
+    pub fn is_stranded(&self) -> bool {
+        self.retired.load(Relaxed) && !self.wishes.lock().uris.is_empty()
     }
 
     pub async fn set_level(&self, level: LogLevel) {
@@ -172,7 +193,9 @@ impl Slot {
     fn is_awaited(&self) -> bool {
         let wishes = self.wishes.lock();
         let has_listener = self.hello.unsolicited.receiver_count() > 0;
-        has_listener && (!wishes.uris.is_empty() || (wishes.listening && !self.hello.for_session))
+        has_listener
+            && !self.retired.load(Relaxed)
+            && (!wishes.uris.is_empty() || (wishes.listening && !self.hello.for_session))
     }
 
     async fn reconnect(&self) -> Result<Arc<Connection>, Failure> {
@@ -220,8 +243,12 @@ impl Slot {
         let running: Vec<_> = self.upstream.live_slots().into_iter().filter(|slot| slot.current().is_some()).collect();
         let caller = |slot: &Self| slot.hello.sign_in.as_ref().map(Arc::as_ptr);
         let own = running.iter().filter(|slot| caller(slot) == caller(self));
-        if own.clone().count() >= PROCESSES_FOR_A_CALLER {
-            own.max_by_key(|slot| slot.last_use.idle()).inspect(|oldest| oldest.connection.store(None));
+        let ([plenty, most], count) = (PROCESSES_FOR_A_CALLER, own.clone().count());
+        let oldest = own.max_by_key(|slot| slot.last_use.idle());
+        if let Some(oldest) =
+            oldest.filter(|oldest| count >= most || (count >= plenty && oldest.last_use.idle() > RESTED))
+        {
+            oldest.connection.store(None);
         } else if running.len() >= PROCESSES_FOR_A_SERVER {
             return Err(Failure::unreachable("256 processes of it are running already"));
         }
@@ -272,6 +299,24 @@ impl Slots {
 
     pub fn clear(&self) {
         self.0.write().clear();
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let (slot, uris) = (self.slot.clone(), std::mem::take(&mut self.uris));
+        for uri in &uris {
+            if let Entry::Occupied(mut holders) = slot.wishes.lock().holders.entry(uri.clone()) {
+                *holders.get_mut() -= 1;
+                (*holders.get() == 0).then(|| holders.remove());
+            }
+        }
+        detach::spawn(async move {
+            for uri in uris {
+                // An update that still comes finds no listener.
+                let _ = slot.unsubscribe(&uri).await;
+            }
+        });
     }
 }
 
