@@ -8,6 +8,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use warden_model::Mode;
 
+use self::value::or_empty;
 pub use self::{
     parse::parse,
     server::{Grant, Kind, OAuth, Reach, Sampling, Sandbox, Server, Tool, Unconfined},
@@ -34,29 +35,29 @@ pub struct Document {
     /// Where clients reach `listen`, when a proxy stands in front.
     pub public_url: Option<Text>,
     /// Web origins that may call the gateway, such as `https://app.example.com`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub allowed_origins: Vec<Text>,
     /// Serve HTTPS on `listen`.
     pub tls: Option<Tls>,
     /// The folder for keys, manifests and receipts. Default: one for this file, under `$XDG_STATE_HOME/warden`.
     pub state_dir: Option<Text>,
     /// Cedar files. They can only tighten the default policy.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub policies: Vec<Text>,
     /// The tool servers, by name.
-    #[serde(rename = "mcpServers")]
+    #[serde(rename = "mcpServers", deserialize_with = "or_empty")]
     pub servers: Entries<Server>,
     /// Who may call, by name.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub agents: Entries<Agent>,
     /// Issuers whose tokens sign agents in.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub jwt: Vec<Issuer>,
     /// Caps on how often tools are called.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub limits: Vec<Located<Limit>>,
     /// What each stage does with its findings. Default: `enforce`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub stages: Stages,
     pub executor: Option<Executor>,
     pub embedder: Option<Embedder>,
@@ -115,7 +116,7 @@ pub struct Issuer {
     /// The claim that names the end user. Default: `sub`.
     pub user_claim: Option<Text>,
     /// Scopes that a token must carry.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub scopes: Vec<Text>,
     /// Accept keys over plain HTTP from another machine.
     #[serde(default)]

@@ -5,6 +5,7 @@
 
 mod document;
 mod error;
+pub mod import;
 mod load;
 mod profile;
 mod settings;

@@ -17,8 +17,12 @@ use std::{
 use bytesize::ByteSize;
 use warden_model::{Digest, Stages};
 
-pub(crate) use self::address::is_loopback;
 use self::reader::Reader;
+pub(crate) use self::{
+    address::is_loopback,
+    remote::is_own_header,
+    servers::{LONGEST_NAME, is_name_character},
+};
 use crate::{
     Config, ConfigError, Tls,
     document::{self, Document},
@@ -63,6 +67,16 @@ impl Config {
 pub fn default_state_dir(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<PathBuf, ConfigError> {
     let absolute = absolute(file).map_err(|cause| ConfigError::unreadable(file, &cause))?;
     state_dir_for(&absolute, environment).map_err(|problem| problem.in_file(file, ""))
+}
+
+/// Checks a text whose file, and whose secrets' files, are not written yet.
+pub(crate) fn rehearse(
+    text: &str,
+    file: &Path,
+    environment: Environment<'_>,
+    secrets: &dyn Fn(&Path) -> io::Result<String>,
+) -> Result<Config, Problem> {
+    config(&Reader::new(file, environment, secrets), document::parse(text)?)
 }
 
 fn read<T>(

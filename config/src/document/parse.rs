@@ -56,8 +56,12 @@ fn explain(error: &Error, text: &str) -> Problem {
             span.problem(format!("{fault} key"), help)
         }
     };
-    let expected =
-        |what: &str| span.problem(format!("expected {what}"), "check the indentation, and the space after each `:`");
+    let expected = |what: &str| {
+        span.problem(
+            format!("expected {what}"),
+            "check the indentation and the space after each `:`; only `#` starts a comment",
+        )
+    };
     match error {
         Error::SerdeUnknownField { field, expected, .. } => {
             about_key("unknown", field, suggest(field, expected.iter().copied().filter(|key| *key != "$schema")))
@@ -95,7 +99,7 @@ fn explain(error: &Error, text: &str) -> Problem {
 }
 
 const SYNTAX_HELP: &str =
-    "indent with spaces, and put quotes round a value that starts with a sign such as `*`, `@` or `!`, or holds `: `";
+    "indent with spaces, start comments with `#`, and quote a value that holds `: ` or starts with `*`, `@` or `!`";
 
 impl From<Location> for Span {
     fn from(location: Location) -> Self {

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use warden_model::{Integrity, Risk, Sensitivity};
 
-use super::{Choice, Entries, Located, Text, WordOr};
+use super::{Choice, Entries, Located, Text, WordOr, or_empty};
 use crate::profile::ProfileName;
 
 /// A process that Warden starts (`command`), or a remote server (`url`).
@@ -46,7 +46,7 @@ pub struct Server {
     /// The well-known server that this is. Default: found from the command line.
     pub profile: Option<Choice<ProfileName>>,
     /// Settings for single tools, by name.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub tools: Entries<Tool>,
 }
 
@@ -64,13 +64,13 @@ pub enum Kind {
 #[serde(deny_unknown_fields)]
 pub struct Sandbox {
     /// Files and folders that it may read.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub read: Vec<Text>,
     /// Files and folders that it may read and change.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub write: Vec<Text>,
     /// Programs that it may run: names on `PATH`, or paths.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub exec: Vec<Text>,
     /// A list of `host:port`, or `any`. Default: `none`.
     pub network: Option<Located<WordOr<Reach, Vec<Text>>>>,
@@ -100,7 +100,7 @@ pub struct OAuth {
     pub client_secret: Option<Text>,
     /// A file that holds `client_secret`.
     pub client_secret_file: Option<Text>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub scopes: Vec<Text>,
     pub audience: Option<Text>,
 }

@@ -37,6 +37,11 @@ pub enum WordOr<W, T> {
     Full(T),
 }
 
+/// For a block whose lines may all be commented out.
+pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 impl Deref for Written {
     type Target = str;
 

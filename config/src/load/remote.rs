@@ -49,8 +49,8 @@ fn header(key: &Text, value: &str) -> Result<String, Problem> {
         return Err(key.span.problem(format!("Warden sets the header `{name}` itself"), "remove it").shown());
     }
     if HeaderValue::from_str(value).is_err() {
-        let message = format!("the value of `{name}` holds a line break or a control character");
-        return Err(key.span.problem(message, "keep it to one line of text").shown());
+        let message = format!("the value of `{name}` holds a line break, or a character that is not printable ASCII");
+        return Err(key.span.problem(message, "keep it to one line of ASCII").shown());
     }
     Ok(name.to_string())
 }
