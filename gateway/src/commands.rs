@@ -1,18 +1,24 @@
 //! The command line.
 
+mod demo;
 mod executor;
+mod init;
 mod pin;
 mod receipts;
 mod serve;
+mod stdio;
 
 use std::{
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
 };
 
 use clap::{Parser, Subcommand};
 use miette::{IntoDiagnostic, MietteHandlerOpts};
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 use warden_config::Config;
@@ -23,9 +29,9 @@ use warden_config::Config;
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The configuration file
-    #[arg(long, global = true, value_name = "FILE", default_value = "warden.yaml")]
-    config: PathBuf,
+    /// The configuration file [default: the one that `init` kept outside this project, or else warden.yaml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Also log what tool processes print
     #[arg(long, short, global = true)]
     verbose: bool,
@@ -33,6 +39,10 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the gateway at work, with no set-up
+    Demo,
+    /// Write a config from your MCP client's, and pin its servers
+    Init(init::Options),
     /// Install each server, list its tools, and sign what you accept
     Pin(pin::Options),
     /// Run the gateway
@@ -42,6 +52,12 @@ enum Command {
     Receipts(receipts::Command),
     /// Run the executor as a sidecar, at `executor.socket`
     Executor(executor::Options),
+    /// Connect a client that can only spawn a command to a running gateway
+    Stdio(stdio::Options),
+    /// Print the config's JSON Schema
+    Schema,
+    #[command(hide = true)]
+    DemoServer,
 }
 
 impl Arguments {
@@ -55,11 +71,17 @@ impl Arguments {
             .with(tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false))
             .with(level)
             .init();
+        let config = || self.config.clone().map_or_else(init::default_config, Ok);
         match self.command {
-            Command::Pin(options) => pin::run(&self.config, &options),
-            Command::Serve => serve::run(&self.config),
-            Command::Receipts(command) => receipts::run(&self.config, &command),
-            Command::Executor(options) => executor::run(&self.config, &options),
+            Command::Demo => demo::run(),
+            Command::Init(options) => init::run(self.config.as_deref(), &options),
+            Command::Pin(options) => pin::run(&config()?, &options),
+            Command::Serve => serve::run(&config()?),
+            Command::Receipts(command) => receipts::run(&config()?, &command),
+            Command::Executor(options) => executor::run(&config()?, &options),
+            Command::Stdio(options) => stdio::run(&options),
+            Command::Schema => io::stdout().write_all(warden_config::json_schema().as_bytes()).into_diagnostic(),
+            Command::DemoServer => demo::server::run(),
         }
     }
 }
@@ -77,6 +99,18 @@ fn runtime() -> miette::Result<Runtime> {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.enable_all().build().into_diagnostic()
+}
+
+/// Waits for Ctrl-C, `SIGTERM` or the terminal's closing.
+async fn stop_requested() -> miette::Result<()> {
+    let catch = |kind| signal(kind).into_diagnostic();
+    let (mut interrupt, mut terminate, mut hangup) =
+        (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?, catch(SignalKind::hangup())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = hangup.recv() => Ok(()),
+    }
 }
 
 /// Asks a question that only a yes answers. With nobody there to ask, `flag` is the way.

@@ -1,0 +1,145 @@
+//! `warden init`: from MCP clients' own configs to a pinned `warden.yaml`.
+
+mod files;
+mod home;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+pub use home::default_config;
+use miette::{IntoDiagnostic, ensure};
+use warden_config::{
+    DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, default_state_dir,
+    import::{self, Plan},
+};
+
+use self::{files::Files, home::CONFIG_NAME};
+use super::pin;
+use crate::{
+    launch, random,
+    state_dir::{Key, StateDir},
+    terminal::printable,
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// The clients' configs to read [default: the usual ones, here and in your home folder]
+    files: Vec<PathBuf>,
+    /// Pin without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Overwrite Warden's files without asking
+    #[arg(long)]
+    force: bool,
+    /// The address for agents
+    #[arg(long, value_name = "IP:PORT", default_value_t = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// The address for operators and health checks
+    #[arg(long, value_name = "IP:PORT", default_value_t = DEFAULT_ADMIN_LISTEN)]
+    admin_listen: SocketAddr,
+}
+
+/// `named` is the `--config` that was given, if one was.
+pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
+    let mut layout = layout(named, options)?;
+    let sources = sources(&layout, options)?;
+    let mut displaced = None;
+    if named.is_none() && (home::kept_config(&layout.folder).is_some() || !import::safe_home(&sources, &layout)?) {
+        let kept = home::of(&layout.config_file)?.join(CONFIG_NAME);
+        displaced = Some(layout.config_file).filter(|local| local.exists() && !kept.exists());
+        layout.config_file = kept;
+        println!("A server can write this folder, so the config is kept outside it. Commands run here will find it.");
+    }
+    let (plan, config_file) = (import::plan(&sources, &layout)?, &layout.config_file);
+    if plan.servers.is_empty() && (config_file.exists() || displaced.is_some()) {
+        print_notes(&plan);
+        miette::bail!("there is no server to carry over, so the config that you have is left as it is");
+    }
+    Files { plan: &plan, config_file, displaced, sources: &sources }.write(options.force)?;
+
+    println!();
+    let pinned = pin::run(config_file, &pin::Options { yes: options.yes, ..Default::default() });
+    let unpinned = match pinned {
+        Ok(()) => Vec::new(),
+        Err(error) => {
+            eprintln!("{error:?}");
+            plan.servers.iter().map(String::as_str).filter(|name| is_pinned(config_file, name) != Some(true)).collect()
+        }
+    };
+    print_notes(&plan);
+    for snippet in &plan.snippets {
+        println!("\nFor {}, put this in place of the servers in {}:\n", snippet.client, printable(&snippet.file));
+        print!("{}", snippet.text);
+    }
+    print_next_steps(&plan, &unpinned, config_file, named.is_some());
+    ensure!(unpinned.len() < plan.servers.len(), "the config is written, but no server is pinned yet");
+    Ok(())
+}
+
+fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Options> {
+    ensure!(options.listen != options.admin_listen, "`--listen` and `--admin-listen` must differ");
+    let folder = home::current_folder()?;
+    let config_file: PathBuf = folder.join(named.unwrap_or(CONFIG_NAME.as_ref())).components().collect();
+    Ok(import::Options {
+        secrets_dir: home::of(&config_file)?.join("secrets"),
+        state_dir: default_state_dir(&config_file, &super::environment)?,
+        folder,
+        config_file,
+        home: home::user()?,
+        api_key: random::token(),
+        listen: options.listen,
+        admin_listen: options.admin_listen,
+        warden_program: std::env::current_exe().into_diagnostic()?,
+    })
+}
+
+fn sources(layout: &import::Options, options: &Options) -> miette::Result<Vec<PathBuf>> {
+    let named: Vec<_> = options.files.iter().map(|file| layout.folder.join(file).components().collect()).collect();
+    let sources = if named.is_empty() { import::find(&layout.folder, &layout.home) } else { named };
+    ensure!(
+        !sources.is_empty(),
+        help = "run this in a project that has an .mcp.json, or name a file that has `mcpServers`: `warden init FILE`",
+        "no MCP client has a config here or in your home folder"
+    );
+    sources.iter().for_each(|source| println!("Reading {}", shown(source)));
+    Ok(sources)
+}
+
+/// None if something that it takes to tell is missing.
+fn is_pinned(config_file: &Path, server: &str) -> Option<bool> {
+    let config = super::load_config(config_file).ok()?;
+    let state = StateDir::new(&config.state_dir);
+    let manifest = state.manifest(server, &state.public_key(Key::Manifests).ok()?).ok()??;
+    Some(launch::check_source(&config.servers.get(server)?.transport, &manifest).is_ok())
+}
+
+fn print_notes(plan: &Plan) {
+    println!("\nNotes:");
+    plan.notes.iter().for_each(|note| println!("  - {note}"));
+}
+
+fn print_next_steps(plan: &Plan, unpinned: &[&str], config_file: &Path, is_named: bool) {
+    let file = shown(config_file);
+    let flag = if is_named { format!(" --config '{}'", file.replace('\'', r"'\''")) } else { String::new() };
+    if plan.servers.is_empty() {
+        println!("\nAdd a server to {file}, then run:\n\n  warden pin{flag}");
+    } else if !unpinned.is_empty() {
+        println!("\nNot pinned, and so not served: {}. The config is {file}.", unpinned.join(", "));
+        println!("Once you have dealt with the cause above, run:\n\n  warden pin{flag} -- {}", unpinned.join(" "));
+    }
+    let when = if unpinned.len() == plan.servers.len() {
+        "Then"
+    } else if unpinned.is_empty() {
+        "Now"
+    } else {
+        "The others are ready. Now"
+    };
+    println!("\n{when} start the gateway:\n\n  warden serve{flag}");
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}

@@ -1,0 +1,120 @@
+//! `warden stdio`: a way to the gateway for clients that can only spawn a command.
+
+pub mod endpoint;
+mod relay;
+mod session;
+
+use std::{fs, io, path::PathBuf, time::Duration};
+
+use clap::Args;
+use miette::{IntoDiagnostic, ensure, miette};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    sync::mpsc,
+    time::timeout,
+};
+use url::Url;
+use warden_model::Secret;
+use warden_wire::lines;
+
+use self::{
+    endpoint::{Endpoint, LARGEST_MESSAGE},
+    relay::Relay,
+};
+
+const KEY_VARIABLE: &str = "WARDEN_API_KEY";
+
+/// How long requests in flight get once the input has ended.
+const DRAIN: Duration = Duration::from_secs(25);
+
+/// How long the gateway gets to hear that the session has ended, and the client to read what is left.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// Past this many unread messages, a slow client holds up the gateway's streams.
+const BACKLOG: usize = 16;
+
+#[derive(Args)]
+pub struct Options {
+    /// The gateway's endpoint, such as http://127.0.0.1:8420/mcp
+    #[arg(long)]
+    url: Url,
+    /// A file that holds the API key or task token [default: the value of WARDEN_API_KEY]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// Extra roots to trust, in PEM
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+pub fn run(options: &Options) -> miette::Result<()> {
+    let url = &options.url;
+    ensure!(matches!(url.scheme(), "http" | "https"), "`--url` must start with http:// or https://");
+    ensure!(
+        url.username().is_empty() && url.password().is_none(),
+        help = format!("use `--key-file` or {KEY_VARIABLE}"),
+        "`--url` must hold no credential, as other users can read a command line"
+    );
+    let endpoint = Endpoint::new(url.clone(), &key(options)?, options.ca_file.as_deref())?;
+    let runtime = super::runtime()?;
+    let served = runtime.block_on(serve(endpoint));
+    // A read of standard input cannot be interrupted.
+    runtime.shutdown_background();
+    served
+}
+
+fn key(options: &Options) -> miette::Result<Secret> {
+    let text = match &options.key_file {
+        // The path is not repeated, in case the key itself was given.
+        Some(file) => fs::read_to_string(file).map_err(|error| miette!("cannot read `--key-file`: {error}"))?,
+        None => super::environment(KEY_VARIABLE).unwrap_or_default(),
+    };
+    ensure!(
+        !text.trim().is_empty(),
+        help = format!("put the agent's key in the file that `--key-file` names, or else in {KEY_VARIABLE}"),
+        "there is no key to sign in with"
+    );
+    Ok(Secret::new(text.trim()))
+}
+
+async fn serve(endpoint: Endpoint) -> miette::Result<()> {
+    let (output, messages) = mpsc::channel(BACKLOG);
+    let (writer, mut relay) = (tokio::spawn(write(messages)), Relay::new(endpoint, output.clone()));
+    let served = tokio::select! {
+        stopped = super::stop_requested() => stopped,
+        () = output.closed() => Ok(()),
+        read = read(&mut relay) => read.into_diagnostic(),
+    };
+    let _gateway_may_be_silent = timeout(FAREWELL, relay.close()).await;
+    drop((relay, output));
+    let _client_may_be_gone = timeout(FAREWELL, writer).await;
+    served
+}
+
+async fn read(relay: &mut Relay) -> io::Result<()> {
+    let (mut input, mut decoder) = (BufReader::new(tokio::io::stdin()), lines::Decoder::new(LARGEST_MESSAGE));
+    loop {
+        let size = input.fill_buf().await?.len();
+        // The last line needs no line end.
+        let mut unread = if size == 0 { b"\n" } else { input.buffer() };
+        while let Some(line) = decoder.next(&mut unread) {
+            relay.take(line).await;
+        }
+        if size == 0 {
+            if timeout(DRAIN, relay.drain()).await.is_err() {
+                tracing::warn!("the input has ended, so the requests that are still running are abandoned");
+            }
+            return Ok(());
+        }
+        input.consume(size);
+    }
+}
+
+/// The only writer, so that no line is cut short or mixed with another.
+async fn write(mut messages: mpsc::Receiver<String>) -> io::Result<()> {
+    let mut output = tokio::io::stdout();
+    while let Some(message) = messages.recv().await {
+        output.write_all(&lines::encode(message)).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}
