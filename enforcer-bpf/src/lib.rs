@@ -1,1 +1,35 @@
-//! Spawns tool processes and confines them.
+//! The executor: spawns tool processes, confines them with Landlock, seccomp and cgroup eBPF, and ends them.
+//!
+//! [`spawn`] starts a [`Launch`] from this process. [`serve`] and [`listen`] do the same for a gateway, whose end of
+//! the connection is an [`Executor`]. `docs/sandbox.md` says what a tool can and cannot do.
+
+#![allow(unsafe_code)]
+
+mod cgroup;
+mod check;
+mod child;
+mod claim;
+mod client;
+mod entry;
+mod error;
+mod files;
+mod firewall;
+mod keeper;
+mod kernel;
+mod launch;
+mod network;
+mod privileges;
+mod proof;
+mod protocol;
+mod ruleset;
+mod scratch;
+mod seccomp;
+mod server;
+
+pub use check::{Protected, check};
+pub use child::{Child, spawn};
+pub use client::{Executor, Lease, Process};
+pub use error::Error;
+pub use launch::{Launch, User};
+pub use privileges::drop_capabilities;
+pub use server::{listen, serve};

@@ -1,0 +1,125 @@
+//! A cgroup for each process tree, so that the tree can be ended at once and the firewall can tell whose socket it sees.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    Error,
+    claim::Claim,
+    error::During,
+    firewall::{Admission, Firewall},
+    proof,
+};
+
+/// How long killed processes get to leave their cgroup.
+const EMPTYING: Duration = Duration::from_secs(2);
+
+/// The executor's part of the hierarchy, beneath its own cgroup. The firewall is attached to the claim's inner folder.
+pub struct Cgroups {
+    claim: Claim,
+    firewall: Arc<Firewall>,
+}
+
+pub struct Cgroup {
+    path: PathBuf,
+    admission: Option<Admission>,
+}
+
+/// Open control files, for use after a fork.
+pub struct Controls {
+    procs: OwnedFd,
+    pub kill: OwnedFd,
+}
+
+impl Cgroups {
+    pub fn new() -> Result<Self, Error> {
+        let own = own_cgroup().during("find a cgroup v2 hierarchy")?;
+        let claim = Claim::new(&own, remove).during("create a cgroup")?;
+        let cgroups = Self { claim, firewall: Arc::new(Firewall::load()?) };
+
+        let trial = cgroups.filtered(&[])?;
+        let controls = trial.controls()?;
+        let parent = File::open(cgroups.claim.inner()).during("open a cgroup")?;
+        // The socket programs would hide a packet filter that does nothing, so that one is proven first.
+        cgroups.firewall.attach_packet_programs(&parent)?;
+        proof::packet_filter(&controls)?;
+        cgroups.firewall.attach_socket_programs(&parent)?;
+        proof::connect_filter(&controls)?;
+        Ok(cgroups)
+    }
+
+    /// A cgroup whose processes reach the given peers and no others.
+    pub fn filtered(&self, peers: &[SocketAddr]) -> Result<Cgroup, Error> {
+        let mut cgroup = self.create(&self.claim.inner())?;
+        // A cgroup's id is its inode number.
+        let id = fs::metadata(&cgroup.path).during("identify a cgroup")?.ino();
+        cgroup.admission = Some(self.firewall.admit(id, peers)?);
+        Ok(cgroup)
+    }
+
+    pub fn unfiltered(&self) -> Result<Cgroup, Error> {
+        self.create(self.claim.outer())
+    }
+
+    fn create(&self, parent: &Path) -> Result<Cgroup, Error> {
+        Ok(Cgroup { path: self.claim.create_in(parent).during("create a cgroup")?, admission: None })
+    }
+}
+
+impl Cgroup {
+    pub fn controls(&self) -> Result<Controls, Error> {
+        let open = |name| File::options().write(true).open(self.path.join(name)).during(&format!("open {name}"));
+        Ok(Controls { procs: open("cgroup.procs")?.into(), kill: open("cgroup.kill")?.into() })
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+impl Controls {
+    /// Moves the calling process into the cgroup. Does not allocate.
+    pub fn join(&self) -> io::Result<()> {
+        rustix::io::write(&self.procs, b"0")?;
+        Ok(())
+    }
+}
+
+/// Kills everything in a cgroup and beneath it, and removes them.
+fn remove(cgroup: &Path) {
+    let _ = fs::write(cgroup.join("cgroup.kill"), "1");
+    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove(&entry.path());
+        }
+    }
+    let deadline = Instant::now() + EMPTYING;
+    while fs::remove_dir(cgroup).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+        && Instant::now() < deadline
+    {
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Staying beneath the executor's own cgroup keeps tools under its service's or container's limits.
+fn own_cgroup() -> io::Result<PathBuf> {
+    let memberships = fs::read_to_string("/proc/self/cgroup")?;
+    let own = memberships.lines().find_map(|line| line.strip_prefix("0::")).ok_or(ErrorKind::NotFound)?;
+    let mounts = fs::read("/proc/self/mountinfo")?;
+    let found = String::from_utf8_lossy(&mounts).lines().find_map(|mount| {
+        let mut fields = mount.split_once(" - cgroup2 ")?.0.split(' ').skip(3);
+        let (root, mount_point) = (fields.next()?, fields.next()?);
+        Some(Path::new(mount_point).join(Path::new(own).strip_prefix(root).ok()?))
+    });
+    Ok(found.ok_or(ErrorKind::NotFound)?)
+}

@@ -1,0 +1,53 @@
+//! Whether a launch can be confined here, and whether its grants leave Warden's own files safe.
+
+use std::path::PathBuf;
+
+use warden_model::{Layers, Sandbox};
+
+use crate::{
+    Error, Launch,
+    error::During,
+    files::{self, Access, Grant, Route},
+    kernel::Kernel,
+};
+
+/// Warden's own files. Landlock cannot carve a hole in a grant, so no grant may overlap them.
+#[derive(Clone, Debug, Default)]
+pub struct Protected {
+    /// Out of every tool's reach.
+    pub secret: Vec<PathBuf>,
+    /// Tools may read these, but not change or replace them.
+    pub read_only: Vec<PathBuf>,
+}
+
+/// Returns the layers that [`spawn`](crate::spawn) would put in force, or why the launch must not start.
+///
+/// The answer depends on the caller's privileges, so ask in the process that will spawn.
+pub fn check(launch: &Launch, protected: &Protected) -> Result<Layers, Error> {
+    let program = files::program(launch)?;
+    let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Layers::default()) };
+    let grants = files::grants(launch, &program, allowlist)?;
+
+    let secret = protected.secret.iter().map(|path| (path, true));
+    let read_only = protected.read_only.iter().map(|path| (path, false));
+    for (path, is_secret) in secret.chain(read_only) {
+        let route = Route::to(path).during(&format!("follow the path {path:?}"))?;
+        for grant in &grants {
+            if is_secret && overlaps(grant, &route) {
+                let (implicit, grant, secret) = (grant.implicit, grant.path.clone(), path.clone());
+                return Err(match implicit {
+                    true => Error::SecretInSystem { grant, secret },
+                    false => Error::ExposesSecret { grant, secret },
+                });
+            }
+            if grant.access == Access::Write && (overlaps(grant, &route) || route.passes_through(&grant.path)) {
+                return Err(Error::Replaceable { grant: grant.path.clone(), protected: path.clone() });
+            }
+        }
+    }
+    Kernel::shared().layers(&allowlist.network)
+}
+
+fn overlaps(grant: &Grant, route: &Route) -> bool {
+    route.end.starts_with(&grant.path) || grant.path.starts_with(&route.end)
+}

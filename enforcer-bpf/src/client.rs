@@ -1,0 +1,109 @@
+//! The gateway's side.
+
+use std::{
+    io::{self, ErrorKind},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    net::unix::pipe,
+};
+use warden_model::Layers;
+
+use crate::{
+    Error,
+    error::During,
+    protocol::{self, MAX_REPLY_BYTES, Reply},
+};
+
+/// A connection to an executor. Dropping it ends every tool that it started.
+#[derive(Debug)]
+pub struct Executor {
+    connection: AsyncFd<OwnedFd>,
+}
+
+/// A running tool. The pipes lead straight to it, so calls never pass through the executor.
+#[derive(Debug)]
+pub struct Process {
+    pub stdin: pipe::Sender,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
+    pub layers: Layers,
+    pub lease: Lease,
+}
+
+/// Keeps a tool running. Once it is dropped the tool gets a moment to exit, then `SIGTERM`, and then its tree is killed.
+#[derive(Debug)]
+pub struct Lease {
+    _socket: OwnedFd,
+}
+
+impl Executor {
+    /// Must be called inside a tokio runtime.
+    pub fn new(connection: UnixStream) -> io::Result<Self> {
+        Ok(Self { connection: watch(connection.into())? })
+    }
+
+    /// Starts the server that the executor's own configuration knows by this name. Cancelling this ends the tool.
+    pub async fn start(&self, server: &str) -> Result<Process, Error> {
+        let (lease, executors_end) = new_lease(server).during("create a lease")?;
+        let offer = |connection: &OwnedFd| protocol::send(connection, &[0], &[executors_end.as_fd()]);
+        self.connection.async_io(Interest::WRITABLE, offer).await.map_err(lost)?;
+        drop(executors_end);
+
+        let answer = lease.async_io(Interest::READABLE, |lease| protocol::receive(lease, MAX_REPLY_BYTES));
+        let (reply, pipes) = answer.await.map_err(lost)?;
+        if reply.is_empty() {
+            return Err(Error::Gone);
+        }
+        match serde_json::from_slice(&reply).during("read the executor's reply")? {
+            Reply::Refused(reason) => Err(Error::Refused(reason)),
+            Reply::Started(layers) => {
+                Process::new(pipes, layers, lease.into_inner()).during("receive the tool's pipes")
+            }
+        }
+    }
+
+    /// Resolves when the executor is gone.
+    pub async fn closed(&self) {
+        // The executor never writes here, so anything but "would block" is the end.
+        let _ = self.connection.async_io(Interest::READABLE, |connection| protocol::receive(connection, 1)).await;
+    }
+}
+
+impl Process {
+    fn new(pipes: Vec<OwnedFd>, layers: Layers, lease: OwnedFd) -> io::Result<Self> {
+        // The kernel drops the descriptors that this process has no room for.
+        let [stdin, stdout, stderr] = pipes.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
+        Ok(Self {
+            stdin: pipe::Sender::from_owned_fd(stdin)?,
+            stdout: pipe::Receiver::from_owned_fd(stdout)?,
+            stderr: pipe::Receiver::from_owned_fd(stderr)?,
+            layers,
+            lease: Lease { _socket: lease },
+        })
+    }
+}
+
+fn new_lease(server: &str) -> io::Result<(AsyncFd<OwnedFd>, OwnedFd)> {
+    let (own, other) = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    protocol::send(&own, server.as_bytes(), &[])?;
+    Ok((watch(own)?, other))
+}
+
+fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the result owns the descriptor, and nothing here closes or replaces it while it is registered.
+    Ok(unsafe { AsyncFd::register(socket) }?)
+}
+
+fn lost(cause: io::Error) -> Error {
+    match cause.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Error::Gone,
+        _ => Error::System { action: "reach the executor".to_owned(), cause },
+    }
+}

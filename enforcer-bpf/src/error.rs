@@ -1,0 +1,65 @@
+use std::{io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this kernel has no usable Landlock: use Linux 5.19 or later with `landlock` in its `lsm=` list, \
+         or set `sandbox: none` to run the server unconfined"
+    )]
+    NoLandlock,
+    #[error("{layer} did not stop a trial process, so tools cannot be confined here; `sandbox: none` runs them anyway")]
+    Unproven { layer: &'static str },
+    #[error(
+        "a list of hosts in `network` needs cgroup eBPF, but {reason}: run `sudo warden executor` where cgroup v2 and \
+         BPF are available, or set `network: any`"
+    )]
+    NoFirewall { reason: String },
+    #[error("cannot resolve {host:?} in `network` ({cause}): correct the name, or list its address")]
+    Unresolved { host: String, cause: io::Error },
+    #[error("{0:?} is not an executable file: install it, or give its full path")]
+    NoProgram(PathBuf),
+    #[error("the sandbox grants {path:?}, which cannot be opened ({cause}): create it, or remove it from the sandbox")]
+    MissingGrant { path: PathBuf, cause: io::Error },
+    #[error(
+        "the sandbox grants {path:?} through the link {link:?}, which the tool could point elsewhere: \
+         grant the link's target instead"
+    )]
+    WritableLink { path: PathBuf, link: PathBuf },
+    #[error("the sandbox grants {grant:?}, which exposes {secret:?}: grant less, or move that out of the tool's reach")]
+    ExposesSecret { grant: PathBuf, secret: PathBuf },
+    #[error("every tool can read {grant:?}, which exposes {secret:?}: move that out of the system's folders")]
+    SecretInSystem { grant: PathBuf, secret: PathBuf },
+    #[error(
+        "the sandbox lets the tool write {grant:?}, so it could change or replace {protected:?}: \
+         grant a folder that does not hold it, or move it"
+    )]
+    Replaceable { grant: PathBuf, protected: PathBuf },
+    #[error("cannot start {program:?}: cannot {step}: {cause}")]
+    Start { program: PathBuf, step: &'static str, cause: io::Error },
+    /// The executor's own reason for not starting a server.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the executor has gone: restart Warden")]
+    Gone,
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: io::Error },
+}
+
+/// Names the action that a system call was part of.
+pub(crate) trait During<T> {
+    fn during(self, action: &str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::System { action: action.to_owned(), cause: cause.into() })
+    }
+}
+
+/// The result of a call that returns -1 and sets `errno` when it fails.
+pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

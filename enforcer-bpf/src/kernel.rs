@@ -1,0 +1,72 @@
+//! What this kernel and this user can enforce. Each layer is set up and proven when it is first needed.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use landlock::ABI;
+use parking_lot::Mutex;
+use warden_model::{Layers, Network};
+
+use crate::{
+    Error,
+    cgroup::Cgroups,
+    claim::Claim,
+    error::During,
+    privileges, proof, ruleset,
+    scratch::{self, Scratch},
+};
+
+/// Shared by a process's tools and servers. When the last of them goes, so do the cgroups and folders.
+#[derive(Default)]
+pub struct Kernel {
+    landlock: OnceLock<ABI>,
+    cgroups: OnceLock<Result<Cgroups, String>>,
+    scratch: Mutex<Option<Claim>>,
+}
+
+impl Kernel {
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Kernel>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock();
+        shared.upgrade().unwrap_or_else(|| {
+            let kernel = Arc::default();
+            *shared = Arc::downgrade(&kernel);
+            kernel
+        })
+    }
+
+    /// The layers that hold a confined tool with this network.
+    pub fn layers(&self, network: &Network) -> Result<Layers, Error> {
+        self.landlock()?;
+        let cgroup_bpf = match network {
+            Network::Any => false,
+            Network::None => self.cgroups().is_ok(),
+            Network::Only(_) => self.cgroups().map(|_| true)?,
+        };
+        Ok(Layers { landlock: true, seccomp: true, cgroup_bpf })
+    }
+
+    /// Landlock's version, once both it and seccomp are proven.
+    pub fn landlock(&self) -> Result<ABI, Error> {
+        if let Some(abi) = self.landlock.get() {
+            return Ok(*abi);
+        }
+        let abi = ruleset::abi()?;
+        proof::landlock(abi)?;
+        proof::seccomp(abi)?;
+        Ok(*self.landlock.get_or_init(|| abi))
+    }
+
+    pub fn cgroups(&self) -> Result<&Cgroups, Error> {
+        let cgroups = self.cgroups.get_or_init(|| match privileges::is_root() {
+            true => Cgroups::new().map_err(|error| format!("setting it up failed ({error})")),
+            false => Err("the executor is not root".to_owned()),
+        });
+        cgroups.as_ref().map_err(|reason| Error::NoFirewall { reason: reason.clone() })
+    }
+
+    pub fn scratch(&self) -> Result<Scratch, Error> {
+        let mut slot = self.scratch.lock();
+        let claim = slot.take().map_or_else(scratch::claim, Ok);
+        claim.and_then(|claim| Scratch::new(slot.insert(claim))).during("create a folder in the temporary folder")
+    }
+}

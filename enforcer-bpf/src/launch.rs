@@ -1,0 +1,23 @@
+use std::{collections::BTreeMap, path::PathBuf};
+
+use warden_model::{Sandbox, Secret};
+
+/// Everything that a tool process starts with.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// A relative path starts from `cwd`. A bare name is looked up in `env`'s `PATH`.
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    /// The whole environment, except that `HOME` and `TMPDIR` default to private folders.
+    pub env: BTreeMap<String, Secret>,
+    pub cwd: PathBuf,
+    /// Applied only when the executor is root.
+    pub user: Option<User>,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+}

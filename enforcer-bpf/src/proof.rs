@@ -1,0 +1,68 @@
+//! A layer can load and still enforce nothing. So before one is relied on, a trial process does something harmless,
+//! enters the layer, and must be refused the same thing.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr, UdpSocket},
+};
+
+use landlock::ABI;
+use rustix::{
+    fs::{Mode, OFlags},
+    io::{Errno, retry_on_intr},
+    net::{self, AddressFamily, SendFlags, SocketType},
+    process::{self, WaitOptions},
+};
+use warden_model::{Layers, Network};
+
+use crate::{Error, cgroup::Controls, error::During, keeper, ruleset::Ruleset, seccomp::Filter};
+
+pub fn landlock(abi: ABI) -> Result<(), Error> {
+    let ruleset = Ruleset::new(abi, &[])?;
+    let open = || rustix::fs::open(c"/dev/null", OFlags::RDONLY, Mode::empty());
+    prove("Landlock", || ruleset.enter(), open, Errno::ACCESS)
+}
+
+pub fn seccomp(abi: ABI) -> Result<(), Error> {
+    let filter = Filter::new(abi, &Network::None, Layers::default());
+    let enter = || rustix::thread::set_no_new_privs(true).map_err(Into::into).and_then(|()| filter.enter());
+    prove("seccomp", enter, || net::socket(AddressFamily::UNIX, SocketType::STREAM, None), Errno::PERM)
+}
+
+pub fn packet_filter(cgroup: &Controls) -> Result<(), Error> {
+    let (_listener, peer) = own_listener()?;
+    let send =
+        || net::sendto(net::socket(AddressFamily::INET, SocketType::DGRAM, None)?, b"", SendFlags::empty(), &peer);
+    prove("the eBPF packet filter", || cgroup.join(), send, Errno::PERM)
+}
+
+pub fn connect_filter(cgroup: &Controls) -> Result<(), Error> {
+    let (_listener, peer) = own_listener()?;
+    // Connecting a UDP socket sends nothing, so only the socket programs can refuse it.
+    let connect = || net::connect(net::socket(AddressFamily::INET, SocketType::DGRAM, None)?, &peer);
+    prove("the eBPF socket filter", || cgroup.join(), connect, Errno::PERM)
+}
+
+fn own_listener() -> Result<(UdpSocket, SocketAddr), Error> {
+    let bound = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0));
+    bound.and_then(|listener| listener.local_addr().map(|peer| (listener, peer))).during("listen on loopback")
+}
+
+/// `enter` and `attempt` run after a fork, so they must not allocate or take a lock.
+fn prove<T>(
+    layer: &'static str,
+    enter: impl FnOnce() -> io::Result<()>,
+    attempt: impl Fn() -> Result<T, Errno>,
+    denial: Errno,
+) -> Result<(), Error> {
+    // SAFETY: the child makes only system calls, and then exits.
+    let Some(trial) = unsafe { keeper::fork() }.during("start a trial process")? else {
+        let proven = attempt().is_ok() && enter().is_ok() && attempt().err() == Some(denial);
+        keeper::exit(i32::from(!proven));
+    };
+    let ended = retry_on_intr(|| process::waitpid(Some(trial), WaitOptions::empty())).during("wait for a trial")?;
+    match ended.and_then(|(_, status)| status.exit_status()) {
+        Some(0) => Ok(()),
+        _ => Err(Error::Unproven { layer }),
+    }
+}

@@ -1,0 +1,169 @@
+//! The executor's side. It takes nothing from a gateway but servers' names.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    net::Shutdown,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::{
+            fs::{FileTypeExt, lchown},
+            net::{UnixListener, UnixStream},
+        },
+    },
+    path::Path,
+    thread,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::retry_on_intr,
+    net::{AddressFamily, sockopt},
+};
+use signal_hook::{
+    SigId,
+    consts::{SIGINT, SIGTERM},
+    low_level,
+};
+
+use crate::{
+    Child, Error, Launch,
+    error::During,
+    kernel::Kernel,
+    protocol::{self, MAX_NAME_BYTES, MAX_REFUSAL_CHARS, Reply},
+    spawn,
+};
+
+type Launches<'a> = &'a (dyn Fn(&str) -> Result<Launch, String> + Sync);
+
+/// Starts tools for one gateway. Returns, with every tool ended and its cgroup removed, when the gateway's end closes
+/// or on `SIGTERM` or `SIGINT`. Those signals no longer end the process by themselves, so exit afterwards.
+pub fn serve(
+    connection: UnixStream,
+    launches: impl Fn(&str) -> Result<Launch, String> + Send + Sync + 'static,
+) -> Result<(), Error> {
+    let signals = Signals::catch()?;
+    let _kernel = Kernel::shared();
+    serve_gateway(&connection, &launches, &signals).during("serve the gateway")
+}
+
+/// Serves every gateway that connects to `path` as `allowed_uid`, until `SIGTERM` or `SIGINT`.
+pub fn listen(
+    path: &Path,
+    allowed_uid: u32,
+    launches: impl Fn(&str) -> Result<Launch, String> + Send + Sync + 'static,
+) -> Result<(), Error> {
+    let signals = Signals::catch()?;
+    let _kernel = Kernel::shared();
+    let listener = bind(path, allowed_uid).during(&format!("listen on {path:?}"))?;
+    let (launches, signals) = (&launches, &signals);
+    let outcome = thread::scope(|scope| {
+        while signals.wait_for(listener.as_fd())? {
+            // A gateway that is not served sees its connection close. The others are not disturbed.
+            if let Ok((connection, _)) = listener.accept()
+                && sockopt::socket_peercred(&connection).is_ok_and(|peer| peer.uid.as_raw() == allowed_uid)
+            {
+                let _ =
+                    thread::Builder::new().spawn_scoped(scope, move || serve_gateway(&connection, launches, signals));
+            }
+        }
+        fs::remove_file(path)
+    });
+    outcome.during(&format!("serve {path:?}"))
+}
+
+fn bind(path: &Path, owner: u32) -> io::Result<UnixListener> {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    lchown(path, Some(owner), None)?;
+    Ok(listener)
+}
+
+fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals) -> io::Result<()> {
+    thread::scope(|scope| {
+        let accept_leases = || {
+            while signals.wait_for(connection.as_fd())? {
+                let leases = match protocol::receive(connection, 1) {
+                    Ok((bytes, _)) if bytes.is_empty() => break,
+                    Ok((_, leases)) => leases,
+                    Err(error) => return Err(error),
+                };
+                // Writing to any other kind of socket would lend it the executor's privileges.
+                for lease in leases.into_iter().filter(|lease| sockopt::socket_domain(lease) == Ok(AddressFamily::UNIX))
+                {
+                    // Without a thread the lease closes, which fails that start alone.
+                    let _ = thread::Builder::new().spawn_scoped(scope, move || hold(lease, connection, launches));
+                }
+            }
+            Ok(())
+        };
+        let outcome = accept_leases();
+        // Wakes every thread in `hold`, and the scope waits for them.
+        let _ = connection.shutdown(Shutdown::Both);
+        outcome
+    })
+}
+
+/// Runs one tool until it exits, or until its lease or the gateway's connection closes.
+fn hold(lease: OwnedFd, connection: &UnixStream, launches: Launches) -> io::Result<()> {
+    let mut child = match start(&lease, launches) {
+        Ok(child) => child,
+        Err(reason) => return reply(&lease, &Reply::Refused(reason.chars().take(MAX_REFUSAL_CHARS).collect()), &[]),
+    };
+    let pipes: Vec<_> = [child.stdin.take(), child.stdout.take(), child.stderr.take()].into_iter().flatten().collect();
+    reply(&lease, &Reply::Started(child.layers()), &pipes)?;
+    drop(pipes);
+
+    let mut watched = [
+        PollFd::new(&lease, PollFlags::RDHUP),
+        PollFd::new(connection, PollFlags::RDHUP),
+        PollFd::from_borrowed_fd(child.ended(), PollFlags::IN),
+    ];
+    retry_on_intr(|| poll(&mut watched, None))?;
+    child.stop();
+    Ok(())
+}
+
+fn start(lease: &OwnedFd, launches: Launches) -> Result<Child, String> {
+    let name = protocol::receive(lease, MAX_NAME_BYTES)
+        .and_then(|(name, _)| String::from_utf8(name).map_err(io::Error::other))
+        .map_err(|error| format!("cannot read the server's name: {error}"))?;
+    spawn(&launches(&name)?).map_err(|error| error.to_string())
+}
+
+fn reply(lease: &OwnedFd, reply: &Reply, pipes: &[OwnedFd]) -> io::Result<()> {
+    protocol::send(lease, &serde_json::to_vec(reply)?, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+}
+
+/// A socket that becomes readable on `SIGTERM` or `SIGINT`, and stays so for every thread that watches it.
+struct Signals {
+    caught: UnixStream,
+    handlers: Vec<SigId>,
+}
+
+impl Signals {
+    fn catch() -> Result<Self, Error> {
+        let (caught, wake) = UnixStream::pair().during("catch signals")?;
+        let register = |signal| low_level::pipe::register(signal, wake.try_clone()?);
+        let handlers = [SIGTERM, SIGINT].into_iter().map(register).collect::<io::Result<_>>();
+        Ok(Self { caught, handlers: handlers.during("catch signals")? })
+    }
+
+    /// Waits until `socket` is readable. Returns false if a signal has come.
+    fn wait_for(&self, socket: BorrowedFd) -> io::Result<bool> {
+        let mut watched = [PollFd::new(&self.caught, PollFlags::IN), PollFd::new(&socket, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut watched, None))?;
+        Ok(watched[0].revents().is_empty())
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        for handler in self.handlers.drain(..) {
+            low_level::unregister(handler);
+        }
+    }
+}

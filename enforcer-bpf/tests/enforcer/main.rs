@@ -1,0 +1,12 @@
+//! Real executors and real tools, held by the running kernel. These tests need root.
+
+// The lint's exemption for tests does not reach the functions that they share.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod check;
+mod files;
+mod lifetime;
+mod network;
+mod process;
+mod protocol;
+mod rig;

@@ -1,0 +1,54 @@
+use std::{fs, os::unix::net::UnixStream};
+
+use rustix::{
+    fs::{CWD, Mode},
+    process::Signal,
+};
+use warden_enforcer::{Error, Executor};
+use warden_model::{Network, Sandbox};
+
+use crate::rig::{NOBODY, ROOT, Rig, confined, eventually, open_folder, patiently, signal};
+
+#[tokio::test]
+async fn a_refusal_reaches_the_gateway_and_the_executor_keeps_serving() {
+    let rig = Rig::new(ROOT);
+    for (name, reason) in [("stranger", "unknown server"), ("", "unknown server"), (&"x".repeat(2000), "1024 bytes")] {
+        let refusal = patiently(rig.executor().start(name)).await.unwrap_err();
+        assert!(matches!(&refusal, Error::Refused(text) if text.contains(reason)), "{refusal}");
+    }
+    rig.tool(Sandbox::None).await.attempt("pid").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_slow_start_holds_up_no_other() {
+    let rig = Rig::new(ROOT);
+    let fifo = rig.path("fifo");
+    rustix::fs::mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
+    let slow = format!("wait for {}", fifo.display());
+    let (slow, ()) = tokio::join!(biased; patiently(rig.executor().start(&slow)), async {
+        rig.tool(confined(Network::None)).await.attempt("pid").await.unwrap();
+        fs::write(&fifo, "released").unwrap();
+    });
+    assert_eq!(slow.unwrap_err().to_string(), "released");
+}
+
+#[tokio::test]
+async fn a_sidecar_serves_only_its_user() {
+    for (allowed, served) in [(ROOT, true), (NOBODY, false)] {
+        let folder = open_folder();
+        let socket = folder.path().join("executor.sock");
+        // As a killed sidecar leaves it.
+        rustix::fs::mknodat(CWD, &socket, rustix::fs::FileType::Socket, Mode::RWXU, 0).unwrap();
+        let mut rig = Rig::with_role(ROOT, &["listen", socket.to_str().unwrap(), &allowed.to_string()]);
+        eventually(|| UnixStream::connect(&socket).is_ok());
+
+        rig.executor = Some(Executor::new(UnixStream::connect(&socket).unwrap()).unwrap());
+        match rig.start(confined(Network::None), None).await {
+            Ok(mut tool) => assert!(served && tool.attempt("pid").await.is_ok()),
+            Err(error) => assert!(!served && matches!(error, Error::Gone), "{error}"),
+        }
+        signal(rig.process.id(), Signal::TERM);
+        rig.expect_clean_exit();
+        assert!(!socket.exists());
+    }
+}

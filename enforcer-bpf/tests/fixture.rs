@@ -1,0 +1,142 @@
+//! The processes that the tests drive: an executor, and a tool that attempts what each line of its input says.
+
+#![allow(unsafe_code)]
+
+use std::{
+    env,
+    error::Error,
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
+    os::{
+        fd::AsFd,
+        unix::{
+            fs::{OpenOptionsExt, PermissionsExt, chown},
+            net::{UnixDatagram, UnixStream},
+        },
+    },
+    process::{self, Command},
+    sync::{Arc, atomic::AtomicBool},
+    thread,
+};
+
+use warden_enforcer::{Launch, Protected, User};
+use warden_model::Sandbox;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let connection = || io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["executor"] => warden_enforcer::serve(connection()?, launch)?,
+        ["powerless-executor"] => {
+            warden_enforcer::drop_capabilities()?;
+            warden_enforcer::serve(connection()?, launch)?;
+        }
+        ["listen", path, uid] => warden_enforcer::listen(path.as_ref(), uid.parse()?, launch)?,
+        ["once", line] => answer(line)?,
+        ["tool"] => {
+            for line in io::stdin().lines() {
+                answer(&line?)?;
+            }
+        }
+        _ => return Err("unknown role".into()),
+    }
+    Ok(())
+}
+
+/// Here a server's name is its sandbox and its user, as JSON.
+fn launch(name: &str) -> Result<Launch, String> {
+    if let Some(fifo) = name.strip_prefix("wait for ") {
+        return Err(fs::read_to_string(fifo).map_err(|error| error.to_string())?);
+    }
+    let (sandbox, id): (Sandbox, Option<u32>) = serde_json::from_str(name).map_err(|_| "unknown server")?;
+    let launch = Launch {
+        program: env::args().next().unwrap_or_default().into(),
+        args: vec!["tool".into()],
+        env: Default::default(),
+        cwd: "/".into(),
+        user: id.map(|id| User { uid: id, gid: id }),
+        sandbox,
+    };
+    warden_enforcer::check(&launch, &Protected::default()).map_err(|error| error.to_string())?;
+    Ok(launch)
+}
+
+/// Prints the attempt's text or error number, as JSON.
+fn answer(line: &str) -> io::Result<()> {
+    let (action, target) = line.split_once(' ').unwrap_or((line, ""));
+    let again = || env::args().next().map(Command::new).ok_or(io::ErrorKind::NotFound);
+    match action {
+        "child" => again()?.args(["once", target]).status().map(drop),
+        // A child in a session of its own takes over the conversation.
+        "daemonise" => again()?.args(["once", "detach"]).status().map(drop),
+        "detach" => {
+            rustix::process::setsid()?;
+            answer("pid")?;
+            io::stdin().lines().try_for_each(|line| answer(&line?))?;
+            hang()
+        }
+        _ => {
+            let outcome = attempt(action, target).map_err(|error| error.raw_os_error().unwrap_or(-1));
+            writeln!(io::stdout(), "{}", serde_json::to_string(&outcome)?)
+        }
+    }
+}
+
+fn attempt(action: &str, target: &str) -> io::Result<String> {
+    let peer = || target.parse::<SocketAddr>().map_err(io::Error::other);
+    let udp = || UdpSocket::bind(if peer()?.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" });
+    match action {
+        "pid" => return Ok(process::id().to_string()),
+        "read" => return fs::read_to_string(target),
+        "env" => return env::var(target).map_err(io::Error::other),
+        "write" => fs::write(target, "written")?,
+        "run" => drop(Command::new(target).status()?),
+        "tcp" => drop(TcpStream::connect(target)?),
+        "udp" => drop(udp()?.send_to(b"datagram", peer()?)?),
+        "udp-connect" => udp()?.connect(peer()?)?,
+        "listen" => drop(TcpListener::bind(target)?),
+        "unix" => drop(UnixStream::connect(target)?),
+        "pair" => UnixStream::pair().and_then(|(mut near, _far)| near.write_all(b"hello"))?,
+        "pair-connect" => {
+            let (near, _) = UnixStream::pair()?;
+            rustix::net::connect(near, &rustix::net::SocketAddrUnix::new(target)?)?;
+        }
+        "pair-send" => drop(UnixDatagram::pair()?.0.send_to(b"datagram", target)?),
+        "chown" => chown(target, None, Some(0))?,
+        "setuid" => fs::set_permissions(target, Permissions::from_mode(0o4700))?,
+        "create-setuid" => drop(File::options().write(true).create(true).truncate(true).mode(0o4700).open(target)?),
+        "syscall" => syscall(target)?,
+        "ignore-term" => _ = signal_hook::flag::register(libc::SIGTERM, Arc::new(AtomicBool::new(false)))?,
+        "report-term" => {
+            _ = signal_hook::low_level::pipe::register(libc::SIGTERM, io::stderr().as_fd().try_clone_to_owned()?)?
+        }
+        "drop-capabilities" => {
+            warden_enforcer::drop_capabilities().map_err(io::Error::other)?;
+            return Ok(format!("{:?}", rustix::process::dumpable_behavior()?));
+        }
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: 20 is `getpid` in the 32-bit ABI, and the registers that it may change are named.
+        "i386" => unsafe {
+            std::arch::asm!("int 0x80", inout("eax") 20 => _, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
+        },
+        _ => return Err(io::ErrorKind::InvalidInput.into()),
+    }
+    Ok(String::new())
+}
+
+fn syscall(numbers: &str) -> io::Result<()> {
+    let mut numbers = numbers.split(' ').map(|number| number.parse::<i64>().unwrap_or(0));
+    let [call, a, b, c, d, e] = std::array::from_fn(|_| numbers.next().unwrap_or(0));
+    // SAFETY: the tests pass only flags, ids and null pointers.
+    match unsafe { libc::syscall(call, a, b, c, d, e) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+fn hang() -> ! {
+    loop {
+        thread::park();
+    }
+}
