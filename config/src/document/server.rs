@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use warden_model::{Integrity, Risk, Sensitivity};
 
-use super::{Choice, Entries, Located, Text, WordOr, or_empty};
+use super::{Choice, Entries, Located, Text, WordOr, or_empty, value::Shape};
 use crate::profile::ProfileName;
 
 /// A process that Warden starts (`command`), or a remote server (`url`).
@@ -75,6 +75,8 @@ pub struct Sandbox {
     /// A list of `host:port`, or `any`. Default: `none`.
     pub network: Option<Located<WordOr<Reach, Vec<Text>>>>,
 }
+
+impl Shape for Sandbox {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

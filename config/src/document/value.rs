@@ -37,6 +37,15 @@ pub enum WordOr<W, T> {
     Full(T),
 }
 
+/// Without this, Serde would fill a struct's fields from a list, in order.
+pub trait Shape {
+    const IS_LIST: bool = false;
+}
+
+impl<T> Shape for Vec<T> {
+    const IS_LIST: bool = true;
+}
+
 /// For a block whose lines may all be commented out.
 pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
@@ -70,7 +79,7 @@ impl<'de, T> Deserialize<'de> for Word<T> {
 }
 
 // Serde's untagged enums buffer their input, which loses both the spans and the reason for a failure.
-impl<'de, W, T: Deserialize<'de>> Deserialize<'de> for WordOr<W, T> {
+impl<'de, W, T: Deserialize<'de> + Shape> Deserialize<'de> for WordOr<W, T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(WordOrVisitor(PhantomData))
     }
@@ -78,7 +87,7 @@ impl<'de, W, T: Deserialize<'de>> Deserialize<'de> for WordOr<W, T> {
 
 struct WordOrVisitor<W, T>(PhantomData<(W, T)>);
 
-impl<'de, W, T: Deserialize<'de>> de::Visitor<'de> for WordOrVisitor<W, T> {
+impl<'de, W, T: Deserialize<'de> + Shape> de::Visitor<'de> for WordOrVisitor<W, T> {
     type Value = WordOr<W, T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,6 +99,9 @@ impl<'de, W, T: Deserialize<'de>> de::Visitor<'de> for WordOrVisitor<W, T> {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        if !T::IS_LIST {
+            return Err(de::Error::invalid_type(de::Unexpected::Seq, &"keys and values, not a list"));
+        }
         T::deserialize(SeqAccessDeserializer::new(items)).map(WordOr::Full)
     }
 
