@@ -8,6 +8,7 @@ mod error;
 pub mod import;
 mod load;
 mod profile;
+mod secret_names;
 mod settings;
 mod text_file;
 mod variables;

@@ -2,6 +2,7 @@
 
 mod address;
 mod callers;
+mod exposure;
 mod process;
 mod reader;
 mod remote;
@@ -49,11 +50,13 @@ impl Config {
     /// As [`Self::load`], without agents, issuers, limits or remote servers, and so without needing their secrets.
     pub fn load_servers(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
         read(file, environment, |reader, mut document| {
+            exposure::note_files(reader, &document);
+            let holds_secrets = exposure::holds_secrets(&document);
             document.servers.retain(|_, server| server.command.is_some() || server.url.is_none());
             document.agents.clear();
             document.jwt.clear();
             document.limits.clear();
-            config(reader, document)
+            Ok(Self { holds_secrets, ..config(reader, document)? })
         })
     }
 
@@ -107,6 +110,7 @@ fn config(reader: &Reader<'_>, document: Document) -> Result<Config, Problem> {
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
     Ok(Config {
         file: reader.file.to_owned(),
+        holds_secrets: exposure::holds_secrets(&document),
         listen,
         admin_listen,
         public_url: reader.optional(&document.public_url, address::public_url)?,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use url::Url;
-use warden_model::{Integrity, Risk, Sandbox, Scope, Secret, Sensitivity, Stages};
+use warden_model::{Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -20,6 +20,8 @@ pub struct Config {
     pub policies: Vec<PathBuf>,
     /// Every file that a secret was read from, with `tls.key_file` and each `jwks_token_file`.
     pub secret_files: Vec<PathBuf>,
+    /// A secret is typed into the config file, which makes it a secret file too.
+    pub holds_secrets: bool,
     pub servers: BTreeMap<String, Server>,
     pub agents: BTreeMap<String, Agent>,
     pub jwt: Vec<Issuer>,
@@ -65,6 +67,15 @@ pub enum Transport {
     Remote(Remote),
 }
 
+impl Transport {
+    pub fn ca_file(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Remote(remote) => remote.ca_file.as_ref(),
+            Self::Process(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub command: String,
@@ -86,8 +97,7 @@ pub struct Remote {
 #[derive(Clone, Debug, PartialEq)]
 pub struct OAuth {
     pub grant: Grant,
-    /// Discovered from the server when left out.
-    pub token_url: Option<Url>,
+    pub token_url: Url,
     pub client_id: String,
     pub client_secret: Secret,
     pub scopes: Vec<String>,
@@ -142,22 +152,4 @@ pub struct Issuer {
     pub user_claim: String,
     /// Scopes that a token must carry, and that clients are told to ask for.
     pub scopes: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Limit {
-    pub tools: Scope,
-    pub max: u64,
-    pub per: Per,
-    /// Always there for `Per::User` and `Per::Agent`.
-    pub window: Option<Duration>,
-    /// Where it stands in the file, so that a refusal can point to it.
-    pub line: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Per {
-    Task,
-    User,
-    Agent,
 }

@@ -10,8 +10,8 @@ pub enum Error {
     #[error("{layer} did not stop a trial process, so tools cannot be confined here; `sandbox: none` runs them anyway")]
     Unproven { layer: &'static str },
     #[error(
-        "a list of hosts in `network` needs cgroup eBPF, but {reason}: run `sudo warden executor` where cgroup v2 and \
-         BPF are available, or set `network: any`"
+        "a list of hosts in `network` needs cgroup eBPF, but {reason}: set `executor.socket` and run \
+         `sudo warden executor` where cgroup v2 and BPF are available, or set `network: any`"
     )]
     NoFirewall { reason: String },
     #[error("cannot resolve {host:?} in `network` ({cause}): correct the name, or list its address")]

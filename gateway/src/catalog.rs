@@ -41,6 +41,7 @@ pub struct Catalog {
     pub tls: Option<TlsAcceptor>,
     /// Mistakes that leave the gateway closed rather than open.
     pub warnings: Vec<String>,
+    issuers_roots: Digest,
     merged: ByEra<Names<(Arc<Server>, Arc<Tool>)>>,
 }
 
@@ -75,24 +76,16 @@ impl Catalog {
         let drafts = drafts.collect::<miette::Result<Vec<_>>>()?;
         references::check(&config, &drafts, &mut warnings)?;
 
+        // At the start the executor has just done this, and with the privileges to see every path.
+        for draft in drafts.iter().filter(|_| previous.is_some()) {
+            draft
+                .installation()
+                .map(|installation| launch::ensure_harmless(&config, draft.name, installation))
+                .transpose()?;
+        }
+
         let policies = policies(&config, &drafts)?;
-        let quotas: Vec<_> = config
-            .limits
-            .iter()
-            .map(|limit| {
-                Arc::new(Quota::new(warden_model::Limit {
-                    tools: limit.tools.clone(),
-                    max: limit.max,
-                    window: limit.window,
-                    line: limit.line,
-                    per: match limit.per {
-                        warden_config::Per::Task => warden_model::Per::Task,
-                        warden_config::Per::User => warden_model::Per::User,
-                        _ => warden_model::Per::Agent,
-                    },
-                }))
-            })
-            .collect();
+        let quotas: Vec<_> = config.limits.iter().map(|limit| Arc::new(Quota::new(limit.clone()))).collect();
         let mut servers = BTreeMap::new();
         for draft in drafts {
             let upstream = draft.upstream(&config, executors, previous)?;
@@ -105,7 +98,10 @@ impl Catalog {
             help = "run `warden pin`, which fetches it",
             "the embedding model is missing, and tasks with an objective need it"
         );
-        let verifier = match previous.filter(|previous| previous.config.jwt == config.jwt) {
+        let issuers_roots = tls::fingerprint(config.jwt.iter().filter_map(|issuer| issuer.ca_file.as_ref()));
+        let verifier = match previous
+            .filter(|previous| previous.config.jwt == config.jwt && previous.issuers_roots == issuers_roots)
+        {
             Some(previous) => previous.verifier.clone(),
             None => Arc::new(Verifier::new(&config.jwt).into_diagnostic()?),
         };
@@ -123,6 +119,7 @@ impl Catalog {
             servers,
             agents,
             verifier,
+            issuers_roots,
             warnings,
         })
     }

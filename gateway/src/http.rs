@@ -48,6 +48,7 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
                 .await
                 .unwrap_or_else(|refusal| *refusal),
             (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
+                let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
                 let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
                 visit.respond(body).await.unwrap_or_else(|refusal| *refusal)
             }
@@ -72,7 +73,7 @@ impl<'a> Route<'a> {
         let mut steps = path.split('/').skip(1);
         // Some clients choose the transport of 2024 only for a URL that ends in /sse.
         match [steps.next()?, steps.next().unwrap_or(""), steps.next().unwrap_or(""), steps.next().unwrap_or("")] {
-            ["mcp" | "sse", "", "", ""] => Some(Self::Mcp(None)),
+            ["mcp", "", "", ""] => Some(Self::Mcp(None)),
             ["mcp", server, "" | "sse", ""] => Some(Self::Mcp(Some(server))),
             ["v1", "tasks", id, ""] => Some(Self::Tasks(Some(id).filter(|id| !id.is_empty()))),
             _ => None,

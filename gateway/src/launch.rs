@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use miette::{IntoDiagnostic, ensure, miette};
+use miette::{IntoDiagnostic, bail, ensure, miette};
 use url::Position;
 use warden_config::{Config, Process, Transport};
 use warden_embedder::Assets;
-use warden_enforcer::{Launch, Protected, User};
+use warden_enforcer::{Error, Launch, Protected, User};
 use warden_model::{Allowlist, Installation, Network, Sandbox, Secret};
 use warden_registry::Manifest;
 
@@ -19,30 +19,23 @@ const SHARED_STORE: &str = "/var/cache/warden/servers";
 
 /// A launch that this kernel can confine, and whose grants leave Warden's own files safe.
 pub fn checked(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
-    let mut sandbox = process.sandbox.clone();
-    if let Sandbox::Confined(allowlist) = &mut sandbox {
-        let path = process.env.get("PATH").map(Secret::expose).or(installation.env.get("PATH").map(String::as_str));
-        allowlist.exec =
-            warden_installer::resolve_executables(&allowlist.exec, path.unwrap_or_default()).into_diagnostic()?;
-        allowlist.exec.extend_from_slice(&installation.exec);
-        allowlist.read.extend_from_slice(&installation.read);
-    }
-    let fixed_env = installation.env.iter().map(|(name, value)| (name.clone(), Secret::new(value)));
-    let launch = Launch {
-        program: installation.program.clone(),
-        args: installation
-            .leading_args
-            .iter()
-            .chain(process.args.iter().skip(installation.consumed_args))
-            .cloned()
-            .collect(),
-        env: fixed_env.chain(process.env.clone()).collect(),
-        cwd: folder(config).to_owned(),
-        user: Some(owner(&config.file)?),
-        sandbox,
-    };
+    let launch = assemble(config, process, installation)?;
     warden_enforcer::check(&launch, &protected(config)?).into_diagnostic()?;
     Ok(launch)
+}
+
+/// Fails only if a grant reaches Warden's own files. The gateway and the executor both reject a reload by this.
+pub fn ensure_harmless(config: &Config, server: &str, installation: &Installation) -> miette::Result<()> {
+    let Some(Transport::Process(process)) = config.servers.get(server).map(|server| &server.transport) else {
+        return Ok(());
+    };
+    let Ok(launch) = assemble(config, process, installation) else { return Ok(()) };
+    match warden_enforcer::check_grants(&launch, &protected(config)?) {
+        Err(error @ (Error::ExposesSecret { .. } | Error::SecretInSystem { .. } | Error::Replaceable { .. })) => {
+            bail!("`mcpServers.{server}.sandbox` cannot be used: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// As [`checked`], for `pin`. Only root can enforce a list of hosts, so for anyone else the server gets no network
@@ -108,9 +101,34 @@ pub fn owner(path: &Path) -> miette::Result<User> {
     Ok(User { uid: metadata.uid(), gid: metadata.gid() })
 }
 
+fn assemble(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
+    let mut sandbox = process.sandbox.clone();
+    if let Sandbox::Confined(allowlist) = &mut sandbox {
+        let path = process.env.get("PATH").map(Secret::expose).or(installation.env.get("PATH").map(String::as_str));
+        allowlist.exec =
+            warden_installer::resolve_executables(&allowlist.exec, path.unwrap_or_default()).into_diagnostic()?;
+        allowlist.exec.extend_from_slice(&installation.exec);
+        allowlist.read.extend_from_slice(&installation.read);
+    }
+    let fixed_env = installation.env.iter().map(|(name, value)| (name.clone(), Secret::new(value)));
+    Ok(Launch {
+        program: installation.program.clone(),
+        args: installation
+            .leading_args
+            .iter()
+            .chain(process.args.iter().skip(installation.consumed_args))
+            .cloned()
+            .collect(),
+        env: fixed_env.chain(process.env.clone()).collect(),
+        cwd: folder(config).to_owned(),
+        user: Some(owner(&config.file)?),
+        sandbox,
+    })
+}
+
 fn protected(config: &Config) -> miette::Result<Protected> {
     let mut secret = [&config.secret_files[..], std::slice::from_ref(&config.state_dir)].concat();
-    secret.extend(false.then(|| config.file.clone()));
+    secret.extend(config.holds_secrets.then(|| config.file.clone()));
     let mut read_only = config.policies.clone();
     read_only.extend([config.file.clone(), std::env::current_exe().into_diagnostic()?]);
     read_only.extend(store(config).into_iter().chain(assets(config).map(|assets| assets.folder().to_owned())));

@@ -35,6 +35,8 @@ pub struct Forward<'a> {
     pub tool: &'a Tool,
     /// The tool's or prompt's name at its server, or the resource's URI.
     pub subject: &'a str,
+    /// A legacy client's wish to have it run as an MCP task.
+    pub task: Option<Json<'a>>,
     /// JSON, for a later round of the call.
     pub request_state: Option<&'a str>,
     pub input_responses: Option<&'a str>,

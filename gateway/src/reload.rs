@@ -1,6 +1,12 @@
 //! Picks up changes to the config, the policies, the pins and the secrets, without dropping a connection.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use miette::{IntoDiagnostic, ensure};
 use tokio::signal::unix::Signal;
@@ -9,6 +15,7 @@ use warden_config::Config;
 use crate::{catalog::Catalog, commands::load_config, gateway::Gateway, state_dir::StateDir};
 
 const POLL: Duration = Duration::from_millis(400);
+const RETRY: Duration = Duration::from_secs(3);
 
 /// Enough of each file's metadata to tell that it has been replaced or written.
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
@@ -17,13 +24,15 @@ type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 pub async fn watch(gateway: &'static Gateway, mut hangups: Signal) {
     let mut files = files_of(&gateway.catalog.load().config);
     let mut loaded = stamps(&files);
-    let mut last = loaded.clone();
+    let (mut last, mut failure) = (loaded.clone(), None::<(Instant, String)>);
     loop {
         let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
         let now = stamps(&files);
         // A file that is still being written could read as a valid one that forbids less.
         let has_settled = now == std::mem::replace(&mut last, now.clone());
-        if !asked && !(has_settled && now != loaded) {
+        // What made a reload fail may be a file or a folder that nothing here watches.
+        let is_retry = !asked && now == loaded && failure.as_ref().is_some_and(|failure| failure.0.elapsed() > RETRY);
+        if !(asked || is_retry || (has_settled && now != loaded)) {
             continue;
         }
         loaded = now;
@@ -32,10 +41,12 @@ pub async fn watch(gateway: &'static Gateway, mut hangups: Signal) {
         if let Some(named) = named.filter(|named| *named != files) {
             (loaded, files) = (stamps(&named), named);
         }
-        match outcome {
-            Ok(()) => tracing::info!("reloaded"),
-            Err(error) => {
-                tracing::error!("the reload failed, so the last good configuration stays in force\n{error:?}")
+        let before = std::mem::replace(&mut failure, outcome.err().map(|error| (Instant::now(), format!("{error:?}"))));
+        match &failure {
+            None => tracing::info!("reloaded"),
+            Some((_, reason)) if is_retry && before.is_some_and(|before| before.1 == *reason) => {}
+            Some((_, reason)) => {
+                tracing::error!("the reload failed, so the last good configuration stays in force\n{reason}")
             }
         }
     }
@@ -83,7 +94,9 @@ fn files_of(config: &Config) -> Vec<PathBuf> {
         .chain(&config.policies)
         .chain(&config.secret_files)
         .chain(config.tls.iter().map(|tls| &tls.cert_file));
-    named.cloned().chain(config.servers.keys().map(|server| state.manifest_file(server))).collect()
+    let servers_roots = config.servers.values().filter_map(|server| server.transport.ca_file());
+    let roots = config.jwt.iter().filter_map(|issuer| issuer.ca_file.as_ref()).chain(servers_roots);
+    named.chain(roots).cloned().chain(config.servers.keys().map(|server| state.manifest_file(server))).collect()
 }
 
 fn stamps(files: &[PathBuf]) -> Stamps {

@@ -1,5 +1,6 @@
 use std::{
-    path::Path,
+    fs,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -11,6 +12,7 @@ use rustls::{
 };
 use rustls_platform_verifier::Verifier;
 use tokio_rustls::TlsAcceptor;
+use warden_model::Digest;
 
 /// Trusts the system's roots and those in `ca_file`. A plain-HTTP server needs none, so none are read for it.
 pub fn client(secure: bool, ca_file: Option<&Path>) -> miette::Result<Arc<ClientConfig>> {
@@ -32,6 +34,11 @@ pub fn client(secure: bool, ca_file: Option<&Path>) -> miette::Result<Arc<Client
     let config =
         Arc::new(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth());
     Ok(if ca_file.is_none() { SYSTEM.get_or_init(|| config).clone() } else { config })
+}
+
+/// Tells whether some files of roots have changed since they were read.
+pub fn fingerprint<'a>(ca_files: impl IntoIterator<Item = &'a PathBuf>) -> Digest {
+    Digest::of(ca_files.into_iter().flat_map(|file| fs::read(file).unwrap_or_default()).collect::<Vec<_>>())
 }
 
 pub fn acceptor(settings: &warden_config::Tls) -> miette::Result<TlsAcceptor> {

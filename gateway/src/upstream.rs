@@ -30,12 +30,15 @@ use process::Spawner;
 use remote::Remote;
 pub use slot::{Hold, Slot, Slots};
 use warden_config::Transport;
+use warden_model::Digest;
 
 /// A link that nothing has used for this long is closed, and opened again when needed.
 const IDLE: Duration = Duration::from_secs(30 * 60);
 
 pub struct Upstream {
     pub name: String,
+    /// The fingerprint of its `ca_file`, as it was read.
+    pub roots: Digest,
     dialer: Dialer,
     timeout: Duration,
     max_message_size: usize,
@@ -75,12 +78,20 @@ impl Upstream {
         http_sse: bool,
         executors: &Arc<Executors>,
     ) -> miette::Result<Self> {
+        let roots = crate::tls::fingerprint(settings.transport.ca_file());
         let dialer = match &settings.transport {
             Transport::Process(process) => Dialer::Process(Spawner::new(executors.clone(), process)),
             Transport::Remote(remote) if http_sse => Dialer::HttpSse(Arc::new(Remote::new(remote)?)),
             Transport::Remote(remote) => Dialer::Streamable(Arc::new(Remote::new(remote)?)),
         };
-        Ok(Self { name: name.to_owned(), dialer, timeout: settings.timeout, max_message_size, slots: Mutex::default() })
+        Ok(Self {
+            name: name.to_owned(),
+            roots,
+            dialer,
+            timeout: settings.timeout,
+            max_message_size,
+            slots: Mutex::default(),
+        })
     }
 
     pub fn is_process(&self) -> bool {

@@ -96,8 +96,8 @@ pub enum Reach {
 pub struct OAuth {
     /// Default: `client_credentials`.
     pub grant: Option<Choice<Grant>>,
-    /// Default: discovered from the server.
-    pub token_url: Option<Text>,
+    /// Never discovered, as a tool server could name an endpoint of its own and collect the secret.
+    pub token_url: Text,
     pub client_id: Text,
     pub client_secret: Option<Text>,
     /// A file that holds `client_secret`.

@@ -9,8 +9,8 @@ use super::{
     template::{Piece, Template},
 };
 use crate::load;
+use crate::secret_names::is_secret_name;
 
-const SECRET_NAMES: &[&str] = &["auth", "cookie", "credential", "header", "key", "pass", "pwd", "secret", "token"];
 const SHORTEST_TOKEN: usize = 16;
 const LONGEST_SETTING: usize = 12;
 
@@ -25,7 +25,7 @@ struct Mover<'a> {
 pub fn move_out(server: &mut Server, name: &str, folder: &Path, notes: &mut Vec<String>) -> Vec<(PathBuf, Secret)> {
     let mut mover = Mover { folder, server: name, moved: Vec::new(), notes };
     for (name, value) in &mut server.values {
-        mover.sift(name, value, |text| !is_path(text) && (has_secret_name(name) || !is_setting(text)));
+        mover.sift(name, value, |text| !is_path(text) && (is_secret_name(name) || !is_setting(text)));
     }
     match &mut server.target {
         Target::Remote { url } => mover.sift("url", url, looks_secret),
@@ -33,7 +33,7 @@ pub fn move_out(server: &mut Server, name: &str, folder: &Path, notes: &mut Vec<
             let mut follows_secret_flag = false;
             for arg in args {
                 let is_secret_flag =
-                    arg.start().starts_with('-') && !arg.start().contains('=') && has_secret_name(arg.start());
+                    arg.start().starts_with('-') && !arg.start().contains('=') && is_secret_name(arg.start());
                 mover.sift("arg", arg, |text| {
                     !is_path(text) && ((follows_secret_flag && !text.starts_with("--")) || looks_secret(text))
                 });
@@ -58,8 +58,7 @@ impl Mover<'_> {
                     *piece = Piece::File(file);
                 }
                 Piece::Variable { name, default } => {
-                    let dropped =
-                        default.take_if(|text| !text.is_empty() && (has_secret_name(name) || is_secret(text)));
+                    let dropped = default.take_if(|text| !text.is_empty() && (is_secret_name(name) || is_secret(text)));
                     self.notes
                         .extend(dropped.map(|_| format!("the default of `{name}` is dropped, as it may be a secret")));
                 }
@@ -67,11 +66,6 @@ impl Mover<'_> {
             }
         }
     }
-}
-
-fn has_secret_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    SECRET_NAMES.iter().any(|word| name.contains(word))
 }
 
 /// Such as `debug`, `8080` or `us-east-1`.
@@ -92,7 +86,7 @@ fn looks_secret(text: &str) -> bool {
     // As in `--token=x`, `?apiKey=x`, `Authorization: x` and `{"key": "x"}`.
     let names_secret = text.split(['?', '&', ';', ',']).any(|pair| {
         pair.rsplit_once(['=', ':']).is_some_and(|(name, value)| {
-            has_secret_name(name) && !value.starts_with("//") && !matches!(value.trim(), "" | "Bearer")
+            is_secret_name(name) && !value.starts_with("//") && !matches!(value.trim(), "" | "Bearer")
         })
     });
     has_password

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use warden_model::{Pattern, Scope, Secret};
+use warden_model::{Limit, Pattern, Per, Scope, Secret};
 
 use super::{Reader, address, reader::by_name, remote};
 use crate::{
-    Agent, Issuer, Limit, Per, Server,
+    Agent, Issuer, Server,
     document::{self, Document, Entries, Located, Text},
     error::{Problem, naming, suggest},
 };
@@ -64,8 +64,11 @@ pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, 
     let mut seen = HashSet::new();
     let read = |written: &document::Issuer| {
         let issuer = issuer(reader, written, by_name(&written.agents, agent)?)?;
-        if !seen.insert(issuer.issuer.clone()) {
-            return Err(written.issuer.span.problem("this issuer is listed twice", "join the two entries"));
+        if !seen.insert((issuer.issuer.clone(), issuer.audience.clone())) {
+            return Err(written
+                .issuer
+                .span
+                .problem("this issuer is listed twice for one audience", "join the two entries"));
         }
         Ok(issuer)
     };

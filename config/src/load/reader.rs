@@ -127,6 +127,12 @@ impl<'a> Reader<'a> {
         Ok(path)
     }
 
+    pub fn note_secret_file(&self, path: &str, span: Span) -> Result<(), Problem> {
+        let path = self.resolve(path, span)?;
+        self.secret_files.borrow_mut().insert(path);
+        Ok(())
+    }
+
     /// The secret under `key` or in the file under `KEY_file`.
     pub fn secret(
         &self,

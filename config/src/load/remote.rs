@@ -64,7 +64,7 @@ fn oauth(reader: &Reader<'_>, written: &Located<document::OAuth>, allow_http: bo
             None | Some(document::Grant::ClientCredentials) => Grant::ClientCredentials,
             Some(document::Grant::TokenExchange) => Grant::TokenExchange,
         },
-        token_url: reader.optional(&oauth.token_url, |reader, url| address::guarded_url(reader, url, allow_http))?,
+        token_url: address::guarded_url(reader, &oauth.token_url, allow_http)?,
         client_id: reader.filled(&oauth.client_id)?,
         client_secret: client_secret.ok_or_else(no_secret)?.value,
         scopes: reader.each(&oauth.scopes, scope)?,

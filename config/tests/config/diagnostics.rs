@@ -79,7 +79,8 @@ fn bad_servers_are_refused() {
         ("a: {url: 'https://h', headers: {Mcp-Name: x}}", "sets the header `mcp-name`"),
         ("a: {url: 'https://h', headers: {A: x, a: y}}", "duplicate key"),
         ("a: {url: 'https://h', headers: {A: ${YAML}}}", "line break"),
-        ("a: {url: 'https://h', oauth: {client_id: w}}", "has no secret"),
+        ("a: {url: 'https://h', oauth: {client_id: w, token_url: 'https://h'}}", "has no secret"),
+        ("a: {url: 'https://h', oauth: {client_id: w, client_secret: s}}", "token_url"),
         ("a: {url: 'https://h', allow_http: maybe}", "`true` or `false`"),
     ] {
         assert_refused(&format!("mcpServers:\n  files: {{command: x}}\n  {line}"), &[expected]);

@@ -1,6 +1,7 @@
 use std::{path::PathBuf, time::Duration};
 
-use warden_config::{Config, Grant, Per, default_state_dir};
+use warden_config::{Config, Grant, default_state_dir};
+use warden_model::Per;
 use warden_model::{Allowlist, Integrity, Mode, Network, Risk, Sandbox, Sensitivity};
 
 use crate::site::{KEY, Site, allowlist, process, remote};
@@ -37,7 +38,7 @@ mcpServers:
     url: http://crm.internal/mcp
     allow_http: true
     headers: {X-Team: 7}
-    oauth: {grant: token_exchange, client_id: warden, client_secret_file: client}
+    oauth: {grant: token_exchange, token_url: 'https://login.example.com/token', client_id: warden, client_secret_file: client}
 agents:
   coder: {api_key_file: agent.key, tools: [local/*]}
   pod: {tools: ['*'], require_task: true}

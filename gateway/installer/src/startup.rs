@@ -24,7 +24,8 @@ const INTERPRETERS: [&str; 12] =
     ["python", "pypy", "node", "nodejs", "bun", "deno", "ruby", "perl", "php", "sh", "bash", "dash"];
 const SCRIPT_EXTENSIONS: [&str; 10] = ["js", "mjs", "cjs", "ts", "mts", "py", "rb", "pl", "php", "sh"];
 /// What an interpreter keeps beside its `bin`. Source packages are built against `include`.
-const INTERPRETER_FOLDERS: [&str; 4] = ["lib", "lib64", "include", "ssl/cacert.pem"];
+const INTERPRETER_FOLDERS: [&str; 7] =
+    ["lib", "lib64", "include", "ssl/cacert.pem", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf"];
 
 #[derive(Clone)]
 pub struct Startup<'a> {

@@ -98,6 +98,7 @@ impl Default for Document {
 }
 
 impl<'a> Json<'a> {
+    #[inline]
     pub fn kind(self) -> Kind {
         self.node().kind
     }
@@ -107,15 +108,18 @@ impl<'a> Json<'a> {
     }
 
     /// The value exactly as it was written.
+    #[inline]
     pub fn raw(self) -> &'a str {
         let node = self.node();
         &self.document.text[node.start as usize..node.end as usize]
     }
 
+    #[inline]
     pub fn is_object(self) -> bool {
         self.kind() == Kind::Object
     }
 
+    #[inline]
     pub fn is_null(self) -> bool {
         self.kind() == Kind::Null
     }
@@ -135,7 +139,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn get(self, key: &str) -> Option<Self> {
-        self.members().find_map(|(name, value)| (name.text() == key).then_some(value))
+        self.members().find_map(|(name, value)| name.spells(key).then_some(value))
     }
 
     /// Empty unless this is an array.
@@ -144,6 +148,7 @@ impl<'a> Json<'a> {
     }
 
     /// Empty unless this is an object.
+    #[inline]
     pub fn members(self) -> Members<'a> {
         Members(self.children(Kind::Object))
     }
@@ -158,16 +163,29 @@ impl<'a> Json<'a> {
         (self.index..self.node().after as usize).map(move |index| Self { index, ..self })
     }
 
+    #[inline]
     fn node(self) -> Node {
         self.document.nodes[self.index]
     }
 
+    #[inline]
     fn children(self, kind: Kind) -> Children<'a> {
         let end = if self.kind() == kind { self.node().after as usize } else { 0 };
         Children { next: Self { index: self.index + 1, ..self }, end }
     }
 
+    /// Whether a string's content is `text`. Most lookups end at comparing the lengths.
+    #[inline]
+    fn spells(self, text: &str) -> bool {
+        let Node { start, end, escapes, .. } = self.node();
+        match escapes {
+            Escapes::None => self.document.text.as_bytes()[start as usize + 1..end as usize - 1] == *text.as_bytes(),
+            _ => self.text() == text,
+        }
+    }
+
     /// The content of what is known to be a string.
+    #[inline]
     fn text(self) -> Cow<'a, str> {
         let raw = self.raw();
         let inside = &raw[1..raw.len() - 1];
@@ -178,6 +196,7 @@ impl<'a> Json<'a> {
 impl<'a> Iterator for Children<'a> {
     type Item = Json<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Json<'a>> {
         let current = self.next;
         (current.index < self.end).then(|| {
@@ -190,6 +209,7 @@ impl<'a> Iterator for Children<'a> {
 impl<'a> Iterator for Members<'a> {
     type Item = (Json<'a>, Json<'a>);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         self.0.next().zip(self.0.next())
     }

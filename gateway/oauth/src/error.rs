@@ -7,8 +7,6 @@ use url::{Position, Url};
 pub enum Error {
     #[error("the issuer {0} is not a URL, so its keys cannot be discovered: set `jwks_url`")]
     NoJwksUrl(String),
-    #[error("`oauth` needs `token_url`: a tool server is not trusted to say where the client secret goes")]
-    NoTokenUrl,
     #[error("cannot use {path}: {problem}")]
     File { path: PathBuf, problem: String },
     #[error("cannot reach {url}: {problem}")]

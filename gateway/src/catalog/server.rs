@@ -9,7 +9,7 @@ use std::{
 use miette::{IntoDiagnostic, miette};
 use warden_config::Config;
 use warden_model::{
-    Digest, Label, Risk, ToolId,
+    Digest, Installation, Label, Risk, ToolId,
     json::{Document, Json},
 };
 use warden_pipeline::{
@@ -24,7 +24,7 @@ use super::{ByEra, Catalog, exposed};
 use crate::{
     launch,
     mcp::RootCeiling,
-    terminal,
+    terminal, tls,
     upstream::{Executors, Upstream},
 };
 
@@ -150,6 +150,10 @@ impl<'a> Draft<'a> {
         Ok(Self { name, settings, tools, others: [draft(READ_RESOURCE, false)?, draft(GET_PROMPT, false)?], manifest })
     }
 
+    pub fn installation(&self) -> Option<&Installation> {
+        self.manifest.as_ref()?.installation.as_ref()
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.manifest.is_some()
     }
@@ -185,7 +189,9 @@ impl<'a> Draft<'a> {
             (&then.transport, then.timeout, then.sampling, before.manifest)
                 == (&now.transport, now.timeout, now.sampling, manifest)
         };
-        if let Some(before) = before.filter(is_same) {
+        if let Some(before) =
+            before.filter(is_same).filter(|before| before.upstream.roots == tls::fingerprint(now.transport.ca_file()))
+        {
             return Ok(before.upstream.clone());
         }
         let http_sse = self.manifest.as_ref().is_some_and(|manifest| manifest.http_sse);

@@ -10,6 +10,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::Arc,
 };
 
 use clap::Args;
@@ -37,12 +38,12 @@ pub struct Options {
 struct Launches {
     config_file: PathBuf,
     /// A config that no longer loads leaves these in force, as it leaves the gateway's.
-    last_good: Mutex<HashMap<String, (Launch, Installation)>>,
+    last_good: Mutex<HashMap<String, (Arc<Config>, Installation)>>,
 }
 
 pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     let config = Config::load_servers(config_file, &super::environment)?;
-    let launches = Launches::new(&config)?;
+    let launches = Launches::new(config.clone())?;
     let find = move |server: &str| {
         launches.find(server).map_err(|error| error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": "))
     };
@@ -84,33 +85,42 @@ pub fn start(config_file: &Path) -> miette::Result<(Child, UnixStream)> {
 
 impl Launches {
     /// A grant that is unsafe or cannot be enforced refuses the start. A program that has gone fails only its own server.
-    fn new(config: &Config) -> miette::Result<Self> {
-        let mut last_good = HashMap::new();
+    fn new(config: Config) -> miette::Result<Self> {
+        let (config, mut last_good) = (Arc::new(config), HashMap::new());
         for name in config.servers.keys() {
-            match installation(config, name)? {
-                Some(installation) if installation.program.exists() => {
-                    drop(last_good.insert(name.clone(), prepare(config, name, installation)?))
-                }
-                Some(installation) => tracing::warn!(
+            let Some(installation) = installation(&config, name)? else { continue };
+            if installation.program.exists() {
+                prepare(&config, name, &installation)?;
+            } else {
+                tracing::warn!(
                     "`{name}` cannot start, as {} is gone; run `warden pin`",
                     installation.program.display()
-                ),
-                None => {}
+                );
             }
+            last_good.insert(name.clone(), (config.clone(), installation));
         }
         Ok(Self { config_file: config.file.clone(), last_good: Mutex::new(last_good) })
     }
 
     fn find(&self, name: &str) -> miette::Result<Launch> {
-        let loaded = Config::load_servers(&self.config_file, &super::environment).map_err(miette::Report::from);
-        let (launch, installation) = match loaded.and_then(|config| Ok((installation(&config, name)?, config))) {
-            Ok((Some(installation), config)) => prepare(&config, name, installation)?,
-            Ok((None, _)) => bail!("the executor's config has no pinned command of this name"),
+        let (config, installation) = match self.reload(name) {
+            Ok(current) => {
+                current.ok_or_else(|| miette!("the executor's config has no pinned command of this name"))?
+            }
             Err(error) => self.last_good.lock().get(name).cloned().ok_or(error)?,
         };
-        self.last_good.lock().insert(name.to_owned(), (launch.clone(), installation.clone()));
+        // Checked for each start, as links and folders may have changed.
+        let launch = prepare(&config, name, &installation)?;
         warden_installer::verify(&installation).into_diagnostic()?;
+        self.last_good.lock().insert(name.to_owned(), (config, installation));
         Ok(launch)
+    }
+
+    fn reload(&self, name: &str) -> miette::Result<Option<(Arc<Config>, Installation)>> {
+        let config = Config::load_servers(&self.config_file, &super::environment)?;
+        let Some(installation) = installation(&config, name)? else { return Ok(None) };
+        launch::ensure_harmless(&config, name, &installation)?;
+        Ok(Some((Arc::new(config), installation)))
     }
 }
 
@@ -121,11 +131,10 @@ fn installation(config: &Config, name: &str) -> miette::Result<Option<Installati
     Ok(manifest.installation.clone())
 }
 
-fn prepare(config: &Config, name: &str, installation: Installation) -> miette::Result<(Launch, Installation)> {
+fn prepare(config: &Config, name: &str, installation: &Installation) -> miette::Result<Launch> {
     let Some(Transport::Process(process)) = config.servers.get(name).map(|server| &server.transport) else {
         bail!("`{name}` is not a command")
     };
-    let launch = launch::checked(config, process, &installation)
-        .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))?;
-    Ok((launch, installation))
+    launch::checked(config, process, installation)
+        .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))
 }

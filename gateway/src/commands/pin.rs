@@ -7,7 +7,11 @@ use std::{
     collections::{BTreeMap, HashMap},
     os::unix::net::UnixStream,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
 };
 
 use clap::Args;
@@ -55,19 +59,24 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     StateDir::new(&config.state_dir).create()?;
 
     let (ours, theirs) = UnixStream::pair().into_diagnostic()?;
-    let launches = Arc::<Mutex<HashMap<String, Launch>>>::default();
+    let (launches, finished) = (Arc::<Mutex<HashMap<String, Launch>>>::default(), AtomicBool::new(false));
     let known = launches.clone();
-    let executor = std::thread::spawn(move || {
-        warden_enforcer::serve(theirs, move |name| {
-            known.lock().get(name).cloned().ok_or_else(|| "not installed".into())
-        })
-    });
-    super::runtime()?.block_on(async {
-        let pinning =
-            Arc::new(Pinning { config, executors: Arc::new(Executors::own(ours).into_diagnostic()?), launches });
-        let pinned = pinning.pin_all(options).await;
-        pinning.executors.hang_up();
-        let _tools_have_ended = executor.join();
+    let find = move |name: &str| known.lock().get(name).cloned().ok_or_else(|| "not installed".into());
+    let runtime = super::runtime()?;
+    let executors = Arc::new(runtime.block_on(async { Executors::own(ours) }).into_diagnostic()?);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let served = warden_enforcer::serve(theirs, find);
+            // The executor takes Ctrl-C over, to end its tools first.
+            if !finished.load(Relaxed) {
+                served.err().inspect(|error| eprintln!("{error}"));
+                std::process::exit(130);
+            }
+        });
+        let pinned =
+            runtime.block_on(Arc::new(Pinning { config, executors: executors.clone(), launches }).pin_all(options));
+        finished.store(true, Relaxed);
+        executors.hang_up();
         pinned
     })
 }

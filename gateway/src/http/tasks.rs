@@ -56,7 +56,12 @@ pub async fn respond(
                 )
                 .into());
             }
-            let request = if body.is_empty() { Ok(NewTask::default()) } else { serde_json::from_slice(&body) };
+            let request = match body.trim_ascii_start().first() {
+                None => Ok(NewTask::default()),
+                Some(b'{') => serde_json::from_slice(&body),
+                // serde would read an array as the fields in order.
+                Some(_) => Err(serde::de::Error::custom("the body must be a JSON object")),
+            };
             open(gateway, catalog, agent, parent, request.map_err(|error| problem(StatusCode::BAD_REQUEST, error))?)
                 .await
         }

@@ -3,10 +3,10 @@
 use std::{borrow::Cow, sync::Arc};
 
 use warden_model::{
-    Stage, Verdict,
+    Verdict,
     json::{Document, Json, ObjectWriter},
 };
-use warden_pipeline::{Cause, Finding, admittance::Offer};
+use warden_pipeline::{Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
 use warden_wire::{Era, Governed, Message, Method, RpcError, Shape, bridge, code, meta};
 
@@ -69,6 +69,7 @@ impl Request {
                 request: &self.message,
                 tool: target.tool,
                 subject: target.subject,
+                task: self.message.get("task").filter(|_| self.client.era == Era::Legacy),
                 request_state: round.state.as_deref(),
                 input_responses: round.responses.as_deref(),
             };
@@ -119,12 +120,13 @@ impl Request {
                 .map(|(server, tool)| Target { server, tool, subject: &tool.name }),
             (Governed::ReadResource, _) => {
                 let server = Box::pin(self.server_of_resource(subject)).await;
-                server.map(|server| Target { server, tool: &server.resources, subject }).map_err(unknown)
+                server.map(|server| Target { server, tool: &server.resources, subject })
             }
-            (Governed::GetPrompt, _) => self
-                .server_of_prompt(subject)
-                .map(|(server, subject)| Target { server, tool: &server.prompts, subject })
-                .map_err(unknown),
+            (Governed::GetPrompt, _) => self.server_of_prompt(subject).map(|(server, subject)| Target {
+                server,
+                tool: &server.prompts,
+                subject,
+            }),
         }
     }
 
@@ -212,8 +214,4 @@ fn decision_meta(verdict: Verdict, receipt: ReceiptId) -> String {
     ObjectWriter::build(96, |meta| {
         meta.object(meta::DECISION).value("verdict", &verdict).string("receipt", &receipt.to_string());
     })
-}
-
-fn unknown(reason: &str) -> Finding {
-    Finding::new(Stage::Admittance, Cause::UnknownTool, reason)
 }

@@ -107,7 +107,7 @@ impl Request {
         if self.client.session.is_none() {
             return Err(RpcError::invalid_request("a subscription needs a session; send `initialize` first"));
         }
-        let server = self.server_of_resource(&uri).await.map_err(RpcError::invalid_params)?;
+        let server = self.server_of_resource(&uri).await.map_err(|finding| RpcError::invalid_params(finding.reason))?;
         let slot = self.slot(server);
         let changed = if method == Plain::Subscribe {
             slot.watch(&[uri.into_owned()]).await
@@ -124,19 +124,19 @@ impl Request {
         let uris_at = |server: &Server| {
             located.iter().filter(|(name, _)| *name == server.name).map(|(_, uri)| uri.clone()).collect::<Vec<_>>()
         };
-        // On `/mcp`, no process is started only in case its tools change. That is checked before each call anyway.
-        let only_has_tools = |server: &Server| {
-            ["prompts", "resources"].iter().all(|name| server.view(client.era).capability(name).is_none())
-        };
-        let is_worth_it = |server: &Server| {
-            announces(server, client.era)
-                && (client.server.is_some() || !server.upstream.is_process() || !only_has_tools(server))
-        };
-        let watched = client.servers().filter(|server| is_worth_it(server) || !uris_at(server).is_empty());
-        let watched: Vec<_> = watched.map(|server| (self.slot(server), uris_at(server))).collect();
-        let receivers =
-            watched.iter().map(|(slot, uris)| (slot.clone().hold(uris.clone()), slot.unsolicited())).collect();
-        let ready = join_all(watched.into_iter().map(async |(slot, uris)| slot.watch(&uris).await));
+        let watched = client.servers().filter(|server| announces(server, client.era) || !uris_at(server).is_empty());
+        let (mut receivers, mut opening) = (Vec::new(), Vec::new());
+        for server in watched {
+            let (slot, uris) = (self.slot(server), uris_at(server));
+            receivers.push((slot.clone().hold(uris.clone()), slot.unsolicited()));
+            slot.want_changes();
+            // On `/mcp`, no process is started only in case it changes. It is listened to once something starts it.
+            if client.server.is_some() || !server.upstream.is_process() || !uris.is_empty() || slot.current().is_some()
+            {
+                opening.push(async move { slot.watch(&uris).await });
+            }
+        }
+        let ready = join_all(opening);
         if !located.is_empty() {
             let _ready_or_slow = tokio::time::timeout(Duration::from_secs(5), tokio::spawn(ready)).await;
         } else {

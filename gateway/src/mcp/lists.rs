@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use warden_model::json::{Json, quoted};
-use warden_wire::{List, Message, Method, Plain, RpcError, Shape, bridge, envelope};
+use warden_wire::{List, Message, Method, Plain, RpcError, Shape, bridge, code, envelope};
 
 use super::{Answered, Request};
-use crate::catalog::Server;
+use crate::{catalog::Server, upstream::Failure};
 
 /// How long a merged list waits for a server the first time, when its process may have to start, and after that.
 const FIRST_WAIT: Duration = Duration::from_secs(3);
@@ -16,7 +16,8 @@ const LATER_WAIT: Duration = Duration::from_millis(300);
 pub(super) struct Listed<'a> {
     pub server: &'a Arc<Server>,
     list: List,
-    pages: Arc<Vec<Message>>,
+    /// None if the server has never given this list.
+    pub pages: Option<Arc<Vec<Message>>>,
 }
 
 /// Waits a moment for work that concerns many servers. What is slower goes on in the background.
@@ -28,6 +29,7 @@ impl Listed<'_> {
     pub fn items(&self) -> impl Iterator<Item = Json<'_>> {
         self.pages
             .iter()
+            .flat_map(|pages| pages.iter())
             .filter_map(|page| page.get(self.list.items_key()))
             .flat_map(Json::items)
             .filter(|item| item.is_object())
@@ -75,9 +77,12 @@ impl Request {
             slot.lists.lock().entry(list).or_default();
             let refreshing = slot.clone();
             let refresh = tokio::spawn(async move {
-                let pages = refreshing.connect().await?.link.list(list).await?;
-                refreshing.lists.lock().insert(list, Arc::new(pages));
-                Ok::<_, crate::upstream::Failure>(())
+                let pages = match refreshing.connect().await?.link.list(list).await {
+                    Err(Failure::Declined { code: code::METHOD_NOT_FOUND, .. }) => Vec::new(),
+                    pages => pages?,
+                };
+                refreshing.lists.lock().insert(list, Some(Arc::new(pages)));
+                Ok::<_, Failure>(())
             });
             let _fresh_or_not = tokio::time::timeout(wait, refresh).await;
             let pages = slot.lists.lock().get(&list).cloned().unwrap_or_default();
@@ -85,7 +90,10 @@ impl Request {
         }));
         let gathered = gathered.await;
         if client.server.is_none() && matches!(list, List::Resources | List::Templates) {
-            gathered.iter().for_each(|listed| client.caller.principal.routes.learn(listed, list));
+            gathered
+                .iter()
+                .filter(|listed| listed.pages.is_some())
+                .for_each(|listed| client.caller.principal.routes.learn(listed, list));
         }
         gathered
     }
@@ -109,6 +117,6 @@ fn is_empty(response: &Message, list: List) -> bool {
             response.get("nextCursor").is_none()
                 && response.get(list.items_key()).is_none_or(|items| items.items().next().is_none())
         }
-        _ => response.get("code").and_then(Json::as_i64) == Some(warden_wire::code::METHOD_NOT_FOUND),
+        _ => response.get("code").and_then(Json::as_i64) == Some(code::METHOD_NOT_FOUND),
     }
 }

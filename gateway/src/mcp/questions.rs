@@ -58,7 +58,8 @@ pub(super) fn capabilities_for<'a>(client: &Client, server: &Server, declared: O
 
 /// Whether a server may ask this. With `invited`, the capabilities that it was told of, it must also be among them.
 pub(super) fn vet(server: &Server, method: &str, invited: Option<&str>) -> Result<(), RpcError> {
-    let question = Question::parse(method).ok_or_else(RpcError::method_not_found)?;
+    let unknown = || RpcError::new(code::METHOD_NOT_FOUND, "the server asked for something that Warden does not carry");
+    let question = Question::parse(method).ok_or_else(unknown)?;
     if question == Question::Sampling && !server.settings.sampling {
         let reason = format!(
             "Warden refused the server's request for a completion from the agent's model; `mcpServers.{}.sampling: allow` would let it",

@@ -9,7 +9,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use warden_model::json::{Json, quoted};
+use warden_model::{
+    Stage,
+    json::{Json, quoted},
+};
+use warden_pipeline::{Cause, Finding};
 use warden_wire::{List, Method, Plain, RpcError, bridge};
 
 use super::{Answered, Request, lists::Listed};
@@ -42,6 +46,10 @@ impl Routes {
         self.0.lock().insert((listed.server.name.clone(), list), listed.items().filter_map(route).collect());
     }
 
+    fn knows(&self, server: &str) -> bool {
+        [List::Resources, List::Templates].iter().all(|list| self.0.lock().contains_key(&(server.to_owned(), *list)))
+    }
+
     fn claim(&self, server: &str, uri: &str) -> Option<Claim> {
         let routes = self.0.lock();
         let [resources, templates] =
@@ -63,7 +71,7 @@ impl Routes {
 }
 
 impl Request {
-    pub(super) async fn server_of_resource(&self, uri: &str) -> Result<&Arc<Server>, &'static str> {
+    pub(super) async fn server_of_resource(&self, uri: &str) -> Result<&Arc<Server>, Finding> {
         let candidates: Vec<_> = self.client.servers_with("resources").collect();
         if let [only] = candidates[..] {
             return Ok(only);
@@ -77,17 +85,22 @@ impl Request {
         }
         let mut claims = claims();
         claims.sort_by(|a, b| b.0.cmp(&a.0));
-        match &claims[..] {
-            [] => Err("no server that is open to this caller has such a resource"),
-            [first, second, ..] if first.0 == second.0 => {
-                Err("more than one server claims this URI; read it at /mcp/SERVER")
+        let is_guess = claims.first().is_none_or(|claim| claim.0 == Claim::SameScheme);
+        match (&claims[..], candidates.iter().find(|server| is_guess && !routes.knows(&server.name))) {
+            (_, Some(silent)) => Err(unroutable(format!(
+                "the server `{}` has not listed its resources, and this may be one",
+                silent.name
+            ))),
+            ([], _) => Err(unknown("resource")),
+            ([first, second, ..], _) if first.0 == second.0 => {
+                Err(unroutable("more than one server claims this URI".into()))
             }
-            [first, ..] => Ok(first.1),
+            ([first, ..], _) => Ok(first.1),
         }
     }
 
     /// The server, and the prompt's name there.
-    pub(super) fn server_of_prompt<'a>(&'a self, name: &'a str) -> Result<(&'a Arc<Server>, &'a str), &'static str> {
+    pub(super) fn server_of_prompt<'a>(&'a self, name: &'a str) -> Result<(&'a Arc<Server>, &'a str), Finding> {
         let at = |server: &'a Arc<Server>| match self.client.server {
             Some(_) => Some((server, name)),
             None => Some((server, name.strip_prefix(server.prefix())?.strip_prefix("__")?)),
@@ -96,7 +109,7 @@ impl Request {
             .servers_with("prompts")
             .filter_map(at)
             .min_by_key(|found| found.1.len())
-            .ok_or("no server that is open to this caller has such a prompt")
+            .ok_or_else(|| unknown("prompt"))
     }
 
     pub(super) async fn complete(&self) -> Answered {
@@ -106,9 +119,9 @@ impl Request {
         let found = match &*text("type") {
             "ref/prompt" => self.server_of_prompt(&name).map(|(server, name)| (server, Some(quoted(name)))),
             "ref/resource" => self.server_of_resource(&uri).await.map(|server| (server, None)),
-            _ => Err("`params.ref` must name a prompt or a resource"),
+            _ => return Err(RpcError::invalid_params("`params.ref` must name a prompt or a resource")),
         };
-        let (server, name) = found.map_err(RpcError::invalid_params)?;
+        let (server, name) = found.map_err(|finding| RpcError::invalid_params(finding.reason))?;
         if server.view(self.client.era).capability("completions").is_none() && self.client.server.is_none() {
             return Ok(self
                 .answer_as(method)
@@ -119,4 +132,16 @@ impl Request {
         let response = self.pass(server, Plain::Complete, &[("ref", Some(&reference))]).await?;
         self.relay(method, server, server.label, &response, &[]).await
     }
+}
+
+fn unknown(what: &str) -> Finding {
+    Finding::new(
+        Stage::Admittance,
+        Cause::UnknownTool,
+        format!("no server that is open to this caller has such a {what}"),
+    )
+}
+
+fn unroutable(reason: String) -> Finding {
+    Finding::new(Stage::Admittance, Cause::Unavailable, reason + "; read it at /mcp/SERVER")
 }

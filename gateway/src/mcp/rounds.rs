@@ -16,7 +16,7 @@ use warden_model::{
     json::{Document, Json, ObjectWriter, quoted},
 };
 use warden_receipts::ReceiptId;
-use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, envelope};
+use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, code, envelope};
 
 use super::{
     Answered, Request,
@@ -76,6 +76,7 @@ pub(super) fn vet_questions(server: &Server, result: &Message, invited: Option<&
     questions.members().try_for_each(|(_, question)| {
         let method = question.get("method").and_then(Json::as_str).filter(|_| is_clear(question));
         questions::vet(server, &method.unwrap_or_default(), invited)
+            .map_err(|error| RpcError { code: code::REFUSED, ..error })
     })
 }
 

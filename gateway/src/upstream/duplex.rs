@@ -184,6 +184,8 @@ impl Reader {
                         link.publish(unclaimed);
                     }
                 }
+                // A log line that quotes a message.
+                Err(malformed) if malformed.is_other_json => {}
                 Err(malformed) => {
                     let failure =
                         Failure::Lost(format!("its answer was malformed (JSON-RPC error {})", malformed.error.code));

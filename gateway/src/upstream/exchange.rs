@@ -56,8 +56,7 @@ impl Link {
             (call.method.subject_key(), Some(subject.as_str())),
             ("requestState", call.request_state),
             ("inputResponses", call.input_responses),
-            // Only the legacy era asks for an MCP task by a parameter.
-            ("task", call.request.get("task").filter(|_| self.era == Era::Legacy).map(Json::raw)),
+            ("task", call.task.filter(|_| self.era == Era::Legacy).map(Json::raw)),
         ];
         let request =
             Request { method: Method::Governed(call.method), params: call.request.body(), edits: &edits, client };

@@ -78,8 +78,13 @@ impl Remote {
         }
         let response = self.pool.request(request).await.map_err(|error| {
             let cause = root_cause(&error);
+            let advice = if cause.contains("UnknownIssuer") {
+                "; if a private authority signed it, set the server's `ca_file`"
+            } else {
+                ""
+            };
             if error.is_connect() {
-                Failure::Unreachable(format!("cannot connect: {cause}"))
+                Failure::Unreachable(format!("cannot connect: {cause}{advice}"))
             } else {
                 Failure::Lost(cause)
             }

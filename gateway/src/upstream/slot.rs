@@ -37,7 +37,7 @@ pub struct Slot {
     pub era: Era,
     pub last_use: LastUse,
     /// The latest of each list that was asked for, for when the server is slow.
-    pub lists: Mutex<HashMap<List, Arc<Vec<Message>>>>,
+    pub lists: Mutex<HashMap<List, Option<Arc<Vec<Message>>>>>,
     upstream: Arc<Upstream>,
     hello: Arc<Hello>,
     connection: ArcSwapOption<Connection>,
@@ -192,10 +192,11 @@ impl Slot {
     /// Whether a client would miss updates while there is no link.
     fn is_awaited(&self) -> bool {
         let wishes = self.wishes.lock();
+        let was_running = !self.upstream.is_process() || self.connection.load().is_some();
         let has_listener = self.hello.unsolicited.receiver_count() > 0;
         has_listener
             && !self.retired.load(Relaxed)
-            && (!wishes.uris.is_empty() || (wishes.listening && !self.hello.for_session))
+            && (!wishes.uris.is_empty() || (wishes.listening && !self.hello.for_session && was_running))
     }
 
     async fn reconnect(&self) -> Result<Arc<Connection>, Failure> {

@@ -50,6 +50,8 @@ pub struct Malformed {
     pub error: RpcError,
     /// The message's id as JSON, or `null`.
     pub id: String,
+    /// It is valid JSON that does not claim to be JSON-RPC.
+    pub is_other_json: bool,
 }
 
 impl Message {
@@ -133,6 +135,7 @@ impl Message {
         let document = Document::parse(bytes).map_err(|error| Malformed {
             error: RpcError::new(code::PARSE, format!("Parse error: {error}")),
             id: "null".into(),
+            is_other_json: false,
         })?;
         let id = document.root().get("id").filter(|id| is_id(*id)).map(Json::position);
         let mut message = Self { document, shape: Shape::Request, id, method: None, body: None, meta: None };
@@ -145,6 +148,7 @@ impl Message {
             Some(problem) => Err(Malformed {
                 error: RpcError::invalid_request(format!("Invalid request: {problem}")),
                 id: message.raw_id().into(),
+                is_other_json: message.document.root().get("jsonrpc").is_none(),
             }),
         }
     }

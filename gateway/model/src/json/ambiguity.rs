@@ -36,7 +36,10 @@ impl Json<'_> {
             return Some(Ambiguity::NulInKey);
         }
         let repeated = if self.members().nth(FEW_KEYS).is_none() {
-            keys().enumerate().find_map(|(index, key)| keys().take(index).any(|earlier| earlier == key).then_some(key))
+            let earlier = |count| self.members().take(count).map(|(key, _)| key);
+            keys()
+                .enumerate()
+                .find_map(|(index, key)| earlier(index).any(|earlier| earlier.spells(&key)).then_some(key))
         } else {
             let mut seen = HashSet::new();
             keys().find_map(|key| seen.replace(key))
@@ -48,14 +51,18 @@ impl Json<'_> {
     pub fn case_twin(self, known: &[impl AsRef<str>]) -> Option<Ambiguity> {
         let known = || known.iter().map(AsRef::as_ref);
         self.entries().filter(|(key, _)| !known().any(|name| name == key)).find_map(|(key, _)| {
-            let twin = known().find(|name| same_but_for_case(name, &key))?;
+            let is_ascii = key.is_ascii();
+            let is_twin = |name: &&str| {
+                if is_ascii && name.is_ascii() {
+                    name.eq_ignore_ascii_case(&key)
+                } else {
+                    folded(name).eq(folded(&key))
+                }
+            };
+            let twin = known().find(is_twin)?;
             Some(Ambiguity::CaseTwin { found: excerpt(&key), known: twin.to_owned() })
         })
     }
-}
-
-fn same_but_for_case(a: &str, b: &str) -> bool {
-    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { folded(a).eq(folded(b)) }
 }
 
 /// Upper case and back, so that the long s and the Kelvin sign meet their ASCII twins.

@@ -24,11 +24,13 @@ impl<'a> ObjectWriter<'a> {
     }
 
     /// `json` must be a JSON value.
+    #[inline]
     pub fn raw(&mut self, key: &str, json: &str) -> &mut Self {
         self.key(key).push_str(json);
         self
     }
 
+    #[inline]
     pub fn string(&mut self, key: &str, text: &str) -> &mut Self {
         push_string(self.key(key), text);
         self
@@ -53,6 +55,7 @@ impl<'a> ObjectWriter<'a> {
     }
 
     /// Writes a key. The caller appends exactly one value.
+    #[inline]
     pub fn key(&mut self, key: &str) -> &mut String {
         self.separate();
         push_string(self.out, key);
@@ -60,6 +63,7 @@ impl<'a> ObjectWriter<'a> {
         self.out
     }
 
+    #[inline]
     fn separate(&mut self) {
         if !std::mem::take(&mut self.empty) {
             self.out.push(',');
@@ -73,11 +77,14 @@ impl Drop for ObjectWriter<'_> {
     }
 }
 
+#[inline]
 pub fn push_string(out: &mut String, text: &str) {
     if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
         out.push_str(&quoted(text));
     } else {
-        out.extend(["\"", text, "\""]);
+        out.push('"');
+        out.push_str(text);
+        out.push('"');
     }
 }
 

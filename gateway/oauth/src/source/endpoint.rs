@@ -62,8 +62,7 @@ struct Issued {
 
 impl Endpoint {
     pub fn new(settings: &OAuth, resource: &Url, ca_file: Option<&Path>) -> Result<Self, Error> {
-        // Never discovered: a tool server that could name the endpoint could collect the secret and users' tokens.
-        let url = settings.token_url.clone().ok_or(Error::NoTokenUrl)?;
+        let url = settings.token_url.clone();
         Ok(Self {
             url,
             settings: settings.clone(),

@@ -17,7 +17,7 @@ const SERVER: &str = "https://crm.test/mcp";
 fn settings(provider_url: &str, grant: Grant) -> OAuth {
     OAuth {
         grant,
-        token_url: format!("{provider_url}/token").parse().ok(),
+        token_url: format!("{provider_url}/token").parse().unwrap(),
         client_id: CLIENT_ID.to_owned(),
         client_secret: Secret::new(CLIENT_SECRET),
         scopes: vec!["read".to_owned(), "write".to_owned()],
@@ -209,11 +209,6 @@ async fn bad_answers_become_errors_that_quote_nothing() {
 
 #[tokio::test]
 async fn the_secret_goes_only_where_the_operator_said() {
-    let error = |settings| TokenSource::new(&settings, &SERVER.parse().unwrap(), None).err();
-    let named = settings("https://login.test", Grant::ClientCredentials);
-    assert_eq!(error(named.clone()), None);
-    assert_eq!(error(OAuth { token_url: None, ..named }), Some(Error::NoTokenUrl));
-
     let (provider, source) = start(Grant::ClientCredentials).await;
     provider.control("override", json!({"path": "/token", "status": 307, "headers": {"location": "/moved"}})).await;
     assert!(source.token(None).await.unwrap_err().to_string().contains("answered 307"));

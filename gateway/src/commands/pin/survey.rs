@@ -37,7 +37,12 @@ pub async fn listings(
     let modern =
         look(&second, Era::Modern, if legacy.is_ok() { GRACE + started.elapsed() * 2 } else { PATIENCE }).await;
     let failure = match (modern, legacy) {
-        (Err(_), Err(failure)) => failure,
+        (Err(modern), Err(Failure::Declined { method: "initialize", .. }))
+            if !matches!(modern, Failure::Declined { method: "server/discover", .. }) =>
+        {
+            modern
+        }
+        (Err(_), Err(legacy)) => legacy,
         (modern, legacy) => {
             return Ok((
                 modern.into_iter().chain(legacy).map(|seen| seen.listing(name)).collect::<miette::Result<_>>()?,

@@ -1,0 +1,48 @@
+//! Where a config's secrets are, found without reading any of them. No sandbox may reach those places.
+
+use crate::{
+    document::{Document, Entries, Located, Text},
+    secret_names::is_secret_name,
+    variables::{self, Part},
+};
+
+use super::Reader;
+
+/// Tells `reader` of the secret files of agents, issuers and remote servers.
+pub fn note_files(reader: &Reader<'_>, document: &Document) {
+    let servers = || document.servers.iter().map(|(_, server)| server);
+    let keys = document.agents.iter().flat_map(|(_, agent)| [&agent.api_key_file, &agent.launcher_key_file]).flatten();
+    let tokens = document.jwt.iter().flat_map(|issuer| &issuer.jwks_token_file);
+    let clients = servers().flat_map(|server| &server.oauth).flat_map(|oauth| &oauth.value.client_secret_file);
+    let headers = servers().flat_map(|server| entries(&server.header_files)).map(|(_, file)| file);
+    let values = servers().flat_map(|server| entries(&server.headers).map(|(_, value)| value).chain(&server.url));
+    // A path that needs a variable which only the gateway has is checked there.
+    keys.chain(tokens).chain(clients).chain(headers).for_each(|file| drop(reader.secret_path(file)));
+    for text in values.chain(inline_secrets(document)) {
+        for part in variables::parse(&text.value).into_iter().flatten() {
+            if let Part::File(path) = part {
+                drop(reader.note_secret_file(path, text.span));
+            }
+        }
+    }
+}
+
+/// Whether a secret is typed into the file itself.
+pub fn holds_secrets(document: &Document) -> bool {
+    inline_secrets(document).any(|text| {
+        variables::parse(&text.value).is_some_and(|parts| parts.iter().all(|part| matches!(part, Part::Text(_))))
+    })
+}
+
+fn inline_secrets(document: &Document) -> impl Iterator<Item = &Text> {
+    let keys = document.agents.iter().flat_map(|(_, agent)| [&agent.api_key, &agent.launcher_key]).flatten();
+    keys.chain(document.servers.iter().flat_map(|(_, server)| {
+        let named =
+            entries(&server.headers).chain(entries(&server.env)).filter(|(name, _)| is_secret_name(&name.value));
+        named.map(|(_, value)| value).chain(server.oauth.iter().flat_map(|oauth| &oauth.value.client_secret))
+    }))
+}
+
+fn entries(written: &Option<Located<Entries<Text>>>) -> impl Iterator<Item = (&Text, &Text)> {
+    written.iter().flat_map(|entries| &entries.value)
+}
