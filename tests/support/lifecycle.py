@@ -1,0 +1,32 @@
+"""Starts and stops of a gateway, other than the usual ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .gateway import Gateway
+
+
+@contextmanager
+def serving(folder: Path, env: dict[str, str] | None = None, **config: Any) -> Iterator[Gateway]:
+    """For a gateway that a module's tests share."""
+    gateway = Gateway(folder, config, env)
+    try:
+        yield gateway.pin().start()
+    finally:
+        gateway.stop()
+
+
+def crash_and_restart(gateway: Gateway) -> None:
+    assert gateway.process
+    gateway.process.kill()
+    gateway.process.wait()
+    gateway.start()
+
+
+def refusal_to(gateway: Gateway, *arguments: str) -> str:
+    """What a command says as it fails."""
+    finished = gateway.run(*arguments)
+    assert finished.returncode == 1, finished
+    return finished.stderr

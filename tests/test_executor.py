@@ -1,0 +1,203 @@
+"""Who runs as whom, with which privileges, and for how long."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.gateway import eventually, new_key
+from support.lifecycle import refusal_to
+from support.paths import WARDEN
+from support.probe import DENIED, Probe, probe_server
+from support.server import ToolServer
+
+NOBODY = 65534
+
+
+def status(pid: int, thread: int | None = None) -> dict[str, str]:
+    lines = Path(f"/proc/{pid}/task/{thread or pid}/status").read_text().splitlines()
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def capabilities(pid: int) -> int:
+    """Those of all its threads, as a mask."""
+    threads = [status(pid, int(thread)) for thread in os.listdir(f"/proc/{pid}/task")]
+    return max(int(thread[kind], 16) for thread in threads for kind in ("CapEff", "CapPrm", "CapInh", "CapAmb"))
+
+
+def lineage(pid: int) -> list[int]:
+    """A process and its ancestors, as far as the test's own child."""
+    return [] if pid in (os.getpid(), 0) else [pid, *lineage(int(status(pid)["PPid"]))]
+
+
+@pytest.fixture(scope="module")
+def public():
+    """A folder that any user can enter, unlike pytest's, with a `warden` that runs as an ordinary user."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shutil.copy(WARDEN, folder / "warden")
+        script = f'#!/bin/sh\nexec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "{folder}/warden" "$@"\n'
+        (folder / "warden-as-nobody").write_text(script)
+        for path in (folder, *folder.iterdir()):
+            path.chmod(0o755)
+        yield folder
+
+
+@pytest.fixture
+def ordinary(public, configure, monkeypatch):
+    """Makes a gateway that an ordinary user owns and runs, with one probe for each sandbox given."""
+    monkeypatch.setattr("support.gateway.WARDEN", public / "warden-as-nobody")
+
+    def make(sandboxes, **config):
+        home = Path(tempfile.mkdtemp(dir=public))
+        for name in ("listed", "unlisted"):
+            (home / name).write_text(name)
+        servers = {name: probe_server(home, sandbox=sandbox) for name, sandbox in sandboxes.items()}
+        gateway = configure(home, {"HOME": str(home), "XDG_CACHE_HOME": str(home)}, mcpServers=servers, **config)
+        for path in (home, *home.rglob("*")):
+            os.chown(path, NOBODY, NOBODY)
+        return gateway
+
+    return make
+
+
+@pytest.fixture
+def sidecar(cleanup):
+    def start(gateway, *flags):
+        executor = subprocess.Popen([WARDEN, "executor", *flags], cwd=gateway.folder)
+        cleanup.callback(executor.wait)
+        cleanup.callback(executor.terminate)
+        eventually((gateway.folder / gateway.config["executor"]["socket"]).exists)
+        return executor
+
+    return start
+
+
+@pytest.fixture
+def port(host):
+    return host(ToolServer()).server_port
+
+
+def test_only_the_executor_holds_capabilities(serve, tmp_path):
+    gateway = serve(mcpServers={"probe": probe_server(tmp_path)})
+    tool, *_, executor, root = lineage(Probe(gateway.modern("probe")).describe()["pid"])
+    assert root == gateway.process.pid
+    assert Path(f"/proc/{executor}/cmdline").read_text().split("\0")[1] == "executor"
+    assert capabilities(executor) != 0
+    for pid in (root, tool):
+        assert capabilities(pid) == 0
+        assert status(pid)["NoNewPrivs"] == "1"
+
+
+def test_each_caller_has_a_process_of_its_own(serve, tmp_path):
+    agents = {name: {"api_key": new_key(), "tools": ["*"]} for name in ("coder", "writer")}
+    gateway = serve(mcpServers={"probe": probe_server(tmp_path)}, agents=agents)
+    coder, writer = (Probe(gateway.modern("probe", agent["api_key"])) for agent in agents.values())
+    first = coder.describe()["pid"]
+    assert writer.describe()["pid"] != first
+    assert coder.describe()["pid"] == first
+
+
+def test_a_tool_that_dies_is_replaced(serve, tmp_path):
+    client = serve(mcpServers={"probe": probe_server(tmp_path)}).modern("probe")
+    first = Probe(client).describe()["pid"]
+    os.kill(first, signal.SIGKILL)
+    eventually(lambda: not client.call("describe").result.get("isError"))
+    assert Probe(client).describe()["pid"] != first
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
+@pytest.mark.parametrize("setting", ["root", "unconfined", "ordinary-user", "sidecar"])
+def test_no_process_outlives_the_gateway(request, configure, sidecar, cleanup, tmp_path, setting, ending):
+    if setting == "ordinary-user":
+        gateway = request.getfixturevalue("ordinary")({"probe": {}})
+    else:
+        gateway = configure(
+            mcpServers={"probe": probe_server(tmp_path, sandbox="none" if setting == "unconfined" else {})}
+        )
+    gateway.pin()
+    spared = set()
+    if setting == "sidecar":
+        gateway.configure(executor={"socket": "executor.sock"})
+        spared = {sidecar(gateway).pid}
+    probe = Probe(gateway.start().modern("probe"))
+    handles = {pid: os.pidfd_open(pid) for pid in {probe.start_daemon(), *lineage(probe.describe()["pid"])} - spared}
+    for handle in handles.values():
+        cleanup.callback(os.close, handle)
+
+    def survivors():
+        return [pid for pid, handle in handles.items() if not select.select([handle], [], [], 0)[0]]
+
+    assert len(survivors()) == len(handles) >= 2
+    gateway.process.send_signal(ending)
+    assert gateway.process.wait(40) == (0 if ending == signal.SIGTERM else -ending)
+    eventually(lambda: not survivors())
+
+
+def test_the_gateway_stops_when_its_executor_dies(serve, tmp_path):
+    gateway = serve(mcpServers={"probe": probe_server(tmp_path)})
+    tool, *_, executor, _ = lineage(Probe(gateway.modern("probe")).describe()["pid"])
+    with open(os.pidfd_open(tool)) as handle:
+        os.kill(executor, signal.SIGKILL)
+        assert gateway.process.wait(40) == 1
+        assert "the executor has died" in gateway.log()
+        assert select.select([handle], [], [], 30)[0]
+
+
+@pytest.mark.parametrize("in_child", [False, True], ids=["tool", "child"])
+def test_an_ordinary_user_gets_landlock_and_seccomp(ordinary, port, in_child):
+    gateway = ordinary({"confined": {"read": ["listed"]}, "online": {"network": "any"}, "free": "none"}).pin().start()
+    confined, online, free = (Probe(gateway.modern(server)) for server in ("confined", "online", "free"))
+    assert confined.describe()["uid"] == NOBODY
+    assert gateway.receipts()[-1]["layers"] == ["landlock", "seccomp"]
+    assert confined.attempt("read", gateway.folder / "listed", in_child) == "ok"
+    assert confined.attempt("read", gateway.folder / "unlisted", in_child) == "EACCES"
+    assert free.attempt("read", gateway.folder / "unlisted", in_child) == "ok"
+    assert confined.attempt("connect", port, in_child) in DENIED
+    assert online.attempt("connect", port, in_child) == "ok"
+
+
+def test_an_ordinary_user_is_told_how_to_get_a_list_of_hosts(ordinary, port):
+    message = refusal_to(ordinary({"probe": {"network": [f"127.0.0.1:{port}"]}}).pin(), "serve")
+    assert "mcpServers.probe.sandbox" in message
+    assert "sudo warden executor" in message and "executor.socket" in message and "network: any" in message
+
+
+def test_a_sidecar_enforces_a_list_of_hosts_for_an_ordinary_user(ordinary, sidecar, host, port):
+    gateway = ordinary({"probe": {"network": [f"127.0.0.1:{port}"]}}, executor={"socket": "executor.sock"}).pin()
+    executor = sidecar(gateway)
+    probe = Probe(gateway.start().modern("probe"))
+    tool = probe.describe()
+    assert (tool["uid"], lineage(tool["pid"])[-1]) == (NOBODY, executor.pid)
+    assert gateway.receipts()[-1]["layers"] == ["landlock", "seccomp", "cgroup-bpf"]
+    assert probe.attempt("connect", port) == "ok"
+    assert probe.attempt("connect", host(ToolServer()).server_port) in DENIED
+
+
+def test_calls_are_refused_until_the_sidecar_is_there(serve, sidecar, tmp_path):
+    gateway = serve(mcpServers={"probe": probe_server(tmp_path)}, executor={"socket": "executor.sock"})
+    client = gateway.modern("probe")
+    assert client.call("describe").refusal
+    eventually(lambda: "executor.sock" in gateway.log())
+    sidecar(gateway)
+    eventually(lambda: not client.call("describe").result.get("isError"))
+
+
+def test_a_sidecar_serves_only_its_own_gateways_user(ordinary, sidecar):
+    gateway = ordinary({"probe": {}}, executor={"socket": "executor.sock"}).pin()
+    sidecar(gateway, "--gateway-uid", str(NOBODY - 1))
+    assert gateway.start().modern("probe").call("describe").refusal
+
+
+def test_root_serves_another_users_config_as_that_user(ordinary, monkeypatch, port):
+    gateway = ordinary({"probe": {"network": [f"127.0.0.1:{port}"]}}).pin()
+    monkeypatch.undo()
+    probe = Probe(gateway.start().modern("probe"))
+    assert set(status(gateway.process.pid)["Uid"].split()) == {str(NOBODY)}
+    assert probe.describe()["uid"] == NOBODY
+    assert probe.attempt("connect", port) == "ok"
