@@ -51,7 +51,9 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
         let kept = home::of(&layout.config_file)?.join(CONFIG_NAME);
         displaced = Some(layout.config_file).filter(|local| local.exists() && !kept.exists());
         layout.config_file = kept;
-        println!("A server can write this folder, so the config is kept outside it. Commands run here will find it.");
+        println!(
+            "The config goes outside this folder, which a server can write. Commands that you run here will find it."
+        );
     }
     let (plan, config_file) = (import::plan(&sources, &layout)?, &layout.config_file);
     if plan.servers.is_empty() && (config_file.exists() || displaced.is_some()) {
@@ -128,7 +130,11 @@ fn print_next_steps(plan: &Plan, unpinned: &[&str], config_file: &Path, is_named
         println!("\nAdd a server to {file}, then run:\n\n  warden pin{flag}");
     } else if !unpinned.is_empty() {
         println!("\nNot pinned, and so not served: {}. The config is {file}.", unpinned.join(", "));
-        println!("Once you have dealt with the cause above, run:\n\n  warden pin{flag} -- {}", unpinned.join(" "));
+        let divider = if unpinned.iter().any(|name| name.starts_with('-')) { " --" } else { "" };
+        println!(
+            "Once you have dealt with the cause above, run:\n\n  warden pin{flag}{divider} {}",
+            unpinned.join(" ")
+        );
     }
     let when = if unpinned.len() == plan.servers.len() {
         "Then"

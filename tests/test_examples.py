@@ -1,0 +1,63 @@
+"""Each example, run by the commands in its README."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support.gateway import eventually
+from support.network import private_network
+from support.paths import ROOT, WARDEN
+
+
+@pytest.fixture
+def follow(tmp_path, cleanup):
+    """Gives the lines that an example's last commands print."""
+
+    def follow(example):
+        folder = shutil.copytree(ROOT / "examples" / example, tmp_path / example)
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/warden").symlink_to(WARDEN)
+        env = {**os.environ, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "XDG_STATE_HOME": str(tmp_path / "state")}
+        set_up, use = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.S)
+        export, pin, serve = set_up.splitlines()
+
+        def shell(script):
+            finished = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, text=True, capture_output=True)
+            assert finished.returncode == 0, finished.stderr
+            return finished.stdout
+
+        variable = re.match(r"export (\w+)", export)[1]
+        env[variable] = shell(f'{export}; printf %s "${variable}"')
+        shell(pin)
+        # The examples listen on the default ports, which may be taken outside.
+        cleanup.enter_context(private_network())
+        log = tmp_path / "serve.log"
+        with log.open("w") as stream:
+            gateway = subprocess.Popen(serve.removesuffix("&").split(), cwd=folder, env=env, stderr=stream)
+        cleanup.enter_context(gateway)
+        cleanup.callback(gateway.send_signal, signal.SIGTERM)
+        eventually(lambda: "is serving" in log.read_text() or gateway.poll() is not None)
+        assert gateway.poll() is None, log.read_text()
+        return shell(use).splitlines()
+
+    return follow
+
+
+def test_the_workspace_applies_its_policy_and_its_limit(follow, tmp_path):
+    *replies, verified = follow("workspace")
+    texts = [json.loads(reply)["result"]["content"][0]["text"] for reply in replies]
+    project = tmp_path / "workspace/project"
+    assert texts[0] == (project / "todo.txt").read_text()
+    assert "no-env-files" in texts[1] and not (project / ".env").exists()
+    assert "limit" in texts[5] and (project / "draft.txt").read_text() == "3"
+    assert verified.startswith("The log is whole")
+
+
+def test_the_launcher_prints_what_its_readme_shows(follow):
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "examples/launcher/README.md").read_text(), re.S)[1]
+    assert follow("launcher") == shown.splitlines()
