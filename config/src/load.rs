@@ -49,20 +49,20 @@ impl Config {
 
     /// As [`Self::load`], without agents, issuers, limits or remote servers, and so without needing their secrets.
     pub fn load_servers(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
-        read(file, environment, |reader, mut document| {
+        read(file, environment, |reader, mut document, owner| {
             exposure::note_files(reader, &document);
             let holds_secrets = exposure::holds_secrets(&document);
             document.servers.retain(|_, server| server.command.is_some() || server.url.is_none());
             document.agents.clear();
             document.jwt.clear();
             document.limits.clear();
-            Ok(Self { holds_secrets, ..config(reader, document)? })
+            Ok(Self { holds_secrets, ..config(reader, document, owner)? })
         })
     }
 
     /// The `state_dir` that [`Self::load`] would give, without needing any secret.
     pub fn load_state_dir(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<PathBuf, ConfigError> {
-        read(file, environment, |reader, document| state_dir(reader, &document))
+        read(file, environment, |reader, document, _| state_dir(reader, &document))
     }
 }
 
@@ -79,20 +79,27 @@ pub(crate) fn rehearse(
     environment: Environment<'_>,
     secrets: &dyn Fn(&Path) -> io::Result<String>,
 ) -> Result<Config, Problem> {
-    config(&Reader::new(file, environment, secrets), document::parse(text)?)
+    config(&Reader::new(file, environment, secrets), document::parse(text)?, Default::default())
 }
 
 fn read<T>(
     file: &Path,
     environment: Environment<'_>,
-    check: impl FnOnce(&Reader<'_>, Document) -> Result<T, Problem>,
+    check: impl FnOnce(&Reader<'_>, Document, (u32, u32)) -> Result<T, Problem>,
 ) -> Result<T, ConfigError> {
     let unreadable = |cause| ConfigError::unreadable(file, &cause);
-    let text = text_file::read(file, LARGEST_CONFIG).map_err(unreadable)?;
+    let (text, owner) = text_file::read_with_owner(file, LARGEST_CONFIG).map_err(unreadable)?;
     let absolute = absolute(file).map_err(unreadable)?;
-    let secrets = |path: &Path| text_file::read(path, LARGEST_SECRET);
+    // Root must not lend its rights to whoever can edit the config.
+    let is_lending = rustix::process::geteuid().is_root() && owner.0 != 0;
+    let secrets = |path: &Path| match text_file::read_with_owner(path, LARGEST_SECRET)? {
+        (_, (user, _)) if is_lending && user != owner.0 => {
+            Err(io::Error::other("root reads only secrets that the config's owner owns; give both files one owner"))
+        }
+        (secret, _) => Ok(secret),
+    };
     document::parse(&text)
-        .and_then(|document| check(&Reader::new(&absolute, environment, &secrets), document))
+        .and_then(|document| check(&Reader::new(&absolute, environment, &secrets), document, owner))
         .map_err(|problem| problem.in_file(file, &text))
 }
 
@@ -103,13 +110,14 @@ fn absolute(file: &Path) -> io::Result<PathBuf> {
     Ok(folder.canonicalize()?.join(name))
 }
 
-fn config(reader: &Reader<'_>, document: Document) -> Result<Config, Problem> {
+fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<Config, Problem> {
     let (listen, admin_listen) = listeners(reader, &document)?;
     let servers = servers::all(reader, &document.servers)?;
     let jwt = callers::issuers(reader, &document)?;
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
     Ok(Config {
         file: reader.file.to_owned(),
+        owner,
         holds_secrets: exposure::holds_secrets(&document),
         listen,
         admin_listen,

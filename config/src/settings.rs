@@ -9,6 +9,8 @@ use warden_model::{Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, 
 pub struct Config {
     /// The file that this was read from. Tool processes run in its folder, as its owner.
     pub file: PathBuf,
+    /// The ids of the file's user and group.
+    pub owner: (u32, u32),
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     /// Where clients reach `listen`, when a proxy stands in front.

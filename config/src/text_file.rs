@@ -1,6 +1,7 @@
 use std::{
     fs::File,
     io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -8,13 +9,19 @@ use bytesize::ByteSize;
 
 /// The file's text, without a byte-order mark.
 pub fn read(path: &Path, limit: ByteSize) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit.0 + 1).read_to_end(&mut bytes)?;
+    read_with_owner(path, limit).map(|(text, _)| text)
+}
+
+/// Also gives the user and group that own the very file that was read.
+pub fn read_with_owner(path: &Path, limit: ByteSize) -> io::Result<(String, (u32, u32))> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    let owner = file.metadata().map(|file| (file.uid(), file.gid()))?;
+    file.take(limit.0 + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit.0 {
         return Err(io::Error::other(format!("it is larger than {limit}")));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
+        (text, _, false) => Ok((text.into_owned(), owner)),
         (_, _, true) => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
     }
 }

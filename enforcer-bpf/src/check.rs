@@ -24,17 +24,8 @@ pub struct Protected {
 ///
 /// The answer depends on the caller's privileges, so ask in the process that will spawn.
 pub fn check(launch: &Launch, protected: &Protected) -> Result<Layers, Error> {
-    check_grants(launch, protected)?;
-    match &launch.sandbox {
-        Sandbox::Confined(allowlist) => Kernel::shared().layers(&allowlist.network),
-        Sandbox::None => Ok(Layers::default()),
-    }
-}
-
-/// The part of [`check`] that is about files alone, and so needs no privileges.
-pub fn check_grants(launch: &Launch, protected: &Protected) -> Result<(), Error> {
     let program = files::program(launch)?;
-    let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(()) };
+    let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Layers::default()) };
     let grants = files::grants(launch, &program, allowlist)?;
 
     let secret = protected.secret.iter().map(|path| (path, true));
@@ -54,7 +45,7 @@ pub fn check_grants(launch: &Launch, protected: &Protected) -> Result<(), Error>
             }
         }
     }
-    Ok(())
+    Kernel::shared().layers(&allowlist.network)
 }
 
 fn overlaps(grant: &Grant, route: &Route) -> bool {

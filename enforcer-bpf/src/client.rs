@@ -51,8 +51,22 @@ impl Executor {
 
     /// Starts the server that the executor's own configuration knows by this name. Cancelling this ends the tool.
     pub async fn start(&self, server: &str) -> Result<Process, Error> {
+        match self.request(protocol::START, server).await? {
+            (Reply::Started(layers), pipes, lease) => {
+                Process::new(pipes, layers, lease).during("receive the tool's pipes")
+            }
+            _ => Err(Error::Gone),
+        }
+    }
+
+    /// Fails as [`Self::start`] would if the executor has no such server or refuses its sandbox. It starts nothing.
+    pub async fn check(&self, server: &str) -> Result<(), Error> {
+        self.request(protocol::CHECK, server).await.map(drop)
+    }
+
+    async fn request(&self, kind: u8, server: &str) -> Result<(Reply, Vec<OwnedFd>, OwnedFd), Error> {
         let (lease, executors_end) = new_lease(server).during("create a lease")?;
-        let offer = |connection: &OwnedFd| protocol::send(connection, &[0], &[executors_end.as_fd()]);
+        let offer = |connection: &OwnedFd| protocol::send(connection, &[kind], &[executors_end.as_fd()]);
         self.connection.async_io(Interest::WRITABLE, offer).await.map_err(lost)?;
         drop(executors_end);
 
@@ -63,9 +77,7 @@ impl Executor {
         }
         match serde_json::from_slice(&reply).during("read the executor's reply")? {
             Reply::Refused(reason) => Err(Error::Refused(reason)),
-            Reply::Started(layers) => {
-                Process::new(pipes, layers, lease.into_inner()).during("receive the tool's pipes")
-            }
+            reply => Ok((reply, pipes, lease.into_inner())),
         }
     }
 

@@ -26,7 +26,7 @@ mod scratch;
 mod seccomp;
 mod server;
 
-pub use check::{Protected, check, check_grants};
+pub use check::{Protected, check};
 pub use child::{Child, spawn};
 pub use client::{Executor, Lease, Process};
 pub use error::Error;

@@ -25,12 +25,17 @@ pub const MAX_NAME_BYTES: usize = 1024;
 pub const MAX_REFUSAL_CHARS: usize = 4096;
 pub const MAX_REPLY_BYTES: usize = 8 * MAX_REFUSAL_CHARS;
 
+/// The byte that goes with a lease.
+pub const START: u8 = 0;
+pub const CHECK: u8 = 1;
+
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     /// Comes with the tool's stdin, stdout and stderr.
     Started(Layers),
+    Checked,
     Refused(String),
 }
 

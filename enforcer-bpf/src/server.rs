@@ -86,16 +86,17 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
     thread::scope(|scope| {
         let accept_leases = || {
             while signals.wait_for(connection.as_fd())? {
-                let leases = match protocol::receive(connection, 1) {
+                let (only_checks, leases) = match protocol::receive(connection, 1) {
                     Ok((bytes, _)) if bytes.is_empty() => break,
-                    Ok((_, leases)) => leases,
+                    Ok((kind, leases)) => (kind == [protocol::CHECK], leases),
                     Err(error) => return Err(error),
                 };
                 // Writing to any other kind of socket would lend it the executor's privileges.
                 for lease in leases.into_iter().filter(|lease| sockopt::socket_domain(lease) == Ok(AddressFamily::UNIX))
                 {
                     // Without a thread the lease closes, which fails that start alone.
-                    let _ = thread::Builder::new().spawn_scoped(scope, move || hold(lease, connection, launches));
+                    let _ = thread::Builder::new()
+                        .spawn_scoped(scope, move || hold(lease, only_checks, connection, launches));
                 }
             }
             Ok(())
@@ -108,9 +109,10 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
 }
 
 /// Runs one tool until it exits, or until its lease or the gateway's connection closes.
-fn hold(lease: OwnedFd, connection: &UnixStream, launches: Launches) -> io::Result<()> {
-    let mut child = match start(&lease, launches) {
-        Ok(child) => child,
+fn hold(lease: OwnedFd, only_checks: bool, connection: &UnixStream, launches: Launches) -> io::Result<()> {
+    let mut child = match start(&lease, only_checks, launches) {
+        Ok(Some(child)) => child,
+        Ok(None) => return reply(&lease, &Reply::Checked, &[]),
         Err(reason) => return reply(&lease, &Reply::Refused(reason.chars().take(MAX_REFUSAL_CHARS).collect()), &[]),
     };
     let pipes: Vec<_> = [child.stdin.take(), child.stdout.take(), child.stderr.take()].into_iter().flatten().collect();
@@ -127,11 +129,12 @@ fn hold(lease: OwnedFd, connection: &UnixStream, launches: Launches) -> io::Resu
     Ok(())
 }
 
-fn start(lease: &OwnedFd, launches: Launches) -> Result<Child, String> {
+fn start(lease: &OwnedFd, only_checks: bool, launches: Launches) -> Result<Option<Child>, String> {
     let name = protocol::receive(lease, MAX_NAME_BYTES)
         .and_then(|(name, _)| String::from_utf8(name).map_err(io::Error::other))
         .map_err(|error| format!("cannot read the server's name: {error}"))?;
-    spawn(&launches(&name)?).map_err(|error| error.to_string())
+    let launch = launches(&name)?;
+    (!only_checks).then(|| spawn(&launch)).transpose().map_err(|error| error.to_string())
 }
 
 fn reply(lease: &OwnedFd, reply: &Reply, pipes: &[OwnedFd]) -> io::Result<()> {

@@ -112,7 +112,7 @@ impl Caller {
             user: user.as_deref().map(|user| warden_pipeline::User { issuer: &user.issuer, name: &user.name }),
             root_task: &self.task.family.id,
             grant: &self.agent.settings.tools,
-            task_scope: self.task.record.scope.as_ref(),
+            task_scope: self.task.record.scope.as_deref(),
             stages,
         }
     }

@@ -76,14 +76,6 @@ impl Catalog {
         let drafts = drafts.collect::<miette::Result<Vec<_>>>()?;
         references::check(&config, &drafts, &mut warnings)?;
 
-        // At the start the executor has just done this, and with the privileges to see every path.
-        for draft in drafts.iter().filter(|_| previous.is_some()) {
-            draft
-                .installation()
-                .map(|installation| launch::ensure_harmless(&config, draft.name, installation))
-                .transpose()?;
-        }
-
         let policies = policies(&config, &drafts)?;
         let quotas: Vec<_> = config.limits.iter().map(|limit| Arc::new(Quota::new(limit.clone()))).collect();
         let mut servers = BTreeMap::new();
@@ -190,6 +182,8 @@ fn merge(servers: &BTreeMap<String, Arc<Server>>, era: Era) -> miette::Result<Na
 
 fn secrets(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec<Secret> {
     let mut secrets: Vec<_> = agents.values().flat_map(|agent| agent.keys().map(|(key, _)| key.clone())).collect();
+    secrets
+        .extend(config.secret_files.iter().filter_map(|file| Some(Secret::new(fs::read_to_string(file).ok()?.trim()))));
     for server in config.servers.values() {
         match &server.transport {
             Transport::Process(process) => secrets.extend(process.env.values().cloned()),
@@ -198,6 +192,9 @@ fn secrets(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec<Secret>
                 secrets.extend(
                     remote.headers.values().filter_map(|value| value.expose().rsplit(' ').next()).map(Secret::new),
                 );
+                // Some servers take their token in the URL.
+                let in_url = remote.url.as_str().split(['/', '?', '&', '=']).skip(3).filter(|part| part.len() >= 16);
+                secrets.extend(in_url.map(Secret::new));
                 secrets.extend(remote.oauth.iter().map(|oauth| oauth.client_secret.clone()));
             }
         }

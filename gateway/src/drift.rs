@@ -27,6 +27,8 @@ pub struct Drift {
     loading: Mutex<()>,
     /// Reads take turns, which leaves a side effect at most one batch to wait for.
     background: Semaphore,
+    /// The model runs one text at a time, so more threads would only wait, in the pool that reloads need.
+    threads: Semaphore,
 }
 
 /// A task's drift, and the calls that it does not yet account for.
@@ -72,7 +74,13 @@ impl Course {
 
 impl Drift {
     pub fn new(assets: Option<Assets>) -> Self {
-        Self { assets, embedder: OnceLock::new(), loading: Mutex::default(), background: Semaphore::new(1) }
+        Self {
+            assets,
+            embedder: OnceLock::new(),
+            loading: Mutex::default(),
+            background: Semaphore::new(1),
+            threads: Semaphore::new(4),
+        }
     }
 
     /// Adds a call without waiting for it, and gives the drift as it last stood.
@@ -98,7 +106,9 @@ impl Drift {
         call: Option<String>,
     ) -> Result<Reading, String> {
         let (family, objective) = (family.clone(), objective.to_owned());
-        let settled = tokio::task::spawn_blocking(move || self.settle_now(&family, &objective, call)).await;
+        let thread = self.threads.acquire().await;
+        let settled =
+            tokio::task::spawn_blocking(move || (self.settle_now(&family, &objective, call), drop(thread)).0).await;
         settled.map_err(|error| error.to_string())?
     }
 

@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use miette::{IntoDiagnostic, bail, ensure, miette};
-use url::Position;
+use miette::{IntoDiagnostic, ensure, miette};
+
 use warden_config::{Config, Process, Transport};
 use warden_embedder::Assets;
-use warden_enforcer::{Error, Launch, Protected, User};
-use warden_model::{Allowlist, Installation, Network, Sandbox, Secret};
-use warden_registry::Manifest;
+use warden_enforcer::{Launch, Protected, User};
+use warden_model::{Allowlist, Digest, Installation, Network, Sandbox, Secret};
+use warden_registry::{Manifest, VerifiedManifest};
 
 /// Where installed servers go when root pins them for another user, who cannot enter root's home.
 const SHARED_STORE: &str = "/var/cache/warden/servers";
@@ -24,18 +24,21 @@ pub fn checked(config: &Config, process: &Process, installation: &Installation) 
     Ok(launch)
 }
 
-/// Fails only if a grant reaches Warden's own files. The gateway and the executor both reject a reload by this.
-pub fn ensure_harmless(config: &Config, server: &str, installation: &Installation) -> miette::Result<()> {
-    let Some(Transport::Process(process)) = config.servers.get(server).map(|server| &server.transport) else {
-        return Ok(());
-    };
-    let Ok(launch) = assemble(config, process, installation) else { return Ok(()) };
-    match warden_enforcer::check_grants(&launch, &protected(config)?) {
-        Err(error @ (Error::ExposesSecret { .. } | Error::SecretInSystem { .. } | Error::Replaceable { .. })) => {
-            bail!("`mcpServers.{server}.sandbox` cannot be used: {error}")
-        }
-        _ => Ok(()),
-    }
+/// What the gateway asks the executor for: a server's name, and which of the versions that the executor has read of
+/// it. Values of variables are left out, as only the executor needs the real ones.
+pub fn ticket(name: &str, process: &Process, manifest: Option<&VerifiedManifest>) -> String {
+    let version = (
+        &process.command,
+        &process.args,
+        process.env.keys().collect::<Vec<_>>(),
+        &process.sandbox,
+        manifest.map(VerifiedManifest::digest),
+    );
+    format!("{name} {}", Digest::of(format!("{version:?}")))
+}
+
+pub fn server_of(ticket: &str) -> &str {
+    ticket.split(' ').next().unwrap_or(ticket)
 }
 
 /// As [`checked`], for `pin`. Only root can enforce a list of hosts, so for anyone else the server gets no network
@@ -50,10 +53,10 @@ pub fn checked_for_listing(config: &Config, process: &Process, installation: &In
     checked(config, &process, installation)
 }
 
-/// What a manifest is the pin of. A server's own arguments and a URL's query are left out, as they may be secret.
+/// What a manifest is the pin of. A server's own arguments and a URL's path and query are left out, as they may be secret.
 pub fn source(transport: &Transport, installation: Option<&Installation>) -> String {
     match transport {
-        Transport::Remote(remote) => remote.url[..Position::AfterPath].to_owned(),
+        Transport::Remote(remote) => remote.url.origin().ascii_serialization(),
         Transport::Process(process) => {
             let for_the_manager =
                 process.args.iter().take(installation.map_or(0, |installation| installation.consumed_args));
@@ -86,7 +89,7 @@ pub fn assets(config: &Config) -> miette::Result<Assets> {
 
 /// Where `npx` and `uvx` servers are installed.
 pub fn store(config: &Config) -> miette::Result<PathBuf> {
-    if rustix::process::geteuid().is_root() && owner(&config.file)?.uid != 0 {
+    if rustix::process::geteuid().is_root() && config.owner.0 != 0 {
         return Ok(SHARED_STORE.into());
     }
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
@@ -121,7 +124,7 @@ fn assemble(config: &Config, process: &Process, installation: &Installation) -> 
             .collect(),
         env: fixed_env.chain(process.env.clone()).collect(),
         cwd: folder(config).to_owned(),
-        user: Some(owner(&config.file)?),
+        user: Some(User { uid: config.owner.0, gid: config.owner.1 }),
         sandbox,
     })
 }

@@ -51,6 +51,7 @@ pub struct Client {
     pub session: Option<Arc<Session>>,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub client: Client,
     pub message: Message,
@@ -81,7 +82,7 @@ impl Request {
 
     async fn dispatch(&self) -> Answered {
         match Method::parse(&self.message.method(), self.client.era).ok_or_else(RpcError::method_not_found)? {
-            Method::Governed(method) => self.call(method).await,
+            Method::Governed(method) => self.call(method, None).await,
             // Boxed, so that a call's future is no larger than a call needs.
             Method::Plain(method) => Box::pin(self.dispatch_plain(method)).await,
         }
@@ -165,6 +166,20 @@ impl Client {
                 None => Slot::new(&server.upstream, era, hello),
             }
         })
+    }
+
+    /// The same client under the config that is now in force. None if it no longer has a place there.
+    pub fn renewed(&self) -> Option<Self> {
+        let catalog = self.gateway.catalog.load_full();
+        let server = match &self.server {
+            Some(server) => Some(catalog.servers.get(&server.name)?.clone()),
+            None => None,
+        };
+        Some(Self { caller: self.caller.renewed(&catalog)?, catalog, server, session: self.session.clone(), ..*self })
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        !Arc::ptr_eq(&self.catalog, &self.gateway.catalog.load()) || self.caller.task.closed.is_cancelled()
     }
 
     fn authority(&self) -> Authority<'_> {

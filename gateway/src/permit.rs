@@ -32,6 +32,7 @@ pub struct Permit<'a> {
 pub struct Forward<'a> {
     pub method: Governed,
     pub request: &'a Message,
+    pub warden_task: &'a str,
     pub tool: &'a Tool,
     /// The tool's or prompt's name at its server, or the resource's URI.
     pub subject: &'a str,

@@ -5,14 +5,19 @@ use std::{
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use miette::{IntoDiagnostic, ensure};
-use tokio::signal::unix::Signal;
+use miette::{IntoDiagnostic, bail, ensure};
+use tokio::{runtime::Handle, signal::unix::Signal};
 use warden_config::Config;
 
-use crate::{catalog::Catalog, commands::load_config, gateway::Gateway, state_dir::StateDir};
+use crate::{
+    catalog::{Catalog, Server},
+    commands::load_config,
+    gateway::Gateway,
+    state_dir::StateDir,
+};
 
 const POLL: Duration = Duration::from_millis(400);
 const RETRY: Duration = Duration::from_secs(3);
@@ -21,9 +26,9 @@ const RETRY: Duration = Duration::from_secs(3);
 type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 /// Polling sees through the swapped links that Kubernetes and editors save with, on any file system.
-pub async fn watch(gateway: &'static Gateway, mut hangups: Signal) {
+pub async fn watch(gateway: &'static Gateway, mut hangups: Signal, started: SystemTime) {
     let mut files = files_of(&gateway.catalog.load().config);
-    let mut loaded = stamps(&files);
+    let mut loaded = stamps_before(&files, started);
     let (mut last, mut failure) = (loaded.clone(), None::<(Instant, String)>);
     loop {
         let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
@@ -36,10 +41,11 @@ pub async fn watch(gateway: &'static Gateway, mut hangups: Signal) {
             continue;
         }
         loaded = now;
+        let started = SystemTime::now();
         let outcome = tokio::task::spawn_blocking(|| reload(gateway)).await.into_diagnostic();
         let (named, outcome) = outcome.unwrap_or_else(|error| (None, Err(error)));
         if let Some(named) = named.filter(|named| *named != files) {
-            (loaded, files) = (stamps(&named), named);
+            (loaded, files) = (stamps_before(&named, started), named);
         }
         let before = std::mem::replace(&mut failure, outcome.err().map(|error| (Instant::now(), format!("{error:?}"))));
         match &failure {
@@ -77,6 +83,7 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
     );
     let new = Arc::new(Catalog::build(config, &gateway.executors, Some(&old))?);
     new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Handle::current().block_on(consult_executor(&old, &new))?;
     gateway.catalog.store(new.clone());
     for (name, server) in &old.servers {
         if !new.servers.get(name).is_some_and(|kept| Arc::ptr_eq(&kept.upstream, &server.upstream)) {
@@ -85,6 +92,37 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
     }
     gateway.changes.send_replace(());
     Ok(())
+}
+
+/// Only the executor can tell whether a sandbox is safe and can be enforced.
+async fn consult_executor(old: &Catalog, new: &Catalog) -> miette::Result<()> {
+    let protected = |config: &Config| (config.secret_files.clone(), config.policies.clone(), config.holds_secrets);
+    let is_kept = |server: &Server| {
+        old.servers.get(&server.name).is_some_and(|before| Arc::ptr_eq(&before.upstream, &server.upstream))
+    };
+    let is_affected = |server: &&Arc<Server>| {
+        server.manifest.is_some() && (!is_kept(server) || protected(&old.config) != protected(&new.config))
+    };
+    let affected: Vec<_> = new.servers.values().filter(is_affected).collect();
+    for server in &affected {
+        if let Err(failure) = server.upstream.check().await {
+            // The executor keeps the versions that it was last asked about.
+            for before in affected.iter().filter_map(|server| old.servers.get(&server.name)) {
+                let _known_or_not = before.upstream.check().await;
+            }
+            bail!("the executor refuses `{}`: {failure}", server.name);
+        }
+    }
+    Ok(())
+}
+
+/// For files that were read after `time`: one that has changed since then may have been read too early.
+fn stamps_before(files: &[PathBuf], time: SystemTime) -> Stamps {
+    // Files are stamped by a clock that ticks every few milliseconds.
+    let limit =
+        time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(Duration::from_millis(5));
+    let limit = (limit.as_secs() as i64, i64::from(limit.subsec_nanos()));
+    stamps(files).into_iter().map(|stamp| stamp.filter(|stamp| (stamp.2, stamp.3) < limit)).collect()
 }
 
 fn files_of(config: &Config) -> Vec<PathBuf> {

@@ -23,7 +23,6 @@ use warden_pipeline::{Charge, Counter, Finding};
 use crate::{identity::Identity, random};
 
 const MOST_TASKS: usize = 200_000;
-const LARGEST_FAMILY: usize = 1024;
 
 pub struct Store {
     journal: Journal,
@@ -57,13 +56,18 @@ impl Store {
         *store.counters.lock() = saved.take(journal::COUNTERS)?;
         let mut courses = saved.take(journal::COURSES)?;
         for (id, record) in saved.take::<Record>(journal::FAMILIES)? {
-            let tasks = record.tasks.clone();
-            let family = Family::new(&id, record, courses.remove(&id), store.journal.clone());
-            for record in tasks {
-                let task = store.index(record, &family);
-                if task.record.token.is_none() {
-                    store.implicit.insert(family.identity.clone(), task);
-                }
+            let root = record.root.clone();
+            let task = store.index(root, &Family::new(&id, record, courses.remove(&id), store.journal.clone()));
+            if task.record.token.is_none() {
+                store.implicit.insert(task.family.identity.clone(), task);
+            }
+        }
+        let mut children: Vec<TaskRecord> = saved.take(journal::CHILDREN)?.into_values().collect();
+        children.sort_by_key(|child| child.depth);
+        for child in children {
+            // A crash can leave the children of a closed task behind.
+            if store.task(&child.root).is_none_or(|root| store.adopt(&root.family, &child).is_err()) {
+                store.journal.remove(journal::CHILDREN, child.id);
             }
         }
         Ok(store)
@@ -83,7 +87,7 @@ impl Store {
             return task.clone();
         }
         let create = || {
-            let record = TaskRecord { id: random::id(), parent: None, scope: None, token: None };
+            let record = TaskRecord::root(None, None);
             self.index(record.clone(), &self.new_family(record, identity, None))
         };
         self.implicit.entry(identity.clone()).or_insert_with(create).clone()
@@ -95,7 +99,7 @@ impl Store {
         objective: Option<String>,
         scope: Option<Scope>,
     ) -> Result<(Arc<Task>, Secret), OpenError> {
-        let (record, token) = self.new_task(None, scope)?;
+        let (record, token) = self.new_task(scope)?;
         let family = self.new_family(record.clone(), identity, objective);
         family.save().await?;
         Ok((self.index(record, &family), token))
@@ -103,50 +107,50 @@ impl Store {
 
     /// A child shares its parent's objective, limits and taint.
     pub async fn open_child(&self, parent: &Task, scope: Option<Scope>) -> Result<(Arc<Task>, Secret), OpenError> {
-        let (record, token) =
-            self.new_task(Some(parent.record.id.clone()), scope.or_else(|| parent.record.scope.clone()))?;
-        let (task, saved) = parent.family.change(|family| {
-            if !family.tasks.iter().any(|task| task.id == parent.record.id) {
-                return Err(OpenError::Orphan);
-            }
-            if family.tasks.len() == LARGEST_FAMILY {
-                return Err(OpenError::Full);
-            }
-            family.tasks.push(record.clone());
-            Ok(self.index(record, &parent.family))
-        });
-        saved.await?;
-        Ok((task?, token))
+        let (mut record, token) = self.new_task(scope)?;
+        let TaskRecord { id, root, depth, scope: inherited, .. } = parent.record.clone();
+        (record.parent, record.root, record.depth, record.scope) =
+            (Some(id), root, depth + 1, record.scope.or(inherited));
+        let task = self.adopt(&parent.family, &record)?;
+        self.journal.put(journal::CHILDREN, [(record.id.clone(), Some(&record))]).await?;
+        Ok((task, token))
     }
 
     /// Closes a task and its children at once. The future says when that will outlast a restart.
     pub fn close(&self, task: &Task) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        let family = &task.family;
-        let ((), saved) = family.change(|family| {
-            for record in family.remove_subtree(&task.record.id) {
-                self.by_id.remove(&record.id).inspect(|(_, task)| task.closed.cancel());
-                record.token.map(|token| self.by_token.remove(&token));
-            }
-        });
+        let (family, closed) = (&task.family, task.family.remove_subtree(&task.record.id));
+        for record in &closed {
+            self.by_id.remove(&record.id).inspect(|(_, task)| task.closed.cancel());
+            record.token.map(|token| self.by_token.remove(&token));
+        }
         if task.record.token.is_none() {
             self.implicit.remove_if(&family.identity, |_, current| current.record.id == task.record.id);
         }
-        if task.record.parent.is_none() {
-            let its_own = family.id.clone()..format!("{}!", family.id);
-            self.counters
-                .lock()
-                .extract_if(its_own, |_, _| true)
-                .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
-            self.journal.remove(journal::COURSES, family.id.clone());
+        let children_gone =
+            self.journal.put::<()>(journal::CHILDREN, closed.into_iter().map(|record| (record.id, None)));
+        if task.record.parent.is_some() {
+            return children_gone;
         }
-        saved
+        // The family goes first, so that no crash leaves it open with its counters gone.
+        let ((), family_gone) = family.change(|_| ());
+        let its_own = family.id.clone()..format!("{}!", family.id);
+        self.counters
+            .lock()
+            .extract_if(its_own, |_, _| true)
+            .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
+        self.journal.remove(journal::COURSES, family.id.clone());
+        family_gone
     }
 
     /// Spends all of a call's charges, or gives the limit that it has reached.
-    pub async fn spend(&self, family: &Family, charges: &[Charge<'_>]) -> Result<Result<(), Finding>, StoreError> {
-        family.ensure_saved().await?;
+    pub async fn spend(&self, task: &Task, charges: &[Charge<'_>]) -> Result<Result<(), Finding>, StoreError> {
+        task.family.ensure_saved().await?;
         let saved = {
             let mut counters = self.counters.lock();
+            // Its counters have gone, and its call will be refused.
+            if task.closed.is_cancelled() {
+                return Ok(Ok(()));
+            }
             if let Err(finding) = warden_pipeline::spend(&mut counters, charges, since_1970()) {
                 return Ok(Err(finding));
             }
@@ -173,12 +177,16 @@ impl Store {
         self.journal.shut();
     }
 
-    fn new_task(&self, parent: Option<String>, scope: Option<Scope>) -> Result<(TaskRecord, Secret), OpenError> {
+    fn new_task(&self, scope: Option<Scope>) -> Result<(TaskRecord, Secret), OpenError> {
         if self.by_token.len() >= MOST_TASKS {
             return Err(OpenError::Full);
         }
         let token = random::token();
-        Ok((TaskRecord { id: random::id(), parent, scope, token: Some(Digest::of(token.expose())) }, token))
+        Ok((TaskRecord::root(scope, Some(Digest::of(token.expose()))), token))
+    }
+
+    fn adopt(&self, family: &Arc<Family>, child: &TaskRecord) -> Result<Arc<Task>, OpenError> {
+        family.adopt(child, || self.index(child.clone(), family))
     }
 
     fn new_family(&self, root: TaskRecord, identity: &Identity, objective: Option<String>) -> Arc<Family> {

@@ -8,12 +8,14 @@ mod connection;
 mod duplex;
 mod events;
 mod exchange;
+mod hello;
 mod link;
 mod pool;
 mod process;
 mod remote;
 mod slot;
 mod streamable;
+mod waiters;
 
 use std::{
     sync::{Arc, Weak},
@@ -22,15 +24,19 @@ use std::{
 
 pub use connection::{Connection, Offers};
 pub use exchange::Exchange;
+pub use hello::{Hello, Unsolicited};
 use http::StatusCode;
-pub use link::{Hello, Link, Unsolicited};
+pub use link::Link;
 use parking_lot::Mutex;
 pub use process::Executors;
 use process::Spawner;
 use remote::Remote;
-pub use slot::{Hold, Slot, Slots};
+pub use slot::{Hold, MOST_SUBSCRIPTIONS, Slot, Slots};
 use warden_config::Transport;
 use warden_model::Digest;
+use warden_registry::VerifiedManifest;
+
+use crate::launch;
 
 /// A link that nothing has used for this long is closed, and opened again when needed.
 const IDLE: Duration = Duration::from_secs(30 * 60);
@@ -57,7 +63,7 @@ pub enum Failure {
     /// Nothing was sent.
     #[error("{0}")]
     Unreachable(String),
-    #[error("it answered HTTP {0}{advice}", advice = if .0.as_u16() == 401 { "; check its `headers` or `oauth`" } else { "" })]
+    #[error("it answered HTTP {0}{advice}", advice = advice(*.0))]
     Rejected(StatusCode),
     /// The server turned the request away unread, as its session or token had ended.
     #[error("it no longer accepts Warden's session or token")]
@@ -75,12 +81,15 @@ impl Upstream {
         name: &str,
         settings: &warden_config::Server,
         max_message_size: usize,
+        manifest: Option<&VerifiedManifest>,
         http_sse: bool,
         executors: &Arc<Executors>,
     ) -> miette::Result<Self> {
         let roots = crate::tls::fingerprint(settings.transport.ca_file());
         let dialer = match &settings.transport {
-            Transport::Process(process) => Dialer::Process(Spawner::new(executors.clone(), process)),
+            Transport::Process(process) => {
+                Dialer::Process(Spawner::new(executors.clone(), launch::ticket(name, process, manifest), process))
+            }
             Transport::Remote(remote) if http_sse => Dialer::HttpSse(Arc::new(Remote::new(remote)?)),
             Transport::Remote(remote) => Dialer::Streamable(Arc::new(Remote::new(remote)?)),
         };
@@ -96,6 +105,14 @@ impl Upstream {
 
     pub fn is_process(&self) -> bool {
         matches!(self.dialer, Dialer::Process(_))
+    }
+
+    /// Has the executor read and check the settings that it will be asked to start this with.
+    pub async fn check(&self) -> Result<(), Failure> {
+        match &self.dialer {
+            Dialer::Process(spawner) => spawner.check().await,
+            Dialer::Streamable(_) | Dialer::HttpSse(_) => Ok(()),
+        }
     }
 
     /// The last lines that its processes wrote to standard error, safe to print.
@@ -136,4 +153,12 @@ impl Failure {
 /// An error's deepest cause, which is the one that says what happened.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn advice(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 | 403 => "; check its `headers` or `oauth`",
+        300..=399 => "; set its `url` to where it redirects",
+        _ => "",
+    }
 }

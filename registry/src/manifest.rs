@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub server: String,
-    /// What was pinned: a URL without its query, or a command.
+    /// What was pinned: a URL's origin, or a command.
     pub source: String,
     /// For a server that Warden spawns.
     pub installation: Option<Installation>,

@@ -16,7 +16,7 @@ pub fn note_files(reader: &Reader<'_>, document: &Document) {
     let clients = servers().flat_map(|server| &server.oauth).flat_map(|oauth| &oauth.value.client_secret_file);
     let headers = servers().flat_map(|server| entries(&server.header_files)).map(|(_, file)| file);
     let values = servers().flat_map(|server| entries(&server.headers).map(|(_, value)| value).chain(&server.url));
-    // A path that needs a variable which only the gateway has is checked there.
+    // A path that needs a variable which only the gateway has is checked by `pin`.
     keys.chain(tokens).chain(clients).chain(headers).for_each(|file| drop(reader.secret_path(file)));
     for text in values.chain(inline_secrets(document)) {
         for part in variables::parse(&text.value).into_iter().flatten() {

@@ -33,8 +33,11 @@ pub enum Cause {
     OutOfScope,
     ChangedTool,
     TaskRequired,
+    TaskClosed,
     /// Something that the decision depends on did not answer.
     Unavailable,
+    /// A header or a `requestState` does not belong with the call.
+    Mismatch,
     InvalidArguments,
     Policy,
     Limit,

@@ -85,6 +85,11 @@ impl<'a> Prepared<'a> {
         }
     }
 
+    /// For a signal that could not be had.
+    pub fn add(&mut self, finding: Finding) {
+        self.decision.add(finding);
+    }
+
     pub fn decide(self, signals: Signals) -> Decision<'a> {
         let Self { call, mut decision } = self;
         // A stage that is not enforcing must not refuse a call through the facts that it gives to policy.

@@ -9,7 +9,7 @@ use std::{
 use miette::{IntoDiagnostic, miette};
 use warden_config::Config;
 use warden_model::{
-    Digest, Installation, Label, Risk, ToolId,
+    Digest, Label, Risk, ToolId,
     json::{Document, Json},
 };
 use warden_pipeline::{
@@ -39,6 +39,8 @@ pub struct Server {
     /// None if it has not been pinned, which leaves it with nothing to offer.
     pub manifest: Option<Digest>,
     pub label: Label,
+    /// For what could be about any of its tools.
+    pub worst_label: Label,
     pub roots: RootCeiling,
     pub resources: Arc<Tool>,
     pub prompts: Arc<Tool>,
@@ -62,7 +64,7 @@ pub struct Tool {
     pub mirrors: Mirrors,
     pub name: String,
     pub merged_name: String,
-    /// The server was last seen to offer something else under this name.
+    /// The server has been seen to offer something else under this name.
     pub changed: AtomicBool,
     /// Its pinned definition, without the name, for lists.
     nameless: ByEra<Arc<str>>,
@@ -150,10 +152,6 @@ impl<'a> Draft<'a> {
         Ok(Self { name, settings, tools, others: [draft(READ_RESOURCE, false)?, draft(GET_PROMPT, false)?], manifest })
     }
 
-    pub fn installation(&self) -> Option<&Installation> {
-        self.manifest.as_ref()?.installation.as_ref()
-    }
-
     pub fn is_pinned(&self) -> bool {
         self.manifest.is_some()
     }
@@ -195,7 +193,14 @@ impl<'a> Draft<'a> {
             return Ok(before.upstream.clone());
         }
         let http_sse = self.manifest.as_ref().is_some_and(|manifest| manifest.http_sse);
-        Ok(Arc::new(Upstream::new(self.name, now, config.max_message_size, http_sse, executors)?))
+        Ok(Arc::new(Upstream::new(
+            self.name,
+            now,
+            config.max_message_size,
+            self.manifest.as_ref(),
+            http_sse,
+            executors,
+        )?))
     }
 
     pub fn finish(
@@ -219,6 +224,10 @@ impl<'a> Draft<'a> {
             upstream,
             manifest: manifest.as_ref().map(VerifiedManifest::digest),
             label: Label { integrity: settings.trust, sensitivity: settings.sensitivity },
+            worst_label: views
+                .iter()
+                .flat_map(|view| &view.tools)
+                .fold(resources.action.label, |worst, tool| worst.join(tool.action.label)),
             roots: RootCeiling::of(&settings.transport, launch::folder(config)),
             resources,
             prompts,

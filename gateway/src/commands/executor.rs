@@ -8,17 +8,18 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command, Stdio},
     sync::Arc,
 };
 
 use clap::Args;
-use miette::{IntoDiagnostic, WrapErr, bail, miette};
+use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
 use parking_lot::Mutex;
 use warden_config::{Config, Transport};
 use warden_enforcer::Launch;
 use warden_model::Installation;
+use warden_registry::PublicKey;
 
 use crate::{
     launch,
@@ -35,10 +36,24 @@ pub struct Options {
     for_parent: bool,
 }
 
+/// Versions of one server that are remembered: the one that the gateway runs, and one that it is about to.
+const VERSIONS: usize = 2;
+
+/// The gateway and the executor read the config apart, and the gateway may reject an edit. So it names the version that
+/// it wants, and gets one that the executor has read for itself, or nothing.
 struct Launches {
-    config_file: PathBuf,
-    /// A config that no longer loads leaves these in force, as it leaves the gateway's.
-    last_good: Mutex<HashMap<String, (Arc<Config>, Installation)>>,
+    /// As at the start. The owner and the key must not change under a privileged process.
+    first: Arc<Config>,
+    key: PublicKey,
+    /// For each server, the latest used last.
+    known: Mutex<HashMap<String, Vec<Version>>>,
+}
+
+#[derive(Clone)]
+struct Version {
+    ticket: String,
+    config: Arc<Config>,
+    installation: Installation,
 }
 
 pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
@@ -86,55 +101,75 @@ pub fn start(config_file: &Path) -> miette::Result<(Child, UnixStream)> {
 impl Launches {
     /// A grant that is unsafe or cannot be enforced refuses the start. A program that has gone fails only its own server.
     fn new(config: Config) -> miette::Result<Self> {
-        let (config, mut last_good) = (Arc::new(config), HashMap::new());
-        for name in config.servers.keys() {
-            let Some(installation) = installation(&config, name)? else { continue };
-            if installation.program.exists() {
-                prepare(&config, name, &installation)?;
+        let key = StateDir::new(&config.state_dir).public_key(Key::Manifests)?;
+        let launches = Self { first: Arc::new(config), key, known: Mutex::default() };
+        for name in launches.first.servers.keys() {
+            let Some(version) = launches.version(&launches.first, name)? else { continue };
+            if version.installation.program.exists() {
+                version.launch(name)?;
             } else {
                 tracing::warn!(
                     "`{name}` cannot start, as {} is gone; run `warden pin`",
-                    installation.program.display()
+                    version.installation.program.display()
                 );
             }
-            last_good.insert(name.clone(), (config.clone(), installation));
+            launches.remember(name, version);
         }
-        Ok(Self { config_file: config.file.clone(), last_good: Mutex::new(last_good) })
+        Ok(launches)
     }
 
-    fn find(&self, name: &str) -> miette::Result<Launch> {
-        let (config, installation) = match self.reload(name) {
-            Ok(current) => {
-                current.ok_or_else(|| miette!("the executor's config has no pinned command of this name"))?
+    fn find(&self, ticket: &str) -> miette::Result<Launch> {
+        let name = launch::server_of(ticket);
+        let known = || self.known.lock().get(name)?.iter().find(|version| version.ticket == ticket).cloned();
+        let version = match self.reread(name) {
+            Ok(Some(current)) if current.ticket == ticket => current,
+            Ok(_) => {
+                known().ok_or_else(|| miette!("the executor's config and pin for `{name}` are not the gateway's"))?
             }
-            Err(error) => self.last_good.lock().get(name).cloned().ok_or(error)?,
+            Err(error) => known().ok_or(error)?,
         };
         // Checked for each start, as links and folders may have changed.
-        let launch = prepare(&config, name, &installation)?;
-        warden_installer::verify(&installation).into_diagnostic()?;
-        self.last_good.lock().insert(name.to_owned(), (config, installation));
+        let launch = version.launch(name)?;
+        warden_installer::verify(&version.installation).into_diagnostic()?;
+        self.remember(name, version);
         Ok(launch)
     }
 
-    fn reload(&self, name: &str) -> miette::Result<Option<(Arc<Config>, Installation)>> {
-        let config = Config::load_servers(&self.config_file, &super::environment)?;
-        let Some(installation) = installation(&config, name)? else { return Ok(None) };
-        launch::ensure_harmless(&config, name, &installation)?;
-        Ok(Some((Arc::new(config), installation)))
+    fn reread(&self, name: &str) -> miette::Result<Option<Version>> {
+        let config = Config::load_servers(&self.first.file, &super::environment)?;
+        ensure!(
+            config.owner.0 == self.first.owner.0,
+            "the config has a new owner, and tools run as its owner; restart the executor"
+        );
+        self.version(&Arc::new(config), name)
+    }
+
+    fn version(&self, config: &Arc<Config>, name: &str) -> miette::Result<Option<Version>> {
+        let Some(transport @ Transport::Process(process)) = config.servers.get(name).map(|server| &server.transport)
+        else {
+            return Ok(None);
+        };
+        let Some(manifest) = StateDir::new(&self.first.state_dir).manifest(name, &self.key)? else { return Ok(None) };
+        launch::check_source(transport, &manifest)?;
+        let ticket = launch::ticket(name, process, Some(&manifest));
+        Ok(manifest.installation.clone().map(|installation| Version { ticket, config: config.clone(), installation }))
+    }
+
+    fn remember(&self, name: &str, version: Version) {
+        let mut known = self.known.lock();
+        let versions = known.entry(name.to_owned()).or_default();
+        versions.retain(|other| other.ticket != version.ticket);
+        versions.push(version);
+        versions.drain(..versions.len().saturating_sub(VERSIONS));
     }
 }
 
-fn installation(config: &Config, name: &str) -> miette::Result<Option<Installation>> {
-    let (Some(server), state) = (config.servers.get(name), StateDir::new(&config.state_dir)) else { return Ok(None) };
-    let Some(manifest) = state.manifest(name, &state.public_key(Key::Manifests)?)? else { return Ok(None) };
-    launch::check_source(&server.transport, &manifest)?;
-    Ok(manifest.installation.clone())
-}
-
-fn prepare(config: &Config, name: &str, installation: &Installation) -> miette::Result<Launch> {
-    let Some(Transport::Process(process)) = config.servers.get(name).map(|server| &server.transport) else {
-        bail!("`{name}` is not a command")
-    };
-    launch::checked(config, process, installation)
-        .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))
+impl Version {
+    fn launch(&self, name: &str) -> miette::Result<Launch> {
+        let Some(Transport::Process(process)) = self.config.servers.get(name).map(|server| &server.transport) else {
+            bail!("`{name}` is not a command")
+        };
+        launch::checked(&self.config, process, &self.installation)
+            .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))
+    }
 }

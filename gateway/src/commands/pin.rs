@@ -61,7 +61,8 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     let (ours, theirs) = UnixStream::pair().into_diagnostic()?;
     let (launches, finished) = (Arc::<Mutex<HashMap<String, Launch>>>::default(), AtomicBool::new(false));
     let known = launches.clone();
-    let find = move |name: &str| known.lock().get(name).cloned().ok_or_else(|| "not installed".into());
+    let find =
+        move |ticket: &str| known.lock().get(launch::server_of(ticket)).cloned().ok_or_else(|| "not installed".into());
     let runtime = super::runtime()?;
     let executors = Arc::new(runtime.block_on(async { Executors::own(ours) }).into_diagnostic()?);
     thread::scope(|scope| {

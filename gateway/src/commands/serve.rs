@@ -5,7 +5,7 @@ use std::{
     os::unix::net::UnixStream,
     path::Path,
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use miette::{IntoDiagnostic, bail, miette};
@@ -36,6 +36,7 @@ const BACKLOG: i32 = 4096;
 
 pub fn run(config_file: &Path) -> miette::Result<()> {
     warden_embedder::opt_out_of_telemetry().into_diagnostic()?;
+    let started = SystemTime::now();
     let config = super::load_config(config_file)?;
     StateDir::new(&config.state_dir).public_key(Key::Manifests)?;
     let listeners = [bind("listen", config.listen)?, bind("admin_listen", config.admin_listen)?];
@@ -45,7 +46,7 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
 
     let runtime = super::runtime()?;
     let gateway = runtime.block_on(async { open(config, connection) })?;
-    let served = runtime.block_on(serve(gateway, listeners));
+    let served = runtime.block_on(serve(gateway, listeners, started));
     // Calls that outlasted the drain write their outcomes as they are dropped.
     runtime.shutdown_timeout(Duration::from_secs(2));
     gateway.store.shut();
@@ -96,11 +97,11 @@ fn open(config: Config, connection: Option<UnixStream>) -> miette::Result<&'stat
     Gateway::open(catalog, executors)
 }
 
-async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2]) -> miette::Result<()> {
+async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: SystemTime) -> miette::Result<()> {
     let [terminate, interrupt, hangup] = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()]
         .map(|kind| signal(kind).into_diagnostic());
     let (mut terminate, mut interrupt) = (terminate?, interrupt?);
-    tokio::spawn(reload::watch(gateway, hangup?));
+    tokio::spawn(reload::watch(gateway, hangup?, started));
     tokio::spawn(gateway.keep_house());
     mcp::inspect_remotes(gateway);
     announce(&gateway.catalog.load(), listeners[0].local_addr().into_diagnostic()?);

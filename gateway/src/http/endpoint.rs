@@ -78,7 +78,13 @@ impl Visit<'_> {
             Era::Modern => None,
         };
         let (streams, headers) = (self.accepts_events(), std::mem::take(&mut self.head.headers));
-        let client = self.client(era, session.clone());
+        let mut client = self.client(era, session.clone());
+        // The body may have taken a minute to arrive.
+        if client.is_outdated() {
+            client = client.renewed().ok_or_else(|| {
+                problem(StatusCode::UNAUTHORIZED, "the key, its task or this server is no longer there")
+            })?;
+        }
         if message.shape() != Shape::Request {
             client.receive(&message);
             return Ok(empty(StatusCode::ACCEPTED));

@@ -17,6 +17,7 @@ use crate::{
 };
 
 const LARGEST_REQUEST: usize = 64 * 1024;
+const LARGEST_SCOPE: usize = 16 * 1024;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,13 +79,20 @@ async fn open(
     parent: Option<&Task>,
     request: NewTask,
 ) -> Result<Response, Box<Response>> {
-    let held = [Some(&agent.settings.tools), parent.and_then(|parent| parent.record.scope.as_ref())];
+    let held = [Some(&agent.settings.tools), parent.and_then(|parent| parent.record.scope.as_deref())];
     for (held, holder) in
         held.into_iter().zip([&format!("`agents.{}.tools`", agent.identity.agent), "the parent task's `tools`"])
     {
         if let Some(excess) = held.zip(request.tools.as_ref()).and_then(|(held, wanted)| held.first_excess(wanted)) {
             return Err(problem(StatusCode::FORBIDDEN, format!("`{excess}` is more than {holder} allows")).into());
         }
+    }
+    if request
+        .tools
+        .as_ref()
+        .is_some_and(|tools| tools.0.iter().map(|pattern| pattern.as_str().len() + 4).sum::<usize>() > LARGEST_SCOPE)
+    {
+        return Err(problem(StatusCode::PAYLOAD_TOO_LARGE, "a task's tools may take 16 KiB at most").into());
     }
     // A child's objective is the agent's own words, so it anchors nothing.
     let opened = match parent {

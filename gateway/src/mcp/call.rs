@@ -2,11 +2,12 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use warden_model::{
-    Verdict,
+    Stage, Verdict,
     json::{Document, Json, ObjectWriter},
 };
-use warden_pipeline::{Finding, admittance::Offer};
+use warden_pipeline::{Cause, Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
 use warden_wire::{Era, Governed, Message, Method, RpcError, Shape, bridge, code, meta};
 
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     catalog::{Server, Tool},
-    permit::{Ending, Forward, Refusal},
+    permit::{Case, Ending, Forward, Refusal},
     upstream::Failure,
 };
 
@@ -34,7 +35,8 @@ pub(super) struct Target<'a> {
 }
 
 impl Request {
-    pub(super) async fn call(&self, method: Governed) -> Answered {
+    /// `resumed` is a later round of the named action.
+    pub(super) async fn call(&self, method: Governed, resumed: Option<(&str, Round)>) -> Answered {
         let subject = self.message.require_str(method.subject_key())?;
         if self.message.get("arguments").is_some_and(|arguments| !arguments.is_object()) {
             return Err(RpcError::invalid_params("`params.arguments` must be an object"));
@@ -57,16 +59,21 @@ impl Request {
             }
         };
         // A hidden tool's headers would show that it exists.
-        if self.client.era == Era::Modern && self.client.authority().sees(&target.tool.action, Offer::AsPinned) {
-            target.tool.mirrors.check(Some(arguments), &self.headers)?;
-        }
-
-        let (mut round, mut may_retry) = (self.opening_round(ask, &target)?, true);
+        let checks_headers =
+            self.client.era == Era::Modern && self.client.authority().sees(&target.tool.action, Offer::AsPinned);
+        let mirrored = if checks_headers { target.tool.mirrors.check(Some(arguments), &self.headers) } else { Ok(()) };
+        let round = mirrored.and_then(|()| match resumed {
+            None => self.opening_round(ask, &target),
+            Some((action, round)) if action == target.tool.action.name => Ok(round),
+            Some(_) => Err(RpcError::invalid_params("a reload has given this name to another tool")),
+        });
+        let (mut round, mut may_retry) = (round.inspect_err(|error| self.record_mismatch(ask, &target, error))?, true);
         for _ in 0..MOST_ROUNDS {
             let parked = round.parked.take();
             let forward = Forward {
                 method,
                 request: &self.message,
+                warden_task: &self.client.caller.task.record.id,
                 tool: target.tool,
                 subject: target.subject,
                 task: self.message.get("task").filter(|_| self.client.era == Era::Legacy),
@@ -103,8 +110,30 @@ impl Request {
                     Era::Legacy => Box::pin(self.run_round(&target, receipt, &response)).await?,
                 },
             };
+            // A person may have taken a long time to answer.
+            if self.client.is_outdated() {
+                return self.call_renewed(method, &target.tool.action.name, round).await;
+            }
         }
         Err(RpcError::internal("the server asked for input more than 16 times"))
+    }
+
+    fn call_renewed<'a>(&'a self, method: Governed, action: &'a str, round: Round) -> BoxFuture<'a, Answered> {
+        Box::pin(async move {
+            let client = self
+                .client
+                .renewed()
+                .ok_or_else(|| RpcError::new(code::REFUSED, "the key, its task or this server is no longer there"))?;
+            Self { client, ..self.clone() }.call(method, Some((action, round))).await
+        })
+    }
+
+    /// The client gets the protocol's own error, so a receipt that cannot be written changes nothing.
+    fn record_mismatch(&self, ask: Ask<'_>, target: &Target<'_>, error: &RpcError) {
+        let case = Case { server: Some(target.server), tool: Some(target.tool), ..self.case(ask) };
+        drop(
+            case.refuse(&self.client.gateway.log, Finding::new(Stage::Interrogation, Cause::Mismatch, &*error.message)),
+        );
     }
 
     async fn resolve<'a>(&'a self, method: Governed, subject: &'a str) -> Result<Target<'a>, Finding> {

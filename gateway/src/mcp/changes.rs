@@ -6,17 +6,14 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use tokio::{
-    sync::broadcast::{Receiver, error::RecvError},
-    task::JoinSet,
-};
+use tokio::{sync::mpsc::Receiver, task::JoinSet};
 use warden_model::json::{Json, quoted};
 use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, bridge, envelope, meta};
 
 use super::{Answered, Client, Outlet, Request, Session, lists::briefly, tools, unavailable};
 use crate::{
     catalog::Server,
-    upstream::{Hello, Hold, Slot, Unsolicited},
+    upstream::{Hello, Hold, MOST_SUBSCRIPTIONS, Slot, Unsolicited},
 };
 
 const LISTS: [(Notice, &str); 3] = [
@@ -54,11 +51,14 @@ impl Request {
         let filter = filter.ok_or_else(|| RpcError::invalid_params("`params.notifications` must be an object"))?;
         let wanted: Vec<_> =
             LISTS.into_iter().filter(|list| filter.get(list.1).and_then(Json::as_bool) == Some(true)).collect();
-        let mut located = Vec::new();
-        for uri in filter.get("resourceSubscriptions").into_iter().flat_map(Json::items).filter_map(Json::as_str) {
-            located
-                .extend(self.server_of_resource(&uri).await.ok().map(|server| (server.name.clone(), uri.into_owned())));
+        let uris: Vec<_> =
+            filter.get("resourceSubscriptions").into_iter().flat_map(Json::items).filter_map(Json::as_str).collect();
+        if uris.len() > MOST_SUBSCRIPTIONS {
+            return Err(RpcError::invalid_params("a client may subscribe to 1024 resources at most"));
         }
+        self.learn_routes(&uris).await;
+        let locate = |uri: &str| Some((self.known_server_of_resource(uri).ok()?.name.clone(), uri.to_owned()));
+        let located: Vec<_> = uris.iter().filter_map(|uri| locate(uri)).collect();
         let subscription = Arc::new(Subscription {
             tag: bridge::edited(None, &[(meta::SUBSCRIPTION_ID, Some(self.message.raw_id()))]),
             lists: wanted.iter().map(|list| list.0).collect(),
@@ -67,8 +67,8 @@ impl Request {
         let mut changes = self.client.gateway.changes.subscribe();
         let watched = self.watch_servers(&located).await;
 
-        let uris =
-            Some(envelope::array(subscription.uris.iter().map(|uri| quoted(uri)))).filter(|_| !located.is_empty());
+        let taken = watched.iter().flat_map(|(hold, _)| hold.uris.iter().filter(|uri| hold.slot.is_subscribed(uri)));
+        let uris = Some(envelope::array(taken.map(|uri| quoted(uri)))).filter(|uris| uris != "[]");
         let honoured: Vec<_> = wanted
             .iter()
             .map(|list| (list.1, Some("true")))
@@ -92,7 +92,7 @@ impl Request {
                     // A reload may have replaced servers.
                     let renewed = Self { client, message: self.message.clone(), headers: Default::default(), outlet: self.outlet.clone() };
                     (_pumps, holds) = audience.pump_all(renewed.watch_servers(&located).await);
-                    audience.announce(Notice::ToolsChanged);
+                    audience.announce_all();
                 }
             }
         }
@@ -124,11 +124,14 @@ impl Request {
         let uris_at = |server: &Server| {
             located.iter().filter(|(name, _)| *name == server.name).map(|(_, uri)| uri.clone()).collect::<Vec<_>>()
         };
-        let watched = client.servers().filter(|server| announces(server, client.era) || !uris_at(server).is_empty());
+
         let (mut receivers, mut opening) = (Vec::new(), Vec::new());
-        for server in watched {
+        for server in client.servers() {
             let (slot, uris) = (self.slot(server), uris_at(server));
             receivers.push((slot.clone().hold(uris.clone()), slot.unsolicited()));
+            if !announces(server, client.era) && uris.is_empty() {
+                continue;
+            }
             slot.want_changes();
             // On `/mcp`, no process is started only in case it changes. It is listened to once something starts it.
             if client.server.is_some() || !server.upstream.is_process() || !uris.is_empty() || slot.current().is_some()
@@ -178,13 +181,16 @@ impl Client {
         let announcing = async {
             while changes.changed().await.is_ok() {
                 audience.current().inspect(|client| client.move_subscriptions(session));
-                audience.announce(Notice::ToolsChanged);
+                audience.announce_all();
             }
         };
         tokio::select! {
-            biased;
-            () = self.caller.lapses(self.gateway) => {}
-            () = announcing => {}
+                   biased;
+                   () = self.caller.lapses(self.gateway) => {}
+                   () = announcing => {}
+        }
+        if self.gateway.stopping.is_cancelled() {
+            session.drained().await;
         }
     }
 
@@ -226,13 +232,8 @@ impl Audience {
     }
 
     async fn pump(self, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {
-        loop {
-            match receiver.recv().await {
-                Ok(unsolicited) => drop(self.deliver(&slot, &unsolicited).await),
-                // What was missed may have been any change.
-                Err(RecvError::Lagged(_)) => LISTS.iter().for_each(|list| self.announce(list.0)),
-                Err(RecvError::Closed) => return,
-            }
+        while let Some(unsolicited) = receiver.recv().await {
+            self.deliver(&slot, &unsolicited).await;
         }
     }
 
@@ -242,9 +243,14 @@ impl Audience {
         match message.notice() {
             Some(Notice::ToolsChanged) => {
                 // Looked at first, so that the list which the client then asks for is right.
-                let _shut_out_either_way =
-                    tools::inspect(client.gateway, server, client.era, &slot, tools::FRESH_FOR_A_CALL).await;
-                self.announce(Notice::ToolsChanged);
+                // Apart from the pump, as the server may have a question to put before it answers.
+                let (audience, server) = (self.clone(), server.clone());
+                tokio::spawn(async move {
+                    let Client { gateway, era, .. } = audience.client;
+                    let _shut_out_either_way =
+                        tools::inspect(gateway, &server, era, &slot, tools::FRESH_FOR_A_CALL).await;
+                    audience.announce(Notice::ToolsChanged);
+                });
             }
             Some(notice @ (Notice::PromptsChanged | Notice::ResourcesChanged)) if client.has_whole(server) => {
                 self.announce(notice)
@@ -263,7 +269,7 @@ impl Audience {
             }
             _ if let Some(session) = &client.session => {
                 let level = session.log_level().unwrap_or(LogLevel::DEBUG);
-                client.pass_on(&self.outlet, server, server.label, &link.upgrade()?, message, Some(level)).await;
+                client.pass_on(&self.outlet, server, server.worst_label, &link.upgrade()?, message, Some(level)).await;
             }
             _ => {}
         }
@@ -280,26 +286,26 @@ impl Audience {
         }
     }
 
+    fn announce_all(&self) {
+        self.announce(Notice::ToolsChanged);
+        for (capability, notice) in [("prompts", Notice::PromptsChanged), ("resources", Notice::ResourcesChanged)] {
+            if [Some(self.client.clone()), self.current()]
+                .iter()
+                .flatten()
+                .any(|client| client.servers_with(capability).next().is_some())
+            {
+                self.announce(notice);
+            }
+        }
+    }
+
     fn tag(&self) -> Option<&str> {
         self.subscription.as_ref().map(|subscription| subscription.tag.as_str())
     }
 
     /// The client under today's config. None if it no longer has a place there.
     fn current(&self) -> Option<Client> {
-        let Client { gateway, era, .. } = self.client;
-        let catalog = gateway.catalog.load_full();
-        let server = match &self.client.server {
-            Some(server) => Some(catalog.servers.get(&server.name)?.clone()),
-            None => None,
-        };
-        Some(Client {
-            gateway,
-            caller: self.client.caller.renewed(&catalog)?,
-            catalog,
-            server,
-            era,
-            session: self.session.upgrade(),
-        })
+        Some(Client { session: self.session.upgrade(), ..self.client.renewed()? })
     }
 }
 

@@ -76,7 +76,7 @@ impl Client {
     }
 
     fn write_capabilities(&self, out: &mut ObjectWriter<'_>) {
-        // A reload or a changed tool can alter the list, whatever the servers do.
+        // A reload, a changed tool or a late answer can alter a list, whatever the servers do.
         out.raw("tools", r#"{"listChanged":true}"#);
         let declared = |name| self.servers_with(name).filter_map(move |server| server.view(self.era).capability(name));
         for (name, flags) in
@@ -87,7 +87,8 @@ impl Client {
                 for flag in flags {
                     capability.value(
                         flag,
-                        &declared(name).any(|declared| declared.get(flag).and_then(Json::as_bool) == Some(true)),
+                        &(*flag == "listChanged"
+                            || declared(name).any(|declared| declared.get(flag).and_then(Json::as_bool) == Some(true))),
                     );
                 }
             }

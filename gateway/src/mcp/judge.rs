@@ -106,25 +106,31 @@ impl Request {
     async fn decide<'a>(&self, call: Call<'a>, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
         let (gateway, caller) = (self.client.gateway, &self.client.caller);
         let family = &caller.task.family;
-        let prepared = warden_pipeline::prepare(call);
+        let mut prepared = warden_pipeline::prepare(call);
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
         case.drift = match (caller.objective(), prepared.drift_need()) {
             (None, _) | (_, DriftNeed::None) => None,
             (Some(objective), DriftNeed::Later) => gateway.drift.note(family, objective, described()),
             (Some(objective), DriftNeed::Now) => {
                 let settled = gateway.drift.settle(family, objective, Some(described())).await;
-                Some(settled.map_err(|error| Finding::new(Stage::Interrogation, Cause::Unavailable, error))?)
+                settled
+                    .map_err(|error| prepared.add(Finding::new(Stage::Interrogation, Cause::Unavailable, error)))
+                    .ok()
             }
         };
         case.signals = Signals { seen: family.seen(), drift: case.drift.map(|reading| reading.score) };
         let mut decision = prepared.decide(case.signals);
         if !decision.charges.is_empty() {
-            let spent = gateway.store.spend(family, &decision.charges).await;
+            let spent = gateway.store.spend(&caller.task, &decision.charges).await;
             if let Err(finding) =
                 spent.map_err(|error| Finding::new(Stage::Rules, Cause::Unavailable, error.to_string()))?
             {
                 decision.add(finding);
             }
+        }
+        // Last, as starting a process or waiting for the model takes time.
+        if caller.task.closed.is_cancelled() {
+            return Err(Finding::new(Stage::Admittance, Cause::TaskClosed, "its task has closed"));
         }
         Ok(decision)
     }

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use tokio::sync::oneshot;
 use warden_model::json::{Json, quoted};
-use warden_wire::{List, Message, Method, Plain, RpcError, Shape, bridge, code, envelope};
+use warden_wire::{List, Message, Method, Notice, Plain, RpcError, Shape, bridge, code, envelope};
 
 use super::{Answered, Request};
 use crate::{catalog::Server, upstream::Failure};
@@ -42,7 +43,7 @@ impl Request {
         let mut items = Vec::new();
         if client.server.is_some() && list != List::Tasks {
             if let Some(server) = client.servers_with(list.capability()).next() {
-                let response = self.pass(server, Plain::List(list), &[]).await?;
+                let response = self.pass(server, server.label, Plain::List(list), &[]).await?;
                 if !is_empty(&response, list) {
                     return self.relay(method, server, server.label, &response, &[]).await;
                 }
@@ -54,7 +55,9 @@ impl Request {
                 let before = items.len();
                 items.extend(listed.items().filter_map(|item| self.merged_item(listed.server, list, item)));
                 if items.len() > before {
-                    client.observe(listed.server.label).await?;
+                    client
+                        .observe(if list == List::Tasks { listed.server.worst_label } else { listed.server.label })
+                        .await?;
                 }
             }
         }
@@ -75,13 +78,25 @@ impl Request {
             let slot = self.slot(server);
             let wait = if slot.lists.lock().contains_key(&list) { LATER_WAIT } else { FIRST_WAIT };
             slot.lists.lock().entry(list).or_default();
-            let refreshing = slot.clone();
-            let refresh = tokio::spawn(async move {
+            let (refreshing, (done, refresh)) = (slot.clone(), oneshot::channel());
+            tokio::spawn(async move {
                 let pages = match refreshing.connect().await?.link.list(list).await {
                     Err(Failure::Declined { code: code::METHOD_NOT_FOUND, .. }) => Vec::new(),
                     pages => pages?,
                 };
-                refreshing.lists.lock().insert(list, Some(Arc::new(pages)));
+                let pages = Arc::new(pages);
+                let before = refreshing.lists.lock().insert(list, Some(pages.clone())).flatten().unwrap_or_default();
+                let items = |pages: &[Message]| {
+                    pages.iter().filter_map(|page| Some(page.get(list.items_key())?.digest())).collect::<Vec<_>>()
+                };
+                // The client has had its answer without this, and most list only when told to.
+                if done.send(()).is_err() && items(&before) != items(&pages) {
+                    match list {
+                        List::Prompts => refreshing.announce(Notice::PromptsChanged),
+                        List::Resources | List::Templates => refreshing.announce(Notice::ResourcesChanged),
+                        List::Tools | List::Tasks => {}
+                    }
+                }
                 Ok::<_, Failure>(())
             });
             let _fresh_or_not = tokio::time::timeout(wait, refresh).await;

@@ -28,13 +28,14 @@ impl Request {
         label: Label,
         mut exchange: Exchange,
     ) -> Result<Heard, Failure> {
+        let aside = if exchange.link().has_own_streams() { label } else { server.worst_label };
         loop {
             let message = exchange.next().await?;
             match message.shape() {
                 Shape::Result | Shape::Error => return Ok(Heard::Response(message)),
                 Shape::Request if self.client.era == Era::Modern => {
                     match questions::vet(server, &message.method(), Some(&self.capabilities_for(server))) {
-                        Ok(()) => return Ok(Heard::Question(Box::new(Parked { exchange, question: message }))),
+                        Ok(()) => return Ok(Heard::Question(Parked::new(exchange, message, aside))),
                         Err(error) => exchange.link().tell_later(error.response(message.raw_id())),
                     }
                 }
@@ -58,7 +59,7 @@ impl Request {
                     Box::pin(self.client.pass_on(
                         &self.outlet,
                         server,
-                        label,
+                        aside,
                         exchange.link(),
                         &message,
                         self.log_level(),
@@ -92,15 +93,26 @@ impl Request {
     pub(super) async fn pass(
         &self,
         server: &Arc<Server>,
+        label: Label,
         method: Plain,
         edits: bridge::Edits<'_>,
     ) -> Result<Message, RpcError> {
         let (slot, capabilities) = (self.slot(server), self.capabilities_for(server));
         let attempt = async || {
-            let mut exchange =
-                slot.connect().await?.link.pass(method, &self.message, edits, self.introduction(&capabilities)).await?;
+            let mut exchange = slot
+                .connect()
+                .await?
+                .link
+                .pass(
+                    method,
+                    &self.client.caller.task.record.id,
+                    &self.message,
+                    edits,
+                    self.introduction(&capabilities),
+                )
+                .await?;
             loop {
-                match self.follow(server, server.label, exchange).await? {
+                match self.follow(server, label, exchange).await? {
                     Heard::Response(response) => return Ok(response),
                     Heard::Question(parked) => exchange = parked.decline(),
                 }

@@ -72,18 +72,32 @@ impl Routes {
 
 impl Request {
     pub(super) async fn server_of_resource(&self, uri: &str) -> Result<&Arc<Server>, Finding> {
+        self.learn_routes(&[uri]).await;
+        self.known_server_of_resource(uri)
+    }
+
+    /// Asks the servers for their lists, unless each URI has a firm claim on it already.
+    pub(super) async fn learn_routes(&self, uris: &[impl AsRef<str>]) {
+        let is_firm = |uri: &str| self.claims(uri).iter().any(|claim| claim.0 > Claim::SameScheme);
+        if self.client.servers_with("resources").count() > 1 && !uris.iter().all(|uri| is_firm(uri.as_ref())) {
+            tokio::join!(self.gather(List::Resources), self.gather(List::Templates));
+        }
+    }
+
+    fn claims(&self, uri: &str) -> Vec<(Claim, &Arc<Server>)> {
+        let routes = &self.client.caller.principal.routes;
+        self.client
+            .servers_with("resources")
+            .filter_map(|server| Some((routes.claim(&server.name, uri)?, server)))
+            .collect()
+    }
+
+    pub(super) fn known_server_of_resource(&self, uri: &str) -> Result<&Arc<Server>, Finding> {
         let candidates: Vec<_> = self.client.servers_with("resources").collect();
         if let [only] = candidates[..] {
             return Ok(only);
         }
-        let routes = &self.client.caller.principal.routes;
-        let claims = || {
-            candidates.iter().filter_map(|server| Some((routes.claim(&server.name, uri)?, *server))).collect::<Vec<_>>()
-        };
-        if claims().iter().all(|claim| claim.0 == Claim::SameScheme) {
-            tokio::join!(self.gather(List::Resources), self.gather(List::Templates));
-        }
-        let mut claims = claims();
+        let (routes, mut claims) = (&self.client.caller.principal.routes, self.claims(uri));
         claims.sort_by(|a, b| b.0.cmp(&a.0));
         let is_guess = claims.first().is_none_or(|claim| claim.0 == Claim::SameScheme);
         match (&claims[..], candidates.iter().find(|server| is_guess && !routes.knows(&server.name))) {
@@ -129,7 +143,7 @@ impl Request {
                 .into());
         }
         let reference = bridge::edited(reference, &[("name", name.as_deref())]);
-        let response = self.pass(server, Plain::Complete, &[("ref", Some(&reference))]).await?;
+        let response = self.pass(server, server.label, Plain::Complete, &[("ref", Some(&reference))]).await?;
         self.relay(method, server, server.label, &response, &[]).await
     }
 }

@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use warden_model::{
-    Digest,
+    Digest, Label,
     json::{Document, Json, ObjectWriter, quoted},
 };
 use warden_receipts::ReceiptId;
@@ -61,8 +61,9 @@ pub(super) struct Round {
 
 /// A call that a legacy server is still running, while it waits for an answer.
 pub(super) struct Parked {
-    pub exchange: Exchange,
-    pub question: Message,
+    exchange: Exchange,
+    question: Message,
+    label: Label,
 }
 
 pub(super) fn wants_input(response: &Message) -> bool {
@@ -114,8 +115,13 @@ impl Rounds {
 }
 
 impl Parked {
+    pub fn new(exchange: Exchange, question: Message, label: Label) -> Box<Self> {
+        exchange.set_parked(true);
+        Box::new(Self { exchange, question, label })
+    }
     /// Gives the server the client's answer, and goes on with the call.
     pub async fn resume(self, permit: Permit<'_>) -> Result<Exchange, Failure> {
+        self.exchange.set_parked(false);
         let responses =
             permit.into_call().input_responses.and_then(|text| Document::parse(text).ok()).unwrap_or_default();
         let Some(answer) = responses.root().get(QUESTION) else { return Ok(self.decline()) };
@@ -190,16 +196,10 @@ impl Request {
                 .raw("params", &bridge::edited(parked.question.body(), &[("_meta", None)]));
         });
         let result = Message::from_server(envelope::response("0", "result", &result)).map_err(RpcError::internal)?;
+        let label = parked.label;
         let round = Round { continues: Some(receipt), parked: Some(Box::new(parked)), ..Round::default() };
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
-        self.relay(
-            Method::Governed(ask.method),
-            target.server,
-            target.tool.action.label,
-            &result,
-            &[("requestState", Some(&token))],
-        )
-        .await
+        self.relay(Method::Governed(ask.method), target.server, label, &result, &[("requestState", Some(&token))]).await
     }
 
     /// Modern server, legacy client: Warden asks each question, and makes the next request itself.

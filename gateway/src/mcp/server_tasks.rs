@@ -9,7 +9,7 @@ use warden_wire::{Message, Method, Plain, RpcError, Shape};
 use super::{Answered, Client, Request, call::Target, rounds};
 use crate::{catalog::Server, store::ServerTask};
 
-const LONGEST_ID: usize = 1024;
+const LONGEST_ID: usize = 256;
 
 /// The id of the task that a call's result announces, in either era.
 pub(super) fn started_by(response: &Message) -> Option<Cow<'_, str>> {
@@ -40,7 +40,7 @@ impl Request {
             .and_then(|task| Some((server_named(&task.server)?, task.label)))
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
         let responses = self.message.get("inputResponses").map(|responses| rounds::narrowed(server, responses));
-        let response = self.pass(server, method, &[("inputResponses", responses.as_deref())]).await?;
+        let response = self.pass(server, label, method, &[("inputResponses", responses.as_deref())]).await?;
         self.relay(Method::Plain(method), server, label, &response, &[]).await
     }
 }

@@ -169,6 +169,14 @@ impl Session {
         }
     }
 
+    /// Resolves once its requests have ended and their replies have had a moment to leave.
+    pub(super) async fn drained(&self) {
+        while !self.requests.lock().is_empty() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+
     /// If several requests have this id, nothing says which is meant, so none is cancelled.
     pub(super) fn cancel(&self, id: &str) {
         let mut requests = self.requests.lock();

@@ -113,15 +113,15 @@ pub(super) async fn inspect(
 }
 
 fn note_change(tool: &Tool, offers: &Offers) -> bool {
-    let changed = offers.of(&tool.action.definition) == Offer::Changed;
-    let flipped = tool.changed.swap(changed, Relaxed) != changed;
-    if flipped && changed {
+    // Never cleared: two links that disagree would announce changes to each other's clients without end.
+    let flipped = offers.of(&tool.action.definition) == Offer::Changed && !tool.changed.swap(true, Relaxed);
+    if flipped {
         tracing::warn!("`{}` no longer matches its pin; review it with `warden pin`", tool.action.name);
     }
     flipped
 }
 
-/// With no list of this client's own to go by, what any client's link last saw.
+/// With no list of this client's own to go by, what any client's link has seen.
 fn offer(tool: &Tool, offers: Option<&Offers>) -> Offer {
     match offers {
         Some(offers) => offers.of(&tool.action.definition),

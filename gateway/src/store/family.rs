@@ -1,19 +1,27 @@
 //! A task, and the state that it shares with its root and all their children.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use warden_model::{Digest, Label, Scope};
 
-use super::journal::{self, Journal, StoreError};
+use super::{
+    OpenError,
+    journal::{self, Journal, StoreError},
+};
 use crate::{
     drift::{Course, Heading},
     identity::Identity,
     idle::LastUse,
+    random,
 };
 
+const LARGEST_FAMILY: usize = 1024;
 const MOST_SERVER_TASKS: usize = 1024;
 
 pub struct Task {
@@ -26,8 +34,10 @@ pub struct Task {
 pub struct TaskRecord {
     pub id: String,
     pub parent: Option<String>,
+    pub root: String,
+    pub depth: usize,
     /// None leaves the agent's own.
-    pub scope: Option<Scope>,
+    pub scope: Option<Arc<Scope>>,
     /// The digest of its token. An implicit task has none.
     pub token: Option<Digest>,
 }
@@ -45,6 +55,8 @@ pub struct Family {
 
 struct State {
     record: Record,
+    /// The open tasks, parents first. Children are saved one by one, apart from the record.
+    tasks: Vec<TaskRecord>,
     /// The label that a restart would find. None until the family is on disk.
     saved_label: Option<Label>,
 }
@@ -53,8 +65,7 @@ struct State {
 pub(super) struct Record {
     identity: Identity,
     objective: Option<String>,
-    /// Parents come before their children.
-    pub tasks: Vec<TaskRecord>,
+    pub root: TaskRecord,
     /// The worst of everything that has reached the agent.
     seen: Label,
     server_tasks: VecDeque<ServerTask>,
@@ -77,7 +88,7 @@ impl Family {
             objective: record.objective.clone(),
             last_use: LastUse::default(),
             course: Course::new(heading),
-            state: Mutex::new(State { saved_label: Some(record.seen), record }),
+            state: Mutex::new(State { saved_label: Some(record.seen), tasks: vec![record.root.clone()], record }),
             journal,
         })
     }
@@ -117,7 +128,7 @@ impl Family {
     /// Drift only advises, so nothing waits for this to be written.
     pub fn save_heading(&self, heading: &Heading) {
         let state = self.state.lock();
-        if !state.record.tasks.is_empty() {
+        if !state.tasks.is_empty() {
             drop(self.journal.put(journal::COURSES, [(self.id.clone(), Some(heading))]));
         }
     }
@@ -125,7 +136,7 @@ impl Family {
     /// Whether `descendant` is `ancestor` or one of the tasks below it.
     pub fn descends(&self, descendant: &str, ancestor: &str) -> bool {
         let state = self.state.lock();
-        let parent = |id: &&str| state.record.tasks.iter().find(|task| task.id == *id)?.parent.as_deref();
+        let parent = |id: &&str| state.tasks.iter().find(|task| task.id == *id)?.parent.as_deref();
         std::iter::successors(Some(descendant), parent).any(|id| id == ancestor)
     }
 
@@ -141,15 +152,34 @@ impl Family {
         Ok(())
     }
 
+    /// Adds a child, unless its parent has closed. `index` runs under the lock, so that no close can miss it.
+    pub(super) fn adopt<T>(&self, child: &TaskRecord, index: impl FnOnce() -> T) -> Result<T, OpenError> {
+        let tasks = &mut self.state.lock().tasks;
+        if !tasks.iter().any(|task| Some(&task.id) == child.parent.as_ref()) {
+            return Err(OpenError::Orphan);
+        }
+        if tasks.len() == LARGEST_FAMILY {
+            return Err(OpenError::Full);
+        }
+        tasks.push(child.clone());
+        Ok(index())
+    }
+
+    /// Takes out a task and all below it.
+    pub(super) fn remove_subtree(&self, id: &str) -> Vec<TaskRecord> {
+        let mut gone = HashSet::from([id.to_owned()]);
+        let falls = |task: &mut TaskRecord| {
+            task.id == id
+                || (task.parent.as_ref().is_some_and(|parent| gone.contains(parent)) && gone.insert(task.id.clone()))
+        };
+        self.state.lock().tasks.extract_if(.., falls).collect()
+    }
+
     /// Queues the write under the same lock as the change, so that the disk sees changes in order.
-    pub(super) fn change<T, F: FnOnce(&mut Record) -> T>(&self, change: F) -> (T, journal::Saved) {
-        let record = &mut self.state.lock().record;
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Record) -> T) -> (T, journal::Saved) {
+        let State { record, tasks, .. } = &mut *self.state.lock();
         let output = change(record);
-        (
-            output,
-            self.journal
-                .put(journal::FAMILIES, [(self.id.clone(), Some(&*record).filter(|record| !record.tasks.is_empty()))]),
-        )
+        (output, self.journal.put(journal::FAMILIES, [(self.id.clone(), Some(&*record).filter(|_| !tasks.is_empty()))]))
     }
 }
 
@@ -166,17 +196,15 @@ impl Task {
     }
 }
 
+impl TaskRecord {
+    pub(super) fn root(scope: Option<Scope>, token: Option<Digest>) -> Self {
+        let id = random::id();
+        Self { root: id.clone(), id, parent: None, depth: 0, scope: scope.map(Arc::new), token }
+    }
+}
+
 impl Record {
     pub(super) fn new(identity: Identity, objective: Option<String>, root: TaskRecord) -> Self {
-        Self { identity, objective, tasks: vec![root], seen: Label::default(), server_tasks: VecDeque::new() }
-    }
-
-    pub(super) fn remove_subtree(&mut self, id: &str) -> Vec<TaskRecord> {
-        let mut gone = std::collections::HashSet::from([id.to_owned()]);
-        let falls = |task: &mut TaskRecord| {
-            task.id == id
-                || (task.parent.as_ref().is_some_and(|parent| gone.contains(parent)) && gone.insert(task.id.clone()))
-        };
-        self.tasks.extract_if(.., falls).collect()
+        Self { identity, objective, root, seen: Label::default(), server_tasks: VecDeque::new() }
     }
 }

@@ -14,6 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
 pub const FAMILIES: &str = "families";
+pub const CHILDREN: &str = "children";
 pub const COURSES: &str = "courses";
 pub const COUNTERS: &str = "counters";
 

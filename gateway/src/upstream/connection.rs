@@ -180,7 +180,9 @@ async fn read_session_stream(link: &Arc<Link>, ready: &watch::Sender<bool>) -> R
             .filter(|message| !message.is_response())
             .and_then(|message| link.sort(message))
         {
-            link.publish(message);
+            let is_for_a_call = message.shape() == Shape::Request && link.borrows_questions();
+            let unclaimed = if is_for_a_call { link.waiters.route(message).await } else { Some(message) };
+            unclaimed.into_iter().for_each(|message| link.publish(message));
         }
     }
     Ok(())

@@ -1,64 +1,35 @@
 //! Transports on which every request shares one stream each way: stdio, and the HTTP+SSE of 2024.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use http::Uri;
-use parking_lot::Mutex;
-use tokio::{
-    io::AsyncWriteExt,
-    net::unix::pipe,
-    sync::mpsc::{self, OwnedPermit},
-};
+use tokio::{io::AsyncWriteExt, net::unix::pipe, sync::OwnedSemaphorePermit};
 use warden_enforcer::Lease;
-use warden_wire::{Message, Notice, Shape, lines, meta, sse::Decoder};
+use warden_wire::{Message, lines, sse::Decoder};
 
 use super::{
     Failure, Link,
     events::Events,
-    link::number,
     process::{Diary, Lines},
     remote::Remote,
 };
 use crate::{detach::FinishAnyway, identity::SignIn};
 
-/// Messages for one request that may wait for its client.
-const BACKLOG: usize = 256;
-
-/// How long a full backlog may hold up the other requests before its message is dropped.
-const PATIENCE: Duration = Duration::from_millis(50);
-
-pub type Delivery = Result<Message, Failure>;
-
-pub struct Duplex {
-    writer: Writer,
-    waiting: Mutex<BTreeMap<u64, Waiter>>,
-}
-
-enum Writer {
+/// The way out.
+pub enum Duplex {
     Pipe(Arc<tokio::sync::Mutex<pipe::Sender>>),
     Post { remote: Arc<Remote>, endpoint: Uri, sign_in: Option<Arc<SignIn>> },
 }
 
+/// The way in.
 pub enum Reader {
-    Pipe { lines: Lines, diary: Arc<Diary>, _lease: Lease },
+    Pipe { lines: Lines, diary: Arc<Diary>, _lease: Lease, _place: OwnedSemaphorePermit },
     Events(Events),
-}
-
-struct Waiter {
-    interim: mpsc::Sender<Delivery>,
-    /// Room kept in the same queue for the response, which so comes last and is never dropped.
-    last: OwnedPermit<Delivery>,
-    /// A client is behind it, who can take logs and questions.
-    attended: bool,
 }
 
 impl Duplex {
     pub fn over_pipe(stdin: pipe::Sender) -> Self {
-        Self { writer: Writer::Pipe(Arc::new(stdin.into())), waiting: Mutex::default() }
+        Self::Pipe(Arc::new(stdin.into()))
     }
 
     pub async fn over_http_sse(
@@ -74,33 +45,18 @@ impl Duplex {
             .filter(|endpoint| endpoint.origin() == remote.url.origin())
             .and_then(|endpoint| endpoint.as_str().parse().ok())
             .ok_or_else(|| Failure::unreachable("its stream did not name an endpoint at its own origin"))?;
-        Ok((
-            Self { writer: Writer::Post { remote, endpoint, sign_in }, waiting: Mutex::default() },
-            Reader::Events(events),
-        ))
-    }
-
-    pub fn expect(&self, id: u64, attended: bool) -> mpsc::Receiver<Delivery> {
-        let (interim, queue) = mpsc::channel(BACKLOG);
-        if let Ok(last) = interim.clone().try_reserve_owned() {
-            self.waiting.lock().insert(id, Waiter { interim, last, attended });
-        }
-        queue
-    }
-
-    pub fn forget(&self, id: u64) {
-        self.waiting.lock().remove(&id);
+        Ok((Self::Post { remote, endpoint, sign_in }, Reader::Events(events)))
     }
 
     pub async fn write(&self, message: String) -> Result<(), Failure> {
-        match &self.writer {
-            Writer::Pipe(pipe) => {
+        match self {
+            Self::Pipe(pipe) => {
                 let (pipe, line) = (pipe.clone(), lines::encode(message));
                 // Half a line would corrupt the next one.
                 let written = FinishAnyway::new(async move { pipe.lock().await.write_all(&line).await }).await;
                 written.map_err(|_| Failure::lost("its process has ended"))
             }
-            Writer::Post { remote, endpoint, sign_in } => {
+            Self::Post { remote, endpoint, sign_in } => {
                 let mut request = remote.post(message);
                 *request.uri_mut() = endpoint.clone();
                 match Box::pin(remote.send(request, sign_in.as_ref())).await?.status() {
@@ -111,43 +67,6 @@ impl Duplex {
             }
         }
     }
-
-    /// Hands a message to the request that it belongs to, or gives it back.
-    async fn route(&self, message: Message) -> Option<Message> {
-        if message.is_response() {
-            self.finish(number(message.id())?, Ok(message));
-            return None;
-        }
-        let named = match message.notice() {
-            Some(Notice::Progress) => Some(message.get(meta::PROGRESS_TOKEN)),
-            Some(Notice::Acknowledged) => Some(message.get_meta(meta::SUBSCRIPTION_ID)),
-            _ => None,
-        };
-        let queue = {
-            let waiting = self.waiting.lock();
-            match named {
-                Some(id) => Some(waiting.get(&number(id)?)?.interim.clone()),
-                // Nothing says which request a log or a question is about. They all have the same caller.
-                None => waiting.values().rfind(|waiter| waiter.attended).map(|waiter| waiter.interim.clone()),
-            }
-        };
-        let Some(queue) = queue else { return Some(message) };
-        let undelivered = queue.send_timeout(Ok(message), PATIENCE).await.err()?;
-        undelivered.into_inner().ok().filter(|message| message.shape() == Shape::Request)
-    }
-
-    fn finish(&self, id: u64, delivery: Delivery) {
-        let waiter = self.waiting.lock().remove(&id);
-        if let Some(waiter) = waiter {
-            waiter.last.send(delivery);
-        }
-    }
-
-    fn fail_all(&self, failure: &Failure) {
-        for waiter in std::mem::take(&mut *self.waiting.lock()).into_values() {
-            waiter.last.send(Err(failure.clone()));
-        }
-    }
 }
 
 impl Reader {
@@ -156,18 +75,18 @@ impl Reader {
         loop {
             let next = self.next().await;
             let Some(link) = link.upgrade() else { return };
-            let Some(duplex) = link.duplex() else { return };
+            let waiters = &link.waiters;
             let bytes = match next {
                 Some(Ok(bytes)) => bytes,
                 // A message that cannot be read could have been any request's answer.
                 Some(Err(failure)) if matches!(self, Self::Pipe { .. }) => {
-                    duplex.fail_all(&failure);
+                    waiters.fail_all(&failure);
                     continue;
                 }
                 ending => {
                     let failure = ending.and_then(Result::err).unwrap_or_else(|| self.ending());
                     link.break_off(&failure);
-                    return duplex.fail_all(&failure);
+                    return waiters.fail_all(&failure);
                 }
             };
             if let Self::Pipe { diary, .. } = &self
@@ -179,7 +98,7 @@ impl Reader {
             match Message::from_server(bytes) {
                 Ok(message) => {
                     if let Some(message) = link.sort(message)
-                        && let Some(unclaimed) = duplex.route(message).await
+                        && let Some(unclaimed) = waiters.route(message).await
                     {
                         link.publish(unclaimed);
                     }
@@ -190,8 +109,8 @@ impl Reader {
                     let failure =
                         Failure::Lost(format!("its answer was malformed (JSON-RPC error {})", malformed.error.code));
                     match malformed.id.parse() {
-                        Ok(id) => duplex.finish(id, Err(failure)),
-                        Err(_) => duplex.fail_all(&failure),
+                        Ok(id) => waiters.finish(id, Err(failure)),
+                        Err(_) => waiters.fail_all(&failure),
                     }
                 }
             }

@@ -4,9 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 use warden_model::json::{Document, Json, quoted};
 use warden_wire::{
-    Era, Message, Method, Notice, Plain,
+    Era, Message, Method, Notice, Plain, Shape,
     bridge::{Client, Edits, Request},
     envelope,
     headers::{self, Mirrors},
@@ -14,10 +15,10 @@ use warden_wire::{
 
 use super::{
     Failure, Link,
-    duplex::Delivery,
     events::Events,
     link::{Transport, number},
     streamable::Answer,
+    waiters::Delivery,
 };
 use crate::permit::Permit;
 
@@ -36,15 +37,19 @@ enum Source {
     Spent,
     Whole(Message),
     Streamed(Box<Events>),
-    Queue(mpsc::Receiver<Delivery>),
+    /// `_feeder` fills it, if the link's reader does not.
+    Queue {
+        queue: mpsc::Receiver<Delivery>,
+        _feeder: Option<AbortOnDropHandle<()>>,
+    },
 }
 
 struct Outgoing<'a> {
     request: Request<'a>,
     subject: Option<&'a str>,
     mirrors: Option<&'a Mirrors>,
-    /// A client is waiting on it.
-    attended: bool,
+    /// The Warden task that it is for. None for Warden's own.
+    task: Option<&'a str>,
 }
 
 impl Link {
@@ -60,14 +65,20 @@ impl Link {
         ];
         let request =
             Request { method: Method::Governed(call.method), params: call.request.body(), edits: &edits, client };
-        self.begin(Outgoing { request, subject: Some(call.subject), mirrors: Some(&call.tool.mirrors), attended: true })
-            .await
+        self.begin(Outgoing {
+            request,
+            subject: Some(call.subject),
+            mirrors: Some(&call.tool.mirrors),
+            task: Some(call.warden_task),
+        })
+        .await
     }
 
     /// Passes on a client's request that runs nothing.
     pub async fn pass(
         self: &Arc<Self>,
         method: Plain,
+        task: &str,
         request: &Message,
         edits: Edits<'_>,
         client: Client<'_>,
@@ -75,7 +86,7 @@ impl Link {
         let method = Method::Plain(method);
         let subject = method.subject_key().and_then(|key| request.get_str(key));
         let request = Request { method, params: request.body(), edits, client };
-        self.begin(Outgoing { request, subject: subject.as_deref(), mirrors: None, attended: true }).await
+        self.begin(Outgoing { request, subject: subject.as_deref(), mirrors: None, task: Some(task) }).await
     }
 
     pub(super) async fn begin_own(self: &Arc<Self>, method: Plain, params: &Document) -> Result<Exchange, Failure> {
@@ -85,7 +96,7 @@ impl Link {
             edits: &[],
             client: self.own_client(),
         };
-        self.begin(Outgoing { request, subject: None, mirrors: None, attended: false }).await
+        self.begin(Outgoing { request, subject: None, mirrors: None, task: None }).await
     }
 
     async fn begin(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
@@ -94,21 +105,24 @@ impl Link {
         // MCP forbids cancelling the handshake.
         let in_flight = outgoing.request.method != Method::Plain(Plain::Initialize);
         let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight };
+        let is_call = matches!(outgoing.request.method, Method::Governed(_));
         let sending = async {
             match &self.transport {
+                Transport::Streamable(_) if is_call && self.borrows_questions() => {
+                    let queue = self.waiters.expect(id, outgoing.task, is_call);
+                    let feeder = AbortOnDropHandle::new(tokio::spawn(self.clone().feed(id, text)));
+                    Ok(Source::Queue { queue, _feeder: Some(feeder) })
+                }
                 Transport::Streamable(streamable) => {
-                    Ok(match streamable.request(id, text, |headers| outgoing.mirror(self.era, headers)).await? {
-                        Answer::Whole(message) => Source::Whole(message),
-                        Answer::Streamed(events) => Source::Streamed(events),
-                    })
+                    Ok(streamable.request(id, text, |headers| outgoing.mirror(self.era, headers)).await?.into())
                 }
                 Transport::Duplex(duplex) => {
-                    let queue = duplex.expect(id, outgoing.attended);
+                    let queue = self.waiters.expect(id, outgoing.task, is_call);
                     // Checked after joining the queue, which the reader empties after it marks the link.
                     if self.is_broken() {
                         return Err(Failure::Stale);
                     }
-                    duplex.write(text).await.map(|()| Source::Queue(queue))
+                    duplex.write(text).await.map(|()| Source::Queue { queue, _feeder: None })
                 }
             }
         };
@@ -124,6 +138,39 @@ impl Link {
             self.break_off(&failure);
         }
         Err(failure)
+    }
+
+    /// Posts a legacy request and queues what comes back, so that questions from elsewhere can join it.
+    async fn feed(self: Arc<Self>, id: u64, text: String) {
+        let Transport::Streamable(streamable) = &self.transport else { return };
+        let response = async {
+            let mut events = match streamable.request(id, text, |_| {}).await? {
+                Answer::Whole(response) => return Ok(response),
+                Answer::Streamed(events) => events,
+            };
+            loop {
+                let message = next_event(&self, id, &mut events).await?;
+                if message.is_response() {
+                    events.finish();
+                    return Ok(message);
+                }
+                self.waiters.hand(id, message).await.into_iter().for_each(|question| self.publish(question));
+            }
+        };
+        let response = response.await;
+        if let Err(failure @ Failure::Stale) = &response {
+            self.break_off(failure);
+        }
+        self.waiters.finish(id, response);
+    }
+}
+
+impl From<Answer> for Source {
+    fn from(answer: Answer) -> Self {
+        match answer {
+            Answer::Whole(message) => Self::Whole(message),
+            Answer::Streamed(events) => Self::Streamed(events),
+        }
     }
 }
 
@@ -147,6 +194,11 @@ impl Exchange {
         &self.link
     }
 
+    /// While its client is away answering one question, others go to a call that can take them.
+    pub fn set_parked(&self, parked: bool) {
+        self.link.waiters.set_can_be_asked(self.id, !parked);
+    }
+
     /// Whether `token` is the progress token that the server was given.
     pub fn has_token(&self, token: Option<Json<'_>>) -> bool {
         number(token) == Some(self.id)
@@ -161,7 +213,7 @@ impl Exchange {
     /// As [`Self::next`], with no time limit.
     pub(super) async fn wait(&mut self) -> Result<Message, Failure> {
         let message = match &mut self.source {
-            Source::Queue(queue) => queue.recv().await.unwrap_or_else(|| Err(ended()))?,
+            Source::Queue { queue, .. } => queue.recv().await.unwrap_or_else(|| Err(ended()))?,
             Source::Streamed(events) => next_event(&self.link, self.id, events).await?,
             Source::Whole(_) | Source::Spent => match std::mem::replace(&mut self.source, Source::Spent) {
                 Source::Whole(message) => message,
@@ -180,9 +232,19 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let duplex = self.link.duplex().inspect(|duplex| duplex.forget(self.id));
+        let has_own_streams = self.link.has_own_streams();
+        if !has_own_streams {
+            self.link.waiters.forget(self.id);
+        }
+        if let Source::Queue { queue, .. } = &mut self.source {
+            // A question that nobody will read is still owed an answer.
+            std::iter::from_fn(|| queue.try_recv().ok())
+                .flatten()
+                .filter(|message| message.shape() == Shape::Request)
+                .for_each(|question| self.link.publish(question));
+        }
         // Modern HTTP cancels by closing the stream.
-        if self.in_flight && !self.link.is_broken() && (duplex.is_some() || self.link.era == Era::Legacy) {
+        if self.in_flight && !self.link.is_broken() && (!has_own_streams || self.link.era == Era::Legacy) {
             self.link.tell_later(envelope::notification(
                 Notice::Cancelled,
                 Some(&format!(r#"{{"requestId":{}}}"#, self.id)),

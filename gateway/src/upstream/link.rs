@@ -2,13 +2,12 @@
 
 use std::{
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 use warden_model::{
     Layers,
@@ -19,12 +18,13 @@ use warden_wire::{
 };
 
 use super::{
-    Dialer, Failure, Upstream,
+    Dialer, Failure, Hello, Unsolicited, Upstream,
     duplex::{Duplex, Reader},
     process::Lines,
     streamable::Streamable,
+    waiters::Waiters,
 };
-use crate::{detach, identity::SignIn};
+use crate::detach;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_PAGES: usize = 1000;
@@ -34,6 +34,7 @@ pub struct Link {
     pub layers: Layers,
     pub(super) upstream: Arc<Upstream>,
     pub(super) transport: Transport,
+    pub(super) waiters: Waiters,
     hello: Arc<Hello>,
     next_id: AtomicU64,
     tool_changes: AtomicU64,
@@ -44,40 +45,6 @@ pub struct Link {
 pub(super) enum Transport {
     Streamable(Streamable),
     Duplex(Duplex),
-}
-
-/// Who a link is for.
-pub struct Hello {
-    /// None for Warden itself.
-    pub sign_in: Option<Arc<SignIn>>,
-    /// The client capabilities to declare, as JSON.
-    pub capabilities: String,
-    pub client_info: String,
-    /// The link serves one legacy session, which can answer questions at any time.
-    pub for_session: bool,
-    pub unsolicited: broadcast::Sender<Unsolicited>,
-}
-
-/// A message that belongs to no request.
-#[derive(Clone)]
-pub struct Unsolicited {
-    pub message: Arc<Message>,
-    pub link: Weak<Link>,
-}
-
-impl Hello {
-    /// Some servers list a tool only to a client that could use it.
-    pub const EVERY_CAPABILITY: &str = r#"{"sampling":{"tools":{},"context":{}},"elicitation":{"form":{},"url":{}},"roots":{"listChanged":true},"tasks":{"list":{},"cancel":{},"requests":{"sampling":{"createMessage":{}},"elicitation":{"create":{}}}},"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
-
-    pub fn new(sign_in: Option<Arc<SignIn>>, capabilities: String) -> Self {
-        Self {
-            sign_in,
-            capabilities,
-            client_info: crate::IMPLEMENTATION.into(),
-            for_session: false,
-            unsolicited: broadcast::Sender::new(64),
-        }
-    }
 }
 
 impl Link {
@@ -174,11 +141,16 @@ impl Link {
         self.next_id.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn duplex(&self) -> Option<&Duplex> {
-        match &self.transport {
-            Transport::Duplex(duplex) => Some(duplex),
-            Transport::Streamable(_) => None,
-        }
+    /// Whether a log or a question on a request's stream is sure to be about that request.
+    pub fn has_own_streams(&self) -> bool {
+        matches!(self.transport, Transport::Streamable(_)) && !self.borrows_questions()
+    }
+
+    /// A legacy HTTP server may put a call's question on its session's stream. With no client's session to pass that
+    /// to, it has to reach the call.
+    pub(super) fn borrows_questions(&self) -> bool {
+        let is_legacy_http = self.era == Era::Legacy && matches!(self.transport, Transport::Streamable(_));
+        is_legacy_http && !self.hello.for_session && self.hello.sign_in.is_some() && self.hello.capabilities != "{}"
     }
 
     pub(super) async fn within_timeout<T>(&self, step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
@@ -216,11 +188,14 @@ impl Link {
     }
 
     pub(super) fn publish(self: &Arc<Self>, message: Message) {
-        if message.shape() == Shape::Request && !self.hello.for_session {
-            return self.tell_later(RpcError::internal("no client is there to ask").response(message.raw_id()));
+        let unsolicited = Unsolicited { message: Arc::new(message), link: Arc::downgrade(self) };
+        let is_question = unsolicited.message.shape() == Shape::Request;
+        let is_heard = (self.hello.for_session || !is_question) && self.hello.audience.send(&unsolicited);
+        if is_question && !is_heard {
+            self.tell_later(
+                RpcError::internal("Warden cannot tell which client to ask").response(unsolicited.message.raw_id()),
+            );
         }
-        // It fails only when nobody is listening.
-        let _ = self.hello.unsolicited.send(Unsolicited { message: Arc::new(message), link: Arc::downgrade(self) });
     }
 
     async fn dial(upstream: &Arc<Upstream>, era: Era, hello: &Arc<Hello>) -> Result<Arc<Self>, Failure> {
@@ -234,9 +209,14 @@ impl Link {
                 (Transport::Duplex(duplex), Some(reader), Layers::default())
             }
             Dialer::Process(spawner) => {
-                let (process, diary) = (spawner.start(&upstream.name).await?, spawner.diary.clone());
+                let ((process, place), diary) = (spawner.start().await?, spawner.diary.clone());
                 tokio::spawn(diary.clone().drain(upstream.name.clone(), process.stderr));
-                let reader = Reader::Pipe { lines: Lines::new(process.stdout, limit), diary, _lease: process.lease };
+                let reader = Reader::Pipe {
+                    lines: Lines::new(process.stdout, limit),
+                    diary,
+                    _lease: process.lease,
+                    _place: place,
+                };
                 (Transport::Duplex(Duplex::over_pipe(process.stdin)), Some(reader), process.layers)
             }
         };
@@ -249,6 +229,7 @@ impl Link {
             layers,
             upstream: upstream.clone(),
             transport,
+            waiters: Waiters::default(),
             hello: hello.clone(),
             next_id: AtomicU64::new(1),
             tool_changes: AtomicU64::new(0),

@@ -1,6 +1,6 @@
 //! Connections to one remote server.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::OnceLock, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Uri, uri::Scheme};
@@ -22,8 +22,13 @@ use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+type DirectClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+/// For plain HTTP, and for HTTPS with the system's roots. Servers behind one host then share its connections.
+static SHARED: [OnceLock<DirectClient>; 2] = [OnceLock::new(), OnceLock::new()];
+
 pub enum Pool {
-    Direct(Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
+    Direct(DirectClient),
     /// Through `HTTPS_PROXY`. Plain HTTP never goes that way, as the proxy would see its credentials.
     Proxied(Client<HttpsConnector<Tunnel<HttpConnector>>, Full<Bytes>>),
 }
@@ -42,7 +47,12 @@ impl Pool {
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(if secure { 50 } else { 4 }));
 
         let Some(proxy) = secure.then(|| Matcher::from_env().intercept(uri)).flatten() else {
-            return Ok(Self::Direct(builder.build((tcp, tls).into())));
+            let build = || builder.build((tcp, tls).into());
+            return Ok(Self::Direct(if ca_file.is_some() {
+                build()
+            } else {
+                SHARED[usize::from(secure)].get_or_init(build).clone()
+            }));
         };
         ensure!(proxy.uri().scheme() == Some(&Scheme::HTTP), "`HTTPS_PROXY` must be an http:// URL");
         let tunnel =

@@ -4,7 +4,11 @@ use std::{collections::VecDeque, io, net::Shutdown, os::unix::net::UnixStream, p
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::{io::AsyncReadExt, net::unix::pipe};
+use tokio::{
+    io::AsyncReadExt,
+    net::unix::pipe,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 use warden_enforcer::{Executor, Process};
 use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
@@ -12,6 +16,7 @@ use warden_wire::{TooLarge, lines::Decoder};
 use super::Failure;
 use crate::terminal;
 
+const MOST_PROCESSES: usize = 256;
 const LAST_WORDS: usize = 12;
 const LONGEST_LOG_LINE: usize = 4096;
 const READ_SIZE: usize = 16 * 1024;
@@ -26,6 +31,8 @@ pub enum Executors {
 
 pub struct Spawner {
     executors: Arc<Executors>,
+    ticket: String,
+    places: Arc<Semaphore>,
     pub diary: Arc<Diary>,
 }
 
@@ -80,16 +87,29 @@ impl Executors {
 }
 
 impl Spawner {
-    pub fn new(executors: Arc<Executors>, settings: &warden_config::Process) -> Self {
+    pub fn new(executors: Arc<Executors>, ticket: String, settings: &warden_config::Process) -> Self {
         Self {
             executors,
+            ticket,
+            places: Arc::new(Semaphore::new(MOST_PROCESSES)),
             diary: Arc::new(Diary { secrets: Secrets::new(settings.env.values()), last_lines: Mutex::default() }),
         }
     }
 
-    pub async fn start(&self, server: &str) -> Result<Process, Failure> {
+    pub async fn start(&self) -> Result<(Process, OwnedSemaphorePermit), Failure> {
+        let place = self
+            .places
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
         self.diary.last_lines.lock().clear();
-        self.executors.get()?.start(server).await.map_err(Failure::unreachable)
+        Ok((self.executors.get()?.start(&self.ticket).await.map_err(Failure::unreachable)?, place))
+    }
+
+    pub async fn check(&self) -> Result<(), Failure> {
+        // A sidecar that is down will read the config when it starts.
+        let Ok(executor) = self.executors.get() else { return Ok(()) };
+        executor.check(&self.ticket).await.map_err(Failure::unreachable)
     }
 
     pub fn last_words(&self) -> String {

@@ -1,11 +1,11 @@
 //! HTTP to one remote server, with the credentials that the agent never sees.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
-    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HOST, USER_AGENT},
+    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HOST, LOCATION, USER_AGENT},
 };
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -20,7 +20,9 @@ use crate::identity::SignIn;
 
 pub struct Remote {
     pub url: Url,
-    pub uri: Uri,
+    uri: Uri,
+    /// Where the server turned out to be.
+    settled: OnceLock<Uri>,
     pool: Pool,
     /// Every request's headers start from these. None of the caller's are passed on.
     headers: HeaderMap,
@@ -44,6 +46,7 @@ impl Remote {
             pool: Pool::new(&uri, settings.ca_file.as_deref())?,
             url,
             uri,
+            settled: OnceLock::new(),
             headers,
             tokens: tokens.transpose().into_diagnostic()?,
         })
@@ -76,19 +79,10 @@ impl Remote {
                 .headers_mut()
                 .insert(AUTHORIZATION, format!("Bearer {}", secret.expose()).parse().map_err(Failure::unreachable)?);
         }
-        let response = self.pool.request(request).await.map_err(|error| {
-            let cause = root_cause(&error);
-            let advice = if cause.contains("UnknownIssuer") {
-                "; if a private authority signed it, set the server's `ca_file`"
-            } else {
-                ""
-            };
-            if error.is_connect() {
-                Failure::Unreachable(format!("cannot connect: {cause}{advice}"))
-            } else {
-                Failure::Lost(cause)
-            }
-        })?;
+        let response = match self.settled.get() {
+            Some(_) => self.transmit(request).await?,
+            None => Box::pin(self.first_contact(request)).await?,
+        };
         if response.status() == StatusCode::UNAUTHORIZED
             && let Some((source, token)) = self.tokens.as_ref().zip(token)
         {
@@ -101,9 +95,44 @@ impl Remote {
         Ok(response)
     }
 
+    /// Frameworks often move `/mcp` to `/mcp/`. Only a redirect that says that nothing was done, and that keeps the
+    /// credentials at the same origin, is followed.
+    async fn first_contact(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
+        let response = self.transmit(request.clone()).await?;
+        let location = response.headers().get(LOCATION).filter(|_| matches!(response.status().as_u16(), 307 | 308));
+        let moved = location.and_then(|location| self.url.join(location.to_str().ok()?).ok());
+        let Some(moved) = moved
+            .filter(|moved| moved.origin() == self.url.origin())
+            .and_then(|moved| moved.as_str().parse::<Uri>().ok())
+        else {
+            if response.status().is_success() {
+                self.settled.get_or_init(|| self.uri.clone());
+            }
+            return Ok(response);
+        };
+        *request.uri_mut() = self.settled.get_or_init(|| moved).clone();
+        self.transmit(request).await
+    }
+
+    async fn transmit(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
+        self.pool.request(request).await.map_err(|error| {
+            let cause = root_cause(&error);
+            let advice = if cause.contains("UnknownIssuer") {
+                "; if a private authority signed it, set the server's `ca_file`"
+            } else {
+                ""
+            };
+            if error.is_connect() {
+                Failure::Unreachable(format!("cannot connect: {cause}{advice}"))
+            } else {
+                Failure::Lost(cause)
+            }
+        })
+    }
+
     fn request(&self, method: Method, body: Bytes, accept: &'static str) -> Request<Full<Bytes>> {
         let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut()) = (method, self.uri.clone());
+        (*request.method_mut(), *request.uri_mut()) = (method, self.settled.get().unwrap_or(&self.uri).clone());
         let headers = request.headers_mut();
         headers.reserve(self.headers.len() + 6);
         for (name, value) in &self.headers {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -11,9 +11,9 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::broadcast;
+use tokio::sync::mpsc;
 use warden_model::json::quoted;
-use warden_wire::{Era, List, LogLevel, Message, Plain, envelope};
+use warden_wire::{Era, List, LogLevel, Message, Notice, Plain, envelope};
 
 use super::{Connection, Failure, Hello, Link, Unsolicited, Upstream};
 use crate::{detach, idle::LastUse};
@@ -29,9 +29,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// Past the first number, a caller's processes of one server end once they have rested. Past the second, regardless.
 const PROCESSES_FOR_A_CALLER: [usize; 2] = [16, 64];
 const RESTED: Duration = Duration::from_secs(60);
-const PROCESSES_FOR_A_SERVER: usize = 256;
+
 const SLOTS_FOR_A_SERVER: usize = 8;
-const MOST_SUBSCRIPTIONS: usize = 1024;
+pub const MOST_SUBSCRIPTIONS: usize = 1024;
 
 pub struct Slot {
     pub era: Era,
@@ -110,8 +110,19 @@ impl Slot {
         }
     }
 
-    pub fn unsolicited(&self) -> broadcast::Receiver<Unsolicited> {
-        self.hello.unsolicited.subscribe()
+    pub fn unsolicited(&self) -> mpsc::Receiver<Unsolicited> {
+        self.hello.audience.join()
+    }
+
+    /// Tells its listeners that a list has changed, as if the server had.
+    pub fn announce(&self, notice: Notice) {
+        if let Ok(message) = Message::from_server(envelope::notification(notice, None)) {
+            self.hello.audience.send(&Unsolicited { message: Arc::new(message), link: Weak::new() });
+        }
+    }
+
+    pub fn is_subscribed(&self, uri: &str) -> bool {
+        self.wishes.lock().uris.contains(uri)
     }
 
     /// From now on, each link opens a stream for the server's announcements.
@@ -123,20 +134,26 @@ impl Slot {
     pub async fn watch(&self, uris: &[String]) -> Result<(), Failure> {
         self.want_changes();
         let connection = self.connect().await?;
+        let mut outcome = Ok(());
         for uri in uris {
-            if self.wishes.lock().uris.contains(uri) {
-                continue;
-            }
-            if self.wishes.lock().uris.len() >= MOST_SUBSCRIPTIONS {
-                return Err(Failure::unreachable("a client may subscribe to 1024 of its resources at most"));
-            }
-            if self.era == Era::Legacy {
-                connection.link.ask(Plain::Subscribe, &uri_params(uri)).await?;
-            }
-            self.wishes.lock().uris.insert(uri.clone());
+            outcome = outcome.and(self.subscribe(&connection.link, uri).await);
         }
         let uris = self.wishes.lock().uris_as_json();
         connection.listen(uris).await;
+        outcome
+    }
+
+    async fn subscribe(&self, link: &Arc<Link>, uri: &str) -> Result<(), Failure> {
+        if self.is_subscribed(uri) {
+            return Ok(());
+        }
+        if self.wishes.lock().uris.len() >= MOST_SUBSCRIPTIONS {
+            return Err(Failure::unreachable("a client may subscribe to 1024 of its resources at most"));
+        }
+        if self.era == Era::Legacy {
+            link.ask(Plain::Subscribe, &uri_params(uri)).await?;
+        }
+        self.wishes.lock().uris.insert(uri.to_owned());
         Ok(())
     }
 
@@ -193,7 +210,7 @@ impl Slot {
     fn is_awaited(&self) -> bool {
         let wishes = self.wishes.lock();
         let was_running = !self.upstream.is_process() || self.connection.load().is_some();
-        let has_listener = self.hello.unsolicited.receiver_count() > 0;
+        let has_listener = !self.hello.audience.is_empty();
         has_listener
             && !self.retired.load(Relaxed)
             && (!wishes.uris.is_empty() || (wishes.listening && !self.hello.for_session && was_running))
@@ -233,7 +250,9 @@ impl Slot {
             // A resource that has gone must not cost the client the whole link.
             let _ = connection.link.ask(Plain::Subscribe, &uri_params(uri)).await;
         }
-        if wishes.listening {
+        if connection.link.borrows_questions() {
+            connection.listen(wishes.uris_as_json()).await;
+        } else if wishes.listening {
             drop(connection.listen(wishes.uris_as_json()));
         }
         Ok(connection)
@@ -241,17 +260,26 @@ impl Slot {
 
     /// Ends the caller's least recently used process of this server, if it has its fill.
     fn make_room(&self) -> Result<(), Failure> {
-        let running: Vec<_> = self.upstream.live_slots().into_iter().filter(|slot| slot.current().is_some()).collect();
         let caller = |slot: &Self| slot.hello.sign_in.as_ref().map(Arc::as_ptr);
-        let own = running.iter().filter(|slot| caller(slot) == caller(self));
-        let ([plenty, most], count) = (PROCESSES_FOR_A_CALLER, own.clone().count());
-        let oldest = own.max_by_key(|slot| slot.last_use.idle());
-        if let Some(oldest) =
-            oldest.filter(|oldest| count >= most || (count >= plenty && oldest.last_use.idle() > RESTED))
-        {
-            oldest.connection.store(None);
-        } else if running.len() >= PROCESSES_FOR_A_SERVER {
-            return Err(Failure::unreachable("256 processes of it are running already"));
+        let others = self
+            .upstream
+            .live_slots()
+            .into_iter()
+            .filter(|slot| caller(slot) == caller(self) && !std::ptr::eq(&**slot, self));
+        let (running, rest): (Vec<_>, Vec<_>) = others.partition(|slot| slot.current().is_some());
+        let count = running.len() + rest.iter().filter(|slot| slot.opening.try_lock().is_err()).count();
+        let [plenty, most] = PROCESSES_FOR_A_CALLER;
+        // One with a request in flight would run on regardless.
+        let is_free =
+            |slot: &&Arc<Self>| slot.current().is_some_and(|connection| connection.link.waiters.has_no_client());
+        match running.iter().filter(is_free).max_by_key(|slot| slot.last_use.idle()) {
+            Some(oldest) if count >= most || (count >= plenty && oldest.last_use.idle() > RESTED) => {
+                oldest.connection.store(None)
+            }
+            None if count >= most => {
+                return Err(Failure::unreachable("this caller has 64 busy processes of it already"));
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -58,14 +58,21 @@ impl Streamable {
         let body = Limited::new(response.into_body(), self.limit).collect().await.map_err(|error| {
             if error.is::<LengthLimitError>() { Failure::lost(TooLarge(self.limit)) } else { Failure::lost(error) }
         })?;
-        match Message::from_server(body.to_bytes()) {
+        let body = body.to_bytes();
+        // The specification asks for 404. Many servers say 400, and name the session.
+        let blames_session = || {
+            String::from_utf8_lossy(&body)
+                .to_lowercase()
+                .split(|letter: char| !letter.is_alphabetic())
+                .any(|word| matches!(word, "session" | "initialized"))
+        };
+        let is_stale = self.session.get().is_some()
+            && (status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && blames_session()));
+        match Message::from_server(body) {
             Ok(message) if message.is_response() && super::link::number(message.id()) == Some(id) => {
                 Ok(Answer::Whole(message))
             }
-            // The specification asks for 404, but many servers say 400.
-            _ if self.session.get().is_some() && matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) => {
-                Err(Failure::Stale)
-            }
+            _ if is_stale => Err(Failure::Stale),
             Ok(message) if status.is_success() && message.shape() == Shape::Error => Ok(Answer::Whole(message)),
             Ok(_) if status.is_success() => Err(Failure::lost("its answer was not to this request")),
             Err(malformed) if status.is_success() => {

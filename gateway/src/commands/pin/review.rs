@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use similar::TextDiff;
 use warden_config::{Config, Server};
-use warden_model::Digest;
+use warden_model::{Digest, json::Json};
 use warden_pipeline::Definition;
 use warden_registry::Manifest;
 
@@ -101,14 +101,49 @@ fn server_part(manifest: &Manifest) -> Part {
 }
 
 fn tool_part(definition: &Definition, settings: &Server) -> Part {
-    // Every description reaches the model, however deep in the schema it is.
-    let descriptions = definition.json().descendants().filter_map(|part| part.get("description")?.as_str());
-    let mut summary = descriptions.collect::<Vec<_>>().join("\n");
+    let mut summary = String::new();
+    definition
+        .json()
+        .entries()
+        .filter(|(key, _)| key != "name")
+        .for_each(|(key, value)| outline(&key, value, &mut summary));
     if let Err(problem) = definition.schema() {
         summary += &format!("\nWarning: its calls will be refused, as its input schema is invalid: {problem}");
     }
     let remark = format!("[{}]", catalog::risk_of(definition, settings).as_str());
     Part { digest: definition.digest(), remark, summary, detail: pretty(&definition.json().canonical()) }
+}
+
+/// Every word of a definition reaches the model, so all are shown but the schema's own vocabulary.
+fn outline(path: &str, value: Json<'_>, out: &mut String) {
+    let words = ["string", "number", "integer", "boolean", "object", "array", "null"];
+    if value.is_object() && value.members().next().is_some() {
+        for (key, inner) in value.entries() {
+            let is_dialect = key == "$schema"
+                && inner.as_str().is_some_and(|url| url.len() < 48 && url.contains("://json-schema.org/"));
+            let is_hint = path == "annotations" && inner.as_bool().is_some() && key.len() < 16 && key.ends_with("Hint");
+            match &*key {
+                _ if is_dialect || is_hint => {}
+                "properties" if inner.is_object() => {
+                    inner.entries().for_each(|(name, schema)| outline(&format!("{path}.{name}"), schema, out))
+                }
+                "description" => outline(path, inner, out),
+                "type" if inner.as_str().is_some_and(|kind| words.contains(&&*kind)) => {
+                    if value.get("description").is_none() && value.get("properties").is_none() {
+                        outline(path, inner, out);
+                    }
+                }
+                _ => outline(&format!("{path}.{key}"), inner, out),
+            }
+        }
+    } else {
+        let text = value.as_str().unwrap_or_else(|| value.canonical().into());
+        out.extend(if path == "description" {
+            ["", "", &text, "\n"]
+        } else {
+            [path.strip_prefix("inputSchema.").unwrap_or(path), ": ", &text, "\n"]
+        });
+    }
 }
 
 fn pretty(json: &str) -> String {

@@ -1,0 +1,102 @@
+//! The requests in flight on a link, for messages that do not arrive on their request's own stream.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{self, OwnedPermit};
+use warden_wire::{Message, Notice, Shape, meta};
+
+use super::{Failure, link::number};
+
+/// Messages for one request that may wait for its client.
+const BACKLOG: usize = 256;
+
+/// How long a full backlog may hold up the other requests before its message is dropped.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+pub type Delivery = Result<Message, Failure>;
+
+#[derive(Default)]
+pub struct Waiters(Mutex<BTreeMap<u64, Waiter>>);
+
+struct Waiter {
+    interim: mpsc::Sender<Delivery>,
+    /// Room kept in the same queue for the response, which so comes last and is never dropped.
+    last: OwnedPermit<Delivery>,
+    /// The Warden task whose client is behind it. None for Warden's own requests.
+    task: Option<String>,
+    /// It is a call, and its client is not busy with an earlier question.
+    can_be_asked: bool,
+}
+
+impl Waiters {
+    pub fn expect(&self, id: u64, task: Option<&str>, can_be_asked: bool) -> mpsc::Receiver<Delivery> {
+        let (interim, queue) = mpsc::channel(BACKLOG);
+        if let Ok(last) = interim.clone().try_reserve_owned() {
+            self.0.lock().insert(id, Waiter { interim, last, task: task.map(str::to_owned), can_be_asked });
+        }
+        queue
+    }
+
+    pub fn set_can_be_asked(&self, id: u64, can_be_asked: bool) {
+        self.0.lock().entry(id).and_modify(|waiter| waiter.can_be_asked = can_be_asked);
+    }
+
+    pub fn has_no_client(&self) -> bool {
+        self.0.lock().values().all(|waiter| waiter.task.is_none())
+    }
+
+    pub fn forget(&self, id: u64) {
+        self.0.lock().remove(&id);
+    }
+
+    /// Hands a message to the request that it belongs to, or gives it back.
+    pub async fn route(&self, message: Message) -> Option<Message> {
+        if message.is_response() {
+            // An error with no id is from a server that could not read a request.
+            let only = || Some(self.0.lock()).filter(|waiters| waiters.len() == 1)?.keys().next().copied();
+            self.finish(if message.id().is_some() { number(message.id()) } else { only() }?, Ok(message));
+            return None;
+        }
+        let addressee = match message.notice() {
+            Some(Notice::Progress) => number(message.get(meta::PROGRESS_TOKEN))?,
+            Some(Notice::Acknowledged) => number(message.get_meta(meta::SUBSCRIPTION_ID))?,
+            _ => match self.likeliest() {
+                Some(id) => id,
+                None => return Some(message),
+            },
+        };
+        self.hand(addressee, message).await
+    }
+
+    /// Gives back a question that could not be queued, as its server is owed an answer.
+    pub async fn hand(&self, id: u64, message: Message) -> Option<Message> {
+        let queue = self.0.lock().get(&id).map(|waiter| waiter.interim.clone());
+        let undelivered = match queue {
+            Some(queue) => queue.send_timeout(Ok(message), PATIENCE).await.err()?.into_inner().ok()?,
+            None => message,
+        };
+        Some(undelivered).filter(|message| message.shape() == Shape::Request)
+    }
+
+    pub fn finish(&self, id: u64, delivery: Delivery) {
+        let waiter = self.0.lock().remove(&id);
+        if let Some(waiter) = waiter {
+            waiter.last.send(delivery);
+        }
+    }
+
+    pub fn fail_all(&self, failure: &Failure) {
+        for waiter in std::mem::take(&mut *self.0.lock()).into_values() {
+            waiter.last.send(Err(failure.clone()));
+        }
+    }
+
+    /// Nothing says which request a log or a question is about. A guess is safe only within one task.
+    fn likeliest(&self) -> Option<u64> {
+        let waiters = self.0.lock();
+        let attended = waiters.iter().filter(|(_, waiter)| waiter.task.is_some());
+        let (id, chosen) = attended.clone().max_by_key(|(id, waiter)| (waiter.can_be_asked, **id))?;
+        attended.into_iter().all(|(_, waiter)| waiter.task == chosen.task).then_some(*id)
+    }
+}
