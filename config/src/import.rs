@@ -31,6 +31,8 @@ pub struct Options {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub warden_program: PathBuf,
+    /// Warden's other folders, such as its cache and other projects' keys. No grant covers them either.
+    pub reserved: Vec<PathBuf>,
 }
 
 #[derive(Debug)]

@@ -92,11 +92,7 @@ pub fn store(config: &Config) -> miette::Result<PathBuf> {
     if rustix::process::geteuid().is_root() && config.owner.0 != 0 {
         return Ok(SHARED_STORE.into());
     }
-    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
-    let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    Ok(cache
-        .ok_or_else(|| miette!("set HOME or XDG_CACHE_HOME, so that servers can be installed"))?
-        .join("warden/servers"))
+    Ok(Assets::in_cache().into_diagnostic()?.folder().join("servers"))
 }
 
 pub fn owner(path: &Path) -> miette::Result<User> {

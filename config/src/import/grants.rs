@@ -110,7 +110,8 @@ impl Granter<'_> {
     fn grant_around_own_files(&mut self, folder: &Path) {
         let real_folder = real(folder);
         let (config, secrets, state) = (&self.options.config_file, &self.options.secrets_dir, &self.options.state_dir);
-        let own: Vec<_> = [config, secrets, state].into_iter().flat_map(|path| ways_to(path)).collect();
+        let others = self.options.reserved.iter().chain([&self.options.warden_program]);
+        let own: Vec<_> = [config, secrets, state].into_iter().chain(others).flat_map(|path| ways_to(path)).collect();
         self.grants.wanted_config |= ways_to(config).iter().any(|way| way.starts_with(&real_folder));
         if own.iter().any(|own| real_folder.starts_with(own)) {
             self.note(format!("{} is Warden's own, so it is not granted", folder.display()));

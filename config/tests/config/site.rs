@@ -65,6 +65,7 @@ impl Site {
             listen: DEFAULT_LISTEN,
             admin_listen: DEFAULT_ADMIN_LISTEN,
             warden_program: "/usr/bin/warden".into(),
+            reserved: Vec::new(),
         }
     }
 

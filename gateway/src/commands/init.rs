@@ -15,6 +15,7 @@ use warden_config::{
     DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, default_state_dir,
     import::{self, Plan},
 };
+use warden_embedder::Assets;
 
 use self::{files::Files, home::CONFIG_NAME};
 use super::pin;
@@ -85,9 +86,12 @@ fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Opt
     ensure!(options.listen != options.admin_listen, "`--listen` and `--admin-listen` must differ");
     let folder = home::current_folder()?;
     let config_file: PathBuf = folder.join(named.unwrap_or(CONFIG_NAME.as_ref())).components().collect();
+    let (kept, state_dir) = (home::of(&config_file)?, default_state_dir(&config_file, &super::environment)?);
+    let every_projects = [&kept, &state_dir].into_iter().filter_map(|folder| folder.parent());
     Ok(import::Options {
-        secrets_dir: home::of(&config_file)?.join("secrets"),
-        state_dir: default_state_dir(&config_file, &super::environment)?,
+        reserved: every_projects.chain([Assets::in_cache().into_diagnostic()?.folder()]).map(Path::to_owned).collect(),
+        secrets_dir: kept.join("secrets"),
+        state_dir,
         folder,
         config_file,
         home: home::user()?,
