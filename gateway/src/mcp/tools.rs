@@ -78,10 +78,11 @@ impl Request {
 /// Compares each remote server with its pin, so that the operator and the first list know of changes made meanwhile.
 pub fn inspect_remotes(gateway: &'static Gateway) {
     for server in gateway.catalog.load().servers.values().filter(|server| !server.upstream.is_process()) {
-        let (server, view) = (server.clone(), server.view(Era::Modern));
-        if !view.tools.is_empty() {
-            let slot = Slot::new(&server.upstream, view.era, Hello::new(None, Hello::EVERY_CAPABILITY.into()));
-            tokio::spawn(async move { inspect(gateway, &server, Era::Modern, &slot, Duration::ZERO).await.map(drop) });
+        let is_pinned_in = |era: &Era| server.view(*era).era == *era && !server.view(*era).tools.is_empty();
+        for era in [Era::Modern, Era::Legacy].into_iter().filter(is_pinned_in) {
+            let (server, slot) =
+                (server.clone(), Slot::new(&server.upstream, era, Hello::new(None, Hello::EVERY_CAPABILITY.into())));
+            tokio::spawn(async move { inspect(gateway, &server, era, &slot, Duration::ZERO).await.map(drop) });
         }
     }
 }
