@@ -1,11 +1,13 @@
 """Only what the operator has reviewed and signed is offered."""
 
 import shutil
+import subprocess
 
 import pytest
 
 from support.decisions import cause_of
 from support.lifecycle import refusal_to
+from support.paths import WARDEN
 from support.server import ToolServer, tool
 
 SEARCH = tool("search", {"query": {"type": "string"}}, description="Searches the notes.")
@@ -125,3 +127,13 @@ def test_a_manifest_from_another_key_or_for_another_server_refuses_the_start(gat
 def test_a_pin_does_not_carry_over_to_another_url(gateway, host):
     gateway.pin().configure(mcpServers={"notes": {"url": host(ToolServer([SEARCH, COUNT])).url}})
     assert "no longer the server that was pinned" in refusal_to(gateway, "serve")
+
+
+def test_pin_signs_nothing_that_it_could_not_show(configure, host):
+    gateway = configure(mcpServers={"crm": {"url": host(ToolServer()).url}})
+    with open("/dev/full", "w") as full:
+        pinned = subprocess.run(
+            [WARDEN, "pin", "--yes"], cwd=gateway.folder, stdout=full, stderr=subprocess.PIPE, timeout=60
+        )
+    assert pinned.returncode == 1 and b"cannot show" in pinned.stderr
+    assert not (gateway.folder / "state/manifests/crm.json").exists()

@@ -101,7 +101,7 @@ def test_a_tool_that_changed_while_the_gateway_was_stopped_leaves_the_merged_lis
     gateway = configure(mcpServers={"crm": {"url": server.url}}).pin()
     server.tools = [{**ECHO, "description": "Reworded."}, tool("kept")]
     gateway.start()
-    eventually(lambda: "no longer matches its pin" in gateway.log())
+    eventually(lambda: gateway.log().count("no longer matches its pin") == len(ERAS))
     # Only the first list tells, as a list makes Warden look again.
     assert getattr(gateway, era)().tool_names() == ["crm__kept"]
     assert server.calls == []

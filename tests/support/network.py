@@ -1,11 +1,15 @@
 """A network with nothing on it."""
 
 import ctypes
-import subprocess
+import fcntl
+import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 CLONE_NEWNET = 0x40000000
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
 @contextmanager
@@ -15,7 +19,8 @@ def private_network() -> Iterator[None]:
     with open("/proc/thread-self/ns/net") as outside:
         assert libc.unshare(CLONE_NEWNET) == 0, ctypes.get_errno()
         try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+            with socket.socket() as control:
+                fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
             yield
         finally:
             assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0, ctypes.get_errno()

@@ -176,7 +176,9 @@ impl Pinning {
         previous: Option<&VerifiedManifest>,
         options: &Options,
     ) -> miette::Result<bool> {
-        let has_changed = review::show(&self.config, manifest, previous.map(|previous| &**previous));
+        let has_changed = review::show(&self.config, manifest, previous.map(|previous| &**previous))
+            .into_diagnostic()
+            .wrap_err("cannot show what would be pinned")?;
         Ok(!has_changed || options.yes || super::confirm(&format!("Pin `{}` like this?", manifest.server), "--yes")?)
     }
 

@@ -1,6 +1,9 @@
 //! Shows the operator what signing a manifest would accept.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use serde_json::Value;
 use similar::TextDiff;
@@ -25,8 +28,8 @@ struct Part {
 }
 
 /// Prints what differs from `previous`, and says whether anything does.
-pub fn show(config: &Config, manifest: &Manifest, previous: Option<&Manifest>) -> bool {
-    let Some(settings) = config.servers.get(&manifest.server) else { return true };
+pub fn show(config: &Config, manifest: &Manifest, previous: Option<&Manifest>) -> io::Result<bool> {
+    let Some(settings) = config.servers.get(&manifest.server) else { return Ok(true) };
     let (new, old) =
         (parts(manifest, settings), previous.map(|previous| parts(previous, settings)).unwrap_or_default());
     let has_changed =
@@ -39,32 +42,24 @@ pub fn show(config: &Config, manifest: &Manifest, previous: Option<&Manifest>) -
     } else {
         "unchanged"
     };
-    println!("{}: {tools} {}, {standing}", manifest.server, if tools == 1 { "tool" } else { "tools" });
+    let mut out = io::stdout().lock();
+    writeln!(out, "{}: {tools} {}, {standing}", manifest.server, if tools == 1 { "tool" } else { "tools" })?;
     for (name, part) in &new {
-        match old.get(name) {
-            None => {
-                println!("  + {} {}", printable(name), part.remark);
-                print_indented(&part.summary);
+        let (mark, text) = match old.get(name) {
+            None => ('+', part.summary.clone()),
+            Some(before) if before.digest == part.digest => continue,
+            Some(before) => {
+                let diff = TextDiff::from_lines(&before.detail, &part.detail);
+                ('~', diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string())
             }
-            Some(before) if before.digest != part.digest => {
-                println!("  ~ {} {}", printable(name), part.remark);
-                print_indented(
-                    &TextDiff::from_lines(&before.detail, &part.detail)
-                        .unified_diff()
-                        .context_radius(2)
-                        .missing_newline_hint(false)
-                        .to_string(),
-                );
-            }
-            Some(_) => {}
-        }
+        };
+        writeln!(out, "  {mark} {} {}", printable(name), part.remark)?;
+        text.split('\n')
+            .filter(|line| !line.trim().is_empty())
+            .try_for_each(|line| writeln!(out, "      {}", printable(line)))?;
     }
-    old.keys().filter(|name| !new.contains_key(*name)).for_each(|name| println!("  - {}", printable(name)));
-    has_changed
-}
-
-fn print_indented(text: &str) {
-    text.split('\n').filter(|line| !line.trim().is_empty()).for_each(|line| println!("      {}", printable(line)));
+    old.keys().filter(|name| !new.contains_key(*name)).try_for_each(|name| writeln!(out, "  - {}", printable(name)))?;
+    Ok(has_changed)
 }
 
 fn parts(manifest: &Manifest, settings: &Server) -> BTreeMap<String, Part> {

@@ -1,6 +1,6 @@
 //! A gateway's MCP endpoint, as a client sees it.
 
-use std::{error::Error, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use bytes::{Buf, Bytes};
 use http::{
@@ -18,7 +18,7 @@ use warden_wire::{
     sse::Decoder,
 };
 
-use crate::{terminal::printable, tls};
+use crate::{terminal::printable, tls, upstream::root_cause};
 
 /// The most that `max_message_size` can be. The gateway applies its own, lower limit.
 pub const LARGEST_MESSAGE: usize = 1 << 30;
@@ -92,8 +92,8 @@ impl Endpoint {
 
     async fn send(&self, request: RequestBuilder) -> Result<Answer, Failure> {
         let response = request.send().await.map_err(|error| match error.is_connect() {
-            true => Failure::Unreachable { origin: self.url.origin().ascii_serialization(), cause: cause(&error) },
-            false => Failure::Lost(cause(&error)),
+            true => Failure::Unreachable { origin: self.url.origin().ascii_serialization(), cause: root_cause(&error) },
+            false => Failure::Lost(root_cause(&error)),
         })?;
         if response.status() == StatusCode::UNAUTHORIZED {
             return Err(Failure::Unauthorized);
@@ -170,7 +170,7 @@ impl Answer {
     }
 
     async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        self.response.chunk().await.map_err(|error| Failure::Lost(cause(&error)))
+        self.response.chunk().await.map_err(|error| Failure::Lost(root_cause(&error)))
     }
 }
 
@@ -178,8 +178,4 @@ impl Failure {
     fn lost(cause: impl ToString) -> Self {
         Self::Lost(cause.to_string())
     }
-}
-
-fn cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }
