@@ -154,3 +154,27 @@ def test_a_task_keeps_its_owner_when_the_gateway_restarts(gateway, era):
     gateway.start()
     assert connect(gateway, era).request("tasks/get", task).result["status"] == "working"
     assert connect(gateway, era, OTHER_KEY).request("tasks/get", task).error["code"] == -32602
+
+
+class Reporter(ToolServer):
+    """Starts a task, and reports its progress while the client waits for the result."""
+
+    def call(self, params):
+        self.token = params["_meta"]["progressToken"]
+        return {"task": {"taskId": "t", "status": "working"}}
+
+    def handle(self, connection, received):
+        if received.message.get("method") != "tasks/result":
+            return super().handle(connection, received)
+        connection.open_stream()
+        for token in ("another's", self.token):
+            connection.event(method="notifications/progress", params={"progressToken": token, "progress": 1})
+        connection.event(id=received.message["id"], result={"content": []})
+
+
+def test_a_legacy_task_reports_progress_with_the_token_of_its_call(serve, host):
+    client = serve(mcpServers={"slow": {"url": host(Reporter(revisions=("2025-11-25",))).url}}).legacy("slow")
+    assert client.call("echo", task={}, _meta={"progressToken": "mine"}).result["task"]["taskId"] == "t"
+    *progress, result = client.request("tasks/result", {"taskId": "t"}).messages()
+    assert [message["params"] for message in progress] == [{"progressToken": "mine", "progress": 1}]
+    assert result["result"]["content"] == []

@@ -23,7 +23,7 @@ use std::{
 };
 
 pub use connection::{Connection, Offers};
-pub use exchange::Exchange;
+pub use exchange::{Exchange, ProgressToken};
 pub use hello::{Hello, Unsolicited};
 use http::StatusCode;
 pub use link::Link;

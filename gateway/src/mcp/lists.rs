@@ -10,8 +10,10 @@ use warden_wire::{List, Message, Method, Notice, Plain, RpcError, Shape, bridge,
 use super::{Answered, Request};
 use crate::{catalog::Server, upstream::Failure};
 
-/// How long a merged list waits for a server the first time, when its process may have to start, and after that.
-const FIRST_WAIT: Duration = Duration::from_secs(3);
+/// How long a merged list waits for a process to start, for any server's first list, and for a later one.
+/// Some clients list only once, so the first is worth a wait.
+const STARTING_WAIT: Duration = Duration::from_secs(3);
+const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LATER_WAIT: Duration = Duration::from_millis(300);
 
 pub(super) struct Listed<'a> {
@@ -76,7 +78,9 @@ impl Request {
         };
         let gathered = join_all(servers.into_iter().map(async |server| {
             let slot = self.slot(server);
-            let wait = if slot.lists.lock().contains_key(&list) { LATER_WAIT } else { FIRST_WAIT };
+            let first_wait =
+                if server.upstream.is_process() && slot.current().is_none() { STARTING_WAIT } else { FIRST_WAIT };
+            let wait = if slot.lists.lock().contains_key(&list) { LATER_WAIT } else { first_wait };
             slot.lists.lock().entry(list).or_default();
             let (refreshing, (done, refresh)) = (slot.clone(), oneshot::channel());
             tokio::spawn(async move {

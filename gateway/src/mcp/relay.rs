@@ -8,7 +8,7 @@ use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape
 use super::{
     Answered, Client, Outlet, Reply, Request, questions,
     rounds::{self, Parked},
-    unavailable,
+    server_tasks, unavailable,
 };
 use crate::{
     catalog::Server,
@@ -28,31 +28,32 @@ impl Request {
         label: Label,
         mut exchange: Exchange,
     ) -> Result<Heard, Failure> {
+        let token = self.message.get_meta(meta::PROGRESS_TOKEN);
         let aside = if exchange.link().has_own_streams() { label } else { server.worst_label };
         loop {
             let message = exchange.next().await?;
             match message.shape() {
-                Shape::Result | Shape::Error => return Ok(Heard::Response(message)),
+                Shape::Result | Shape::Error => {
+                    if let Some((session, token)) = self.client.session.as_ref().zip(token)
+                        && server_tasks::started_by(&message).is_some()
+                    {
+                        session.task_progress.expect(exchange.token(), token.raw(), label);
+                    }
+                    return Ok(Heard::Response(message));
+                }
                 Shape::Request if self.client.era == Era::Modern => {
                     match questions::vet(server, &message.method(), Some(&self.capabilities_for(server))) {
                         Ok(()) => return Ok(Heard::Question(Parked::new(exchange, message, aside))),
                         Err(error) => exchange.link().tell_later(error.response(message.raw_id())),
                     }
                 }
-                Shape::Notification if message.notice() == Some(Notice::Progress) => {
-                    let token = self
-                        .message
-                        .get_meta(meta::PROGRESS_TOKEN)
-                        .filter(|_| exchange.has_token(message.get(meta::PROGRESS_TOKEN)));
+                Shape::Notification
+                    if message.notice() == Some(Notice::Progress)
+                        && exchange.token().is_in(&message, exchange.link()) =>
+                {
                     if let Some(token) = token {
-                        Box::pin(self.client.notify(
-                            &self.outlet,
-                            label,
-                            Notice::Progress,
-                            &message,
-                            &[(meta::PROGRESS_TOKEN, Some(token.raw()))],
-                        ))
-                        .await;
+                        let edits = [(meta::PROGRESS_TOKEN, Some(token.raw()))];
+                        Box::pin(self.client.notify(&self.outlet, label, Notice::Progress, &message, &edits)).await;
                     }
                 }
                 Shape::Request | Shape::Notification => {
@@ -136,7 +137,7 @@ impl Client {
         self.caller.task.family.observe(label).await.map_err(withheld)
     }
 
-    /// The rule for each question and notification that a server can send, apart from progress and changes.
+    /// The rule for each question and notification that a server can send, apart from changes and a request's own progress.
     pub(super) async fn pass_on(
         &self,
         outlet: &Arc<Outlet>,
@@ -156,6 +157,14 @@ impl Client {
                 .is_some_and(|(least, level)| level >= least),
             Notice::ElicitationComplete => self.era == Era::Legacy,
             Notice::TaskStatus => self.era == Era::Legacy && self.owns_server_task(server, message.get("taskId")),
+            Notice::Progress => {
+                if let Some((token, label)) =
+                    self.session.as_ref().and_then(|session| session.task_progress.find(message, link))
+                {
+                    self.notify(outlet, label, notice, message, &[(meta::PROGRESS_TOKEN, Some(&token))]).await;
+                }
+                return;
+            }
             Notice::Cancelled => return self.withdraw_question(outlet, link, message.get("requestId").map(Json::raw)),
             _ => false,
         };

@@ -1,15 +1,37 @@
 //! MCP's own tasks: calls that a server finishes later. Callers may share a server's credential, so Warden keeps
 //! track of whose each one is.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::VecDeque, sync::Arc};
 
-use warden_model::json::Json;
+use parking_lot::Mutex;
+use warden_model::{Label, json::Json};
 use warden_wire::{Message, Method, Plain, RpcError, Shape};
 
 use super::{Answered, Client, Request, call::Target, rounds};
-use crate::{catalog::Server, store::ServerTask};
+use crate::{
+    catalog::Server,
+    store::ServerTask,
+    upstream::{Link, ProgressToken},
+};
 
 const LONGEST_ID: usize = 256;
+const MOST_REPORTING: usize = 256;
+
+/// A session's latest tasks that may report progress, each with the client's own token and its tool's label.
+#[derive(Default)]
+pub(super) struct TaskProgress(Mutex<VecDeque<(ProgressToken, String, Label)>>);
+
+impl TaskProgress {
+    pub fn expect(&self, token: ProgressToken, clients_token: &str, label: Label) {
+        let mut tasks = self.0.lock();
+        tasks.truncate(MOST_REPORTING - 1);
+        tasks.push_front((token, clients_token.to_owned(), label));
+    }
+
+    pub fn find(&self, progress: &Message, from: &Arc<Link>) -> Option<(String, Label)> {
+        self.0.lock().iter().find(|task| task.0.is_in(progress, from)).map(|task| (task.1.clone(), task.2))
+    }
+}
 
 /// The id of the task that a call's result announces, in either era.
 pub(super) fn started_by(response: &Message) -> Option<Cow<'_, str>> {

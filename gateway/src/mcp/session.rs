@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use warden_model::json::{Document, Json};
 use warden_wire::{LogLevel, Revision};
 
-use super::{Outlet, questions::Asked};
+use super::{Outlet, questions::Asked, server_tasks::TaskProgress};
 use crate::{idle::LastUse, random, store::Task, upstream::Slots};
 
 /// For one caller. Past it, the one that has been idle longest ends.
@@ -38,6 +38,7 @@ pub struct Session {
     pub outlet: Arc<Outlet>,
     pub(super) slots: Slots,
     pub(super) asked: Asked,
+    pub(super) task_progress: TaskProgress,
     pub(super) handshake: OnceLock<Handshake>,
     pub(super) log_level: Mutex<Option<LogLevel>>,
     task: Arc<Task>,
@@ -64,6 +65,7 @@ impl Sessions {
             outlet: Arc::default(),
             slots: Slots::default(),
             asked: Asked::default(),
+            task_progress: TaskProgress::default(),
             handshake: OnceLock::new(),
             log_level: Mutex::default(),
             task: task.clone(),

@@ -1,6 +1,9 @@
 //! One request to a server, and the messages that come back for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::mpsc;
@@ -11,6 +14,7 @@ use warden_wire::{
     bridge::{Client, Edits, Request},
     envelope,
     headers::{self, Mirrors},
+    meta,
 };
 
 use super::{
@@ -31,6 +35,11 @@ pub struct Exchange {
     id: u64,
     source: Source,
     in_flight: bool,
+}
+
+pub struct ProgressToken {
+    link: Weak<Link>,
+    id: u64,
 }
 
 enum Source {
@@ -199,9 +208,9 @@ impl Exchange {
         self.link.waiters.set_can_be_asked(self.id, !parked);
     }
 
-    /// Whether `token` is the progress token that the server was given.
-    pub fn has_token(&self, token: Option<Json<'_>>) -> bool {
-        number(token) == Some(self.id)
+    /// The progress token that the server was given.
+    pub fn token(&self) -> ProgressToken {
+        ProgressToken { link: Arc::downgrade(&self.link), id: self.id }
     }
 
     /// The next notification or question, or at last the response.
@@ -227,6 +236,12 @@ impl Exchange {
             }
         }
         Ok(message)
+    }
+}
+
+impl ProgressToken {
+    pub fn is_in(&self, progress: &Message, from: &Arc<Link>) -> bool {
+        self.link.as_ptr() == Arc::as_ptr(from) && number(progress.get(meta::PROGRESS_TOKEN)) == Some(self.id)
     }
 }
 

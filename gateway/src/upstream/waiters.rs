@@ -59,7 +59,11 @@ impl Waiters {
             return None;
         }
         let addressee = match message.notice() {
-            Some(Notice::Progress) => number(message.get(meta::PROGRESS_TOKEN))?,
+            Some(Notice::Progress) => match number(message.get(meta::PROGRESS_TOKEN))? {
+                id if self.0.lock().contains_key(&id) => id,
+                // An MCP task reports progress after its request has ended.
+                _ => return Some(message),
+            },
             Some(Notice::Acknowledged) => number(message.get_meta(meta::SUBSCRIPTION_ID))?,
             _ => match self.likeliest() {
                 Some(id) => id,
