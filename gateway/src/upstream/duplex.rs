@@ -23,7 +23,7 @@ pub enum Duplex {
 
 /// The way in.
 pub enum Reader {
-    Pipe { lines: Lines, diary: Arc<Diary>, _lease: Lease, _place: OwnedSemaphorePermit },
+    Pipe { lines: Lines, diary: Arc<Diary>, _lease: Lease, _places: [OwnedSemaphorePermit; 2] },
     Events(Events),
 }
 

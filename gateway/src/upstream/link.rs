@@ -209,13 +209,14 @@ impl Link {
                 (Transport::Duplex(duplex), Some(reader), Layers::default())
             }
             Dialer::Process(spawner) => {
-                let ((process, place), diary) = (spawner.start().await?, spawner.diary.clone());
+                let caller = sign_in.as_ref().map(|sign_in| &sign_in.identity);
+                let ((process, places), diary) = (spawner.start(caller).await?, spawner.diary.clone());
                 tokio::spawn(diary.clone().drain(upstream.name.clone(), process.stderr));
                 let reader = Reader::Pipe {
                     lines: Lines::new(process.stdout, limit),
                     diary,
                     _lease: process.lease,
-                    _place: place,
+                    _places: places,
                 };
                 (Transport::Duplex(Duplex::over_pipe(process.stdin)), Some(reader), process.layers)
             }

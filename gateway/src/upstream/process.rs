@@ -1,6 +1,14 @@
 //! Servers that the executor spawns.
 
-use std::{collections::VecDeque, io, net::Shutdown, os::unix::net::UnixStream, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    net::Shutdown,
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -14,9 +22,13 @@ use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
 
 use super::Failure;
-use crate::terminal;
+use crate::{identity::Identity, terminal};
 
 const MOST_PROCESSES: usize = 256;
+pub const MOST_FOR_A_CALLER: usize = 64;
+
+/// How long a process that was just let go may take to give up its place.
+const HANDOVER: Duration = Duration::from_millis(250);
 const LAST_WORDS: usize = 12;
 const LONGEST_LOG_LINE: usize = 4096;
 const READ_SIZE: usize = 16 * 1024;
@@ -33,6 +45,7 @@ pub struct Spawner {
     executors: Arc<Executors>,
     ticket: String,
     places: Arc<Semaphore>,
+    callers_places: Mutex<HashMap<Option<Identity>, Weak<Semaphore>>>,
     pub diary: Arc<Diary>,
 }
 
@@ -92,18 +105,22 @@ impl Spawner {
             executors,
             ticket,
             places: Arc::new(Semaphore::new(MOST_PROCESSES)),
+            callers_places: Mutex::default(),
             diary: Arc::new(Diary { secrets: Secrets::new(settings.env.values()), last_lines: Mutex::default() }),
         }
     }
 
-    pub async fn start(&self) -> Result<(Process, OwnedSemaphorePermit), Failure> {
+    pub async fn start(&self, caller: Option<&Identity>) -> Result<(Process, [OwnedSemaphorePermit; 2]), Failure> {
+        let Ok(Ok(callers_place)) = tokio::time::timeout(HANDOVER, self.places_of(caller).acquire_owned()).await else {
+            return Err(Failure::unreachable("this caller has 64 busy processes of it already"));
+        };
         let place = self
             .places
             .clone()
             .try_acquire_owned()
             .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
         self.diary.last_lines.lock().clear();
-        Ok((self.executors.get()?.start(&self.ticket).await.map_err(Failure::unreachable)?, place))
+        Ok((self.executors.get()?.start(&self.ticket).await.map_err(Failure::unreachable)?, [callers_place, place]))
     }
 
     pub async fn check(&self) -> Result<(), Failure> {
@@ -114,6 +131,15 @@ impl Spawner {
 
     pub fn last_words(&self) -> String {
         self.diary.last_words()
+    }
+
+    fn places_of(&self, caller: Option<&Identity>) -> Arc<Semaphore> {
+        let mut callers = self.callers_places.lock();
+        callers.retain(|_, places| places.strong_count() > 0);
+        let known = callers.entry(caller.cloned()).or_default();
+        let places = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(MOST_FOR_A_CALLER)));
+        *known = Arc::downgrade(&places);
+        places
     }
 }
 

@@ -27,7 +27,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Past the first number, a caller's processes of one server end once they have rested. Past the second, regardless.
-const PROCESSES_FOR_A_CALLER: [usize; 2] = [16, 64];
+const PROCESSES_FOR_A_CALLER: [usize; 2] = [16, super::process::MOST_FOR_A_CALLER];
 const RESTED: Duration = Duration::from_secs(60);
 
 const SLOTS_FOR_A_SERVER: usize = 8;
@@ -239,7 +239,7 @@ impl Slot {
 
     async fn open(&self) -> Result<Connection, Failure> {
         if self.upstream.is_process() {
-            self.make_room()?;
+            self.make_room();
         }
         let connection = Connection::new(Link::open(&self.upstream, self.era, &self.hello).await?.0);
         let wishes = self.wishes.lock().clone();
@@ -259,7 +259,7 @@ impl Slot {
     }
 
     /// Ends the caller's least recently used process of this server, if it has its fill.
-    fn make_room(&self) -> Result<(), Failure> {
+    fn make_room(&self) {
         let caller = |slot: &Self| slot.hello.sign_in.as_ref().map(Arc::as_ptr);
         let others = self
             .upstream
@@ -272,16 +272,12 @@ impl Slot {
         // One with a request in flight would run on regardless.
         let is_free =
             |slot: &&Arc<Self>| slot.current().is_some_and(|connection| connection.link.waiters.has_no_client());
-        match running.iter().filter(is_free).max_by_key(|slot| slot.last_use.idle()) {
-            Some(oldest) if count >= most || (count >= plenty && oldest.last_use.idle() > RESTED) => {
-                oldest.connection.store(None)
-            }
-            None if count >= most => {
-                return Err(Failure::unreachable("this caller has 64 busy processes of it already"));
-            }
-            _ => {}
+        let oldest = running.iter().filter(is_free).max_by_key(|slot| slot.last_use.idle());
+        if let Some(oldest) =
+            oldest.filter(|oldest| count >= most || (count >= plenty && oldest.last_use.idle() > RESTED))
+        {
+            oldest.connection.store(None);
         }
-        Ok(())
     }
 }
 
