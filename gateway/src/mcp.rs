@@ -151,6 +151,8 @@ impl Request {
 }
 
 impl Client {
+    /// Why [`Self::renewed`] gave nothing.
+    pub const GONE: &str = "the key, its task or this server is no longer there";
     /// The client's place at a server. A session has its own; other requests share their caller's.
     fn slot(&self, server: &Server, declared: Option<Json<'_>>) -> Arc<Slot> {
         let era = server.view(self.era).era;

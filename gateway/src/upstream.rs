@@ -35,6 +35,7 @@ pub use slot::{Hold, MOST_SUBSCRIPTIONS, Slot, Slots};
 use warden_config::Transport;
 use warden_model::Digest;
 use warden_registry::VerifiedManifest;
+use warden_wire::Malformed;
 
 use crate::launch;
 
@@ -143,6 +144,11 @@ impl Upstream {
 impl Failure {
     fn lost(cause: impl ToString) -> Self {
         Self::Lost(cause.to_string())
+    }
+
+    /// Only the code, as the message could quote the server's own words.
+    fn malformed(answer: &Malformed) -> Self {
+        Self::Lost(format!("its answer was malformed (JSON-RPC error {})", answer.error.code))
     }
 
     fn unreachable(cause: impl ToString) -> Self {

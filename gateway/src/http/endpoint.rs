@@ -81,9 +81,7 @@ impl Visit<'_> {
         let mut client = self.client(era, session.clone());
         // The body may have taken a minute to arrive.
         if client.is_outdated() {
-            client = client.renewed().ok_or_else(|| {
-                problem(StatusCode::UNAUTHORIZED, "the key, its task or this server is no longer there")
-            })?;
+            client = client.renewed().ok_or_else(|| problem(StatusCode::UNAUTHORIZED, Client::GONE))?;
         }
         if message.shape() != Shape::Request {
             client.receive(&message);

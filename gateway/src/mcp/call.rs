@@ -12,7 +12,7 @@ use warden_receipts::ReceiptId;
 use warden_wire::{Era, Governed, Message, Method, RpcError, Shape, bridge, code, meta};
 
 use super::{
-    Answered, Request,
+    Answered, Client, Request,
     judge::{Allowed, Ask},
     relay::Heard,
     rounds::{self, Round},
@@ -120,10 +120,7 @@ impl Request {
 
     fn call_renewed<'a>(&'a self, method: Governed, action: &'a str, round: Round) -> BoxFuture<'a, Answered> {
         Box::pin(async move {
-            let client = self
-                .client
-                .renewed()
-                .ok_or_else(|| RpcError::new(code::REFUSED, "the key, its task or this server is no longer there"))?;
+            let client = self.client.renewed().ok_or_else(|| RpcError::new(code::REFUSED, Client::GONE))?;
             Self { client, ..self.clone() }.call(method, Some((action, round))).await
         })
     }

@@ -106,8 +106,7 @@ impl Reader {
                 // A log line that quotes a message.
                 Err(malformed) if malformed.is_other_json => {}
                 Err(malformed) => {
-                    let failure =
-                        Failure::Lost(format!("its answer was malformed (JSON-RPC error {})", malformed.error.code));
+                    let failure = Failure::malformed(&malformed);
                     match malformed.id.parse() {
                         Ok(id) => waiters.finish(id, Err(failure)),
                         Err(_) => waiters.fail_all(&failure),

@@ -75,9 +75,7 @@ impl Streamable {
             _ if is_stale => Err(Failure::Stale),
             Ok(message) if status.is_success() && message.shape() == Shape::Error => Ok(Answer::Whole(message)),
             Ok(_) if status.is_success() => Err(Failure::lost("its answer was not to this request")),
-            Err(malformed) if status.is_success() => {
-                Err(Failure::Lost(format!("its answer was malformed (JSON-RPC error {})", malformed.error.code)))
-            }
+            Err(malformed) if status.is_success() => Err(Failure::malformed(&malformed)),
             _ if status.is_server_error() => Err(Failure::lost(Failure::Rejected(status))),
             _ => Err(Failure::Rejected(status)),
         }
