@@ -42,7 +42,7 @@ impl Kernel {
             Network::None => self.cgroups().is_ok(),
             Network::Only(_) => self.cgroups().map(|_| true)?,
         };
-        Ok(Layers { landlock: true, seccomp: true, cgroup_bpf })
+        Ok(Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm: false })
     }
 
     /// Landlock's version, once both it and seccomp are proven.

@@ -46,6 +46,7 @@ fn sandbox(reader: &Reader<'_>, written: &Located<WordOr<Unconfined, document::S
             write: reader.each(&grants.write, Reader::path)?,
             exec: reader.each(&grants.exec, Reader::program)?,
             network: reader.optional(&grants.network, network)?.unwrap_or_default(),
+            ..Allowlist::default()
         })),
     }
 }

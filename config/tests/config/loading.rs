@@ -62,6 +62,7 @@ limits:
         write: vec![site.project.join("work")],
         exec: vec!["jq".into(), site.project.join("bin/x")],
         network: Network::Only(vec!["example.com:443".parse().unwrap()]),
+        ..Allowlist::default()
     };
     assert_eq!(allowlist(&config, "local"), &expected);
     let tool = &config.servers["local"].tools["drop"];

@@ -27,7 +27,8 @@ impl Site {
 
     fn check(&self, read: &[&str], write: &[&str]) -> Result<Layers, Error> {
         let paths = |names: &[&str]| names.iter().map(|name| self.path(name)).collect();
-        let allowlist = Allowlist { read: paths(read), write: paths(write), exec: Vec::new(), network: Network::Any };
+        let allowlist =
+            Allowlist { read: paths(read), write: paths(write), network: Network::Any, ..Allowlist::default() };
         let protected = Protected {
             secret: paths(&["site/state", "work/later/token"]),
             read_only: paths(&["links/config/warden.yaml"]),

@@ -18,6 +18,7 @@ async fn only_listed_files_can_be_used() {
             write: vec![rig.path("writable")],
             exec: vec!["/usr/bin/true".into()],
             network: Network::None,
+            ..Allowlist::default()
         };
         let mut held = rig.tool(Sandbox::Confined(allowlist)).await;
         let mut free = rig.tool(Sandbox::None).await;

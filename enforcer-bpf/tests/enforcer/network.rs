@@ -56,7 +56,7 @@ async fn only_listed_ports_can_be_reached() {
     for host in ["127.0.0.1", "[::1]"] {
         let (listed, unlisted) = (Port::new(host), Port::new(host));
         let mut held = rig.tool(only(&[listed.address()])).await;
-        assert_eq!(held.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: true });
+        assert_eq!(held.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: true, bpf_lsm: false });
         // One tool's grant must not serve another.
         let mut neighbour = rig.tool(only(&[unlisted.address()])).await;
         let mut free = rig.tool(Sandbox::None).await;
@@ -112,8 +112,8 @@ async fn no_network_and_any_network_hold_with_or_without_ebpf() {
         let port = Port::new("127.0.0.1");
         let mut closed = rig.tool(confined(Network::None)).await;
         let mut open = rig.tool(confined(Network::Any)).await;
-        assert_eq!(closed.layers, Layers { landlock: true, seccomp: true, cgroup_bpf });
-        assert_eq!(open.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: false });
+        assert_eq!(closed.layers, Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm: false });
+        assert_eq!(open.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: false, bpf_lsm: false });
         for line in port.attempts().into_iter().chain(["listen 127.0.0.1:0".to_owned()]) {
             closed.expect(&line, Err(EPERM)).await;
             open.expect(&line, Ok(())).await;

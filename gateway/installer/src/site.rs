@@ -95,7 +95,13 @@ impl<'a> Site<'a> {
             args: leading_args.into_iter().chain(args.iter().map(|&arg| arg.into())).collect(),
             env,
             cwd: self.tree().into(),
-            allowlist: Allowlist { read, write: own.map(PathBuf::from).into(), exec, network: Network::Any },
+            allowlist: Allowlist {
+                read,
+                write: own.map(PathBuf::from).into(),
+                exec,
+                network: Network::Any,
+                ..Allowlist::default()
+            },
         };
         match (self.run)(step) {
             Ok(output) if output.success => Ok(()),

@@ -1,11 +1,19 @@
 //! What a tool process may touch, and the kernel layers that hold it to that.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Access, Ceiling, grant::with_access};
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every sandbox is the large one")]
 pub enum Sandbox {
     /// The operator wrote `sandbox: none`.
     None,
@@ -21,6 +29,32 @@ pub struct Allowlist {
     /// Executing includes reading.
     pub exec: Vec<PathBuf>,
     pub network: Network,
+    pub ceiling: Ceiling,
+    pub isolation: Isolation,
+    pub limits: Resources,
+    /// Targets of violations that are refused and recorded, but kill nothing.
+    pub harmless: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// A process serves one caller, for many calls.
+    #[default]
+    PerCaller,
+    /// Each call gets a fresh process.
+    PerCall,
+}
+
+/// What one process tree may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// In bytes.
+    pub memory: u64,
+    /// Threads count too.
+    pub processes: u32,
+    /// For one call.
+    pub time: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,13 +83,42 @@ pub struct Layers {
     pub landlock: bool,
     pub seccomp: bool,
     pub cgroup_bpf: bool,
+    pub bpf_lsm: bool,
+}
+
+impl Allowlist {
+    pub fn files(&self) -> impl Iterator<Item = (&Path, Access)> {
+        with_access(&self.read, &self.write, &self.exec)
+    }
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self { memory: 2 << 30, processes: 512, time: Duration::from_hours(1) }
+    }
+}
+
+impl Endpoint {
+    /// A host's name in its one spelling: lower-case, with no final dot.
+    pub fn name(text: &str) -> Option<String> {
+        let name = text.strip_suffix('.').unwrap_or(text);
+        let is_label = |label: &str| {
+            (1..64).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        (name.len() < 254 && name.split('.').all(is_label)).then(|| name.to_ascii_lowercase())
+    }
 }
 
 impl Layers {
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        [(self.landlock, "landlock"), (self.seccomp, "seccomp"), (self.cgroup_bpf, "cgroup-bpf")]
-            .into_iter()
-            .filter_map(|(active, name)| active.then_some(name))
+        [
+            (self.landlock, "landlock"),
+            (self.seccomp, "seccomp"),
+            (self.cgroup_bpf, "cgroup-bpf"),
+            (self.bpf_lsm, "bpf-lsm"),
+        ]
+        .into_iter()
+        .filter_map(|(active, name)| active.then_some(name))
     }
 }
 
@@ -64,13 +127,10 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if let Ok(address) = text.parse::<std::net::SocketAddr>() {
-            return Ok(Self { host: address.ip().to_string(), port: address.port() });
+            return Ok(Self { host: address.ip().to_canonical().to_string(), port: address.port() });
         }
-        let is_name =
-            |host: &str| !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
         text.rsplit_once(':')
-            .filter(|(host, _)| is_name(host))
-            .and_then(|(host, port)| Some(Self { host: host.to_ascii_lowercase(), port: port.parse().ok()? }))
+            .and_then(|(host, port)| Some(Self { host: Self::name(host)?, port: port.parse().ok()? }))
             .ok_or_else(|| EndpointError(text.to_owned()))
     }
 }

@@ -1,7 +1,9 @@
 //! The words that Warden's parts share.
 
+mod address;
 mod allowlist;
 mod digest;
+mod grant;
 mod installation;
 pub mod json;
 mod label;
@@ -11,9 +13,12 @@ mod scope;
 mod secret;
 mod stage;
 mod verdict;
+mod violation;
 
-pub use allowlist::{Allowlist, Endpoint, EndpointError, Layers, Network, Sandbox};
+pub use address::is_public;
+pub use allowlist::{Allowlist, Endpoint, EndpointError, Isolation, Layers, Network, Resources, Sandbox};
 pub use digest::Digest;
+pub use grant::{Access, Ceiling, Grant, HostPattern, HostPatternError, Hosts};
 pub use installation::{Installation, Package};
 pub use label::{Integrity, Label, Sensitivity};
 pub use limit::{Limit, Per};
@@ -22,3 +27,4 @@ pub use scope::{Pattern, PatternError, Scope, ToolId};
 pub use secret::Secret;
 pub use stage::{Mode, Stage, Stages};
 pub use verdict::Verdict;
+pub use violation::{Attempt, Culprit, Violation};
