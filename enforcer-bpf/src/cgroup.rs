@@ -39,6 +39,12 @@ pub struct Controls {
     pub kill: OwnedFd,
 }
 
+/// Stops a whole tree at once.
+pub struct Brake {
+    freeze: OwnedFd,
+    kill: OwnedFd,
+}
+
 impl Cgroups {
     pub fn new() -> Result<Self, Error> {
         let own = own_cgroup().during("find a cgroup v2 hierarchy")?;
@@ -76,8 +82,23 @@ impl Cgroups {
 
 impl Cgroup {
     pub fn controls(&self) -> Result<Controls, Error> {
-        let open = |name| File::options().write(true).open(self.path.join(name)).during(&format!("open {name}"));
-        Ok(Controls { procs: open("cgroup.procs")?.into(), kill: open("cgroup.kill")?.into() })
+        Ok(Controls { procs: self.open("cgroup.procs")?, kill: self.open("cgroup.kill")? })
+    }
+
+    pub fn brake(&self) -> Result<Brake, Error> {
+        Ok(Brake { freeze: self.open("cgroup.freeze")?, kill: self.open("cgroup.kill")? })
+    }
+
+    fn open(&self, name: &str) -> Result<OwnedFd, Error> {
+        File::options().write(true).open(self.path.join(name)).map(Into::into).during(&format!("open {name}"))
+    }
+}
+
+impl Brake {
+    /// Frozen first, so that no process can act on another's death.
+    pub fn pull(&self) {
+        let _ = rustix::io::write(&self.freeze, b"1");
+        let _ = rustix::io::write(&self.kill, b"1");
     }
 }
 

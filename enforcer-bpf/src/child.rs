@@ -3,7 +3,6 @@
 use std::{
     ffi::CString,
     io::{self, Read},
-    net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
@@ -23,14 +22,16 @@ use rustix::{
     io::retry_on_intr,
     net::SendFlags,
 };
-use warden_model::{Layers, Sandbox};
+use warden_model::{Allowlist, Layers, Sandbox, Violation};
 
 use crate::{
-    Error, Launch,
+    Error, Launch, ceiling,
     cgroup::Cgroup,
     entry::{self, Confinement, Entry},
     error::During,
     files::{self, Access, Grant},
+    guard::{Guard, Withdrawn},
+    journal::Journal,
     kernel::Kernel,
     network::Peers,
     privileges,
@@ -54,16 +55,37 @@ pub struct Child {
     keeper: process::Child,
     lifeline: UnixStream,
     status: Option<ExitStatus>,
-    // Dropped in this order: the processes, their files, and then what holds both.
+    /// `None` for `sandbox: none`.
+    allowlist: Option<Allowlist>,
+    granted: Granted,
+    journal: Arc<Journal>,
+    // Dropped in this order: the guards, the processes, their files, and then what holds them all.
+    guards: Vec<Box<dyn Guard>>,
     _cgroup: Option<Cgroup>,
     _scratch: Scratch,
     _kernel: Arc<Kernel>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Granted {
+    Nothing,
+    ForCall,
+    ForLife,
 }
 
 /// Starts a tool, with every layer in force before its first instruction. Blocks while host names resolve.
 ///
 /// This enforces the allowlist as it stands. [`check`](crate::check) judges whether it is a safe one.
 pub fn spawn(launch: &Launch) -> Result<Child, Error> {
+    spawn_with(launch, &warden_model::Grant::default())
+}
+
+/// As [`spawn`], with a grant that holds until the tool ends.
+pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child, Error> {
+    let allowlist = match &launch.sandbox {
+        Sandbox::Confined(allowlist) => Some(allowlist),
+        Sandbox::None => None,
+    };
     let kernel = Kernel::shared();
     let program = files::program(launch)?;
     let user = launch.user.filter(|_| privileges::is_root());
@@ -82,6 +104,11 @@ pub fn spawn(launch: &Launch) -> Result<Child, Error> {
         }
     }
 
+    if let Some(allowlist) = allowlist {
+        ceiling::check_hosts(allowlist, grant)?;
+        grants.extend(ceiling::resolve_files(allowlist, grant)?);
+    }
+
     let (layers, peers, confinement) = confine(launch, &program, grants, &kernel, &scratch)?;
     let cgroup = match kernel.cgroups() {
         Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered(&peers.addresses)?),
@@ -89,6 +116,11 @@ pub fn spawn(launch: &Launch) -> Result<Child, Error> {
         Err(_) => None,
     };
     let (lifeline, keepers_end) = UnixStream::pair().during("create a lifeline")?;
+    let harmless = allowlist.map(|allowlist| allowlist.harmless.clone()).unwrap_or_default();
+    let brake = cgroup.as_ref().map(Cgroup::brake).transpose()?;
+    let journal = Arc::new(Journal::new(harmless, &lifeline, brake).during("create a journal")?);
+    let guards: Vec<Box<dyn Guard>> = Vec::new();
+
     let controls = cgroup.as_ref().map(Cgroup::controls).transpose()?;
     let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement };
     // SAFETY: the closure runs once, in the forked child, after its streams are set. It only makes system calls.
@@ -103,6 +135,10 @@ pub fn spawn(launch: &Launch) -> Result<Child, Error> {
         keeper,
         lifeline,
         status: None,
+        allowlist: allowlist.cloned(),
+        granted: if grant.is_empty() { Granted::Nothing } else { Granted::ForLife },
+        journal,
+        guards,
         _cgroup: cgroup,
         _scratch: scratch,
         _kernel: kernel,
@@ -129,14 +165,59 @@ impl Child {
         Ok(*self.status.insert(status))
     }
 
+    /// Those since the last call.
+    pub fn violations(&mut self) -> Vec<Violation> {
+        self.settle();
+        self.journal.take()
+    }
+
+    pub(crate) fn journal(&self) -> &Arc<Journal> {
+        &self.journal
+    }
+
+    pub(crate) fn grant(&mut self, grant: &warden_model::Grant) -> Result<(), Error> {
+        let Some(allowlist) = &self.allowlist else { return Ok(()) };
+        if self.granted != Granted::Nothing {
+            return Err(Error::AlreadyGranted);
+        }
+        ceiling::check_hosts(allowlist, grant)?;
+        if !self.layers.bpf_lsm && grant.files().next().is_some() {
+            return Err(Error::NoFileGrants);
+        }
+        self.granted = Granted::ForCall;
+        let outcome = self.guards.iter_mut().try_for_each(|guard| guard.grant(grant));
+        outcome.inspect_err(|_| _ = self.withdraw())
+    }
+
+    pub(crate) fn withdraw(&mut self) -> Withdrawn {
+        let mut survives = self.granted != Granted::ForLife;
+        if self.granted != Granted::Nothing {
+            for guard in &mut self.guards {
+                survives &= matches!(guard.withdraw(), Ok(Withdrawn::Survived));
+            }
+        }
+        self.granted = Granted::Nothing;
+        self.settle();
+        if survives && !self.journal.is_killed() {
+            return Withdrawn::Survived;
+        }
+        self.journal.kill();
+        self.ends_within(AFTER_KILL);
+        Withdrawn::Killed
+    }
+
+    pub(crate) fn settle(&mut self) {
+        self.guards.iter_mut().for_each(|guard| guard.settle());
+    }
+
     /// Readable once the tree has ended.
     pub(crate) fn ended(&self) -> BorrowedFd<'_> {
         self.lifeline.as_fd()
     }
 
-    /// Gives the tool its chances to exit by itself, and then kills the tree.
+    /// Gives the tool its chances to exit by itself, and then kills the tree. One with a grant gets none.
     pub(crate) fn stop(self) {
-        if !self.ends_within(AFTER_CLOSE) {
+        if self.granted == Granted::Nothing && !self.ends_within(AFTER_CLOSE) {
             let _ = rustix::net::send(&self.lifeline, &[0], SendFlags::NOSIGNAL);
             self.ends_within(AFTER_TERM);
         }
@@ -150,7 +231,10 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        let _ = self.lifeline.shutdown(Shutdown::Write);
+        if self.granted != Granted::Nothing {
+            self.withdraw();
+        }
+        self.journal.kill();
         if !self.ends_within(AFTER_KILL) {
             let _ = self.keeper.kill();
         }

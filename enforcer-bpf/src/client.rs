@@ -13,12 +13,12 @@ use tokio::{
     io::{Interest, unix::AsyncFd},
     net::unix::pipe,
 };
-use warden_model::Layers;
+use warden_model::{Grant, Layers};
 
 use crate::{
-    Error,
+    Error, Lease,
     error::During,
-    protocol::{self, MAX_REPLY_BYTES, Reply},
+    protocol::{self, MAX_MESSAGE_BYTES, Opening, Reply},
 };
 
 /// A connection to an executor. Dropping it ends every tool that it started.
@@ -37,12 +37,6 @@ pub struct Process {
     pub lease: Lease,
 }
 
-/// Keeps a tool running. Once it is dropped the tool gets a moment to exit, then `SIGTERM`, and then its tree is killed.
-#[derive(Debug)]
-pub struct Lease {
-    _socket: OwnedFd,
-}
-
 impl Executor {
     /// Must be called inside a tokio runtime.
     pub fn new(connection: UnixStream) -> io::Result<Self> {
@@ -50,10 +44,12 @@ impl Executor {
     }
 
     /// Starts the server that the executor's own configuration knows by this name. Cancelling this ends the tool.
-    pub async fn start(&self, server: &str) -> Result<Process, Error> {
-        match self.request(protocol::START, server).await? {
-            (Reply::Started(layers), pipes, lease) => {
-                Process::new(pipes, layers, lease).during("receive the tool's pipes")
+    ///
+    /// A grant that is not empty holds for the process's whole life.
+    pub async fn start(&self, server: &str, grant: &Grant) -> Result<Process, Error> {
+        match self.request(protocol::START, server, grant.clone()).await? {
+            (Reply::Started(layers), descriptors, lease) => {
+                Process::new(descriptors, layers, lease).during("receive the tool's pipes")
             }
             _ => Err(Error::Gone),
         }
@@ -61,23 +57,26 @@ impl Executor {
 
     /// Fails as [`Self::start`] would if the executor has no such server or refuses its sandbox. It starts nothing.
     pub async fn check(&self, server: &str) -> Result<(), Error> {
-        self.request(protocol::CHECK, server).await.map(drop)
+        self.request(protocol::CHECK, server, Grant::default()).await.map(drop)
     }
 
-    async fn request(&self, kind: u8, server: &str) -> Result<(Reply, Vec<OwnedFd>, OwnedFd), Error> {
-        let (lease, executors_end) = new_lease(server).during("create a lease")?;
+    async fn request(
+        &self,
+        kind: u8,
+        server: &str,
+        grant: Grant,
+    ) -> Result<(Reply, Vec<OwnedFd>, AsyncFd<OwnedFd>), Error> {
+        let (lease, executors_end) =
+            new_lease(&Opening { server: server.to_owned(), grant }).during("create a lease")?;
         let offer = |connection: &OwnedFd| protocol::send(connection, &[kind], &[executors_end.as_fd()]);
         self.connection.async_io(Interest::WRITABLE, offer).await.map_err(lost)?;
         drop(executors_end);
 
-        let answer = lease.async_io(Interest::READABLE, |lease| protocol::receive(lease, MAX_REPLY_BYTES));
-        let (reply, pipes) = answer.await.map_err(lost)?;
-        if reply.is_empty() {
-            return Err(Error::Gone);
-        }
-        match serde_json::from_slice(&reply).during("read the executor's reply")? {
+        let answer = lease.async_io(Interest::READABLE, |lease| protocol::receive(lease, MAX_MESSAGE_BYTES));
+        let (reply, descriptors) = answer.await.map_err(lost)?;
+        match protocol::parse(&reply).map_err(lost)? {
             Reply::Refused(reason) => Err(Error::Refused(reason)),
-            reply => Ok((reply, pipes, lease.into_inner())),
+            reply => Ok((reply, descriptors, lease)),
         }
     }
 
@@ -89,31 +88,31 @@ impl Executor {
 }
 
 impl Process {
-    fn new(pipes: Vec<OwnedFd>, layers: Layers, lease: OwnedFd) -> io::Result<Self> {
+    fn new(descriptors: Vec<OwnedFd>, layers: Layers, lease: AsyncFd<OwnedFd>) -> io::Result<Self> {
         // The kernel drops the descriptors that this process has no room for.
-        let [stdin, stdout, stderr] = pipes.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
+        let [stdin, stdout, stderr, news, condemned] = descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
         Ok(Self {
             stdin: pipe::Sender::from_owned_fd(stdin)?,
             stdout: pipe::Receiver::from_owned_fd(stdout)?,
             stderr: pipe::Receiver::from_owned_fd(stderr)?,
             layers,
-            lease: Lease { _socket: lease },
+            lease: Lease::new(lease, news, condemned)?,
         })
     }
 }
 
-fn new_lease(server: &str) -> io::Result<(AsyncFd<OwnedFd>, OwnedFd)> {
+fn new_lease(opening: &Opening) -> io::Result<(AsyncFd<OwnedFd>, OwnedFd)> {
     let (own, other) = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    protocol::send(&own, server.as_bytes(), &[])?;
+    protocol::write(&own, opening, &[])?;
     Ok((watch(own)?, other))
 }
 
-fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+pub(crate) fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the result owns the descriptor, and nothing here closes or replaces it while it is registered.
     Ok(unsafe { AsyncFd::register(socket) }?)
 }
 
-fn lost(cause: io::Error) -> Error {
+pub(crate) fn lost(cause: io::Error) -> Error {
     match cause.kind() {
         ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Error::Gone,
         _ => Error::System { action: "reach the executor".to_owned(), cause },

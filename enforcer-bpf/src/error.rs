@@ -34,6 +34,14 @@ pub enum Error {
          grant a folder that does not hold it, or move it"
     )]
     Replaceable { grant: PathBuf, protected: PathBuf },
+    #[error("{target:?} is beyond the server's `{list}_ceiling`")]
+    BeyondCeiling { target: String, list: String },
+    #[error("a call can be granted at most {limit} paths and hosts: split it into smaller calls")]
+    LargeGrant { limit: usize },
+    #[error("the process still holds a grant")]
+    AlreadyGranted,
+    #[error("granting files to a running process needs BPF LSM, which this kernel lacks: set `isolation: per_call`")]
+    NoFileGrants,
     #[error("cannot start {program:?}: cannot {step}: {cause}")]
     Start { program: PathBuf, step: &'static str, cause: io::Error },
     /// The executor's own reason for not starting a server.

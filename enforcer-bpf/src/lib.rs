@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod ceiling;
 mod cgroup;
 mod check;
 mod child;
@@ -14,9 +15,12 @@ mod entry;
 mod error;
 mod files;
 mod firewall;
+mod guard;
+mod journal;
 mod keeper;
 mod kernel;
 mod launch;
+mod lease;
 mod network;
 mod privileges;
 mod proof;
@@ -25,11 +29,14 @@ mod ruleset;
 mod scratch;
 mod seccomp;
 mod server;
+mod tenancy;
 
 pub use check::{Protected, check};
 pub use child::{Child, spawn};
-pub use client::{Executor, Lease, Process};
+pub use client::{Executor, Process};
 pub use error::Error;
+pub use guard::Withdrawn;
 pub use launch::{Launch, User};
+pub use lease::Lease;
 pub use privileges::drop_capabilities;
 pub use server::{listen, serve};

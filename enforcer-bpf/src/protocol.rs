@@ -1,8 +1,9 @@
 //! What the gateway and the executor say to each other.
 //!
-//! For each start the gateway makes a pair of sequenced-packet sockets, the lease. It writes a server's name into its
+//! For each start the gateway makes a pair of sequenced-packet sockets, the lease. It writes an [`Opening`] into its
 //! own end, and passes the other over the connection with a single byte. The executor answers on the lease, and the
 //! tool runs until the lease closes. So starts need no ids, never queue behind each other, and can be abandoned.
+//! Each later [`Request`] is one packet of JSON on the lease, as is its [`Reply`].
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
@@ -11,32 +12,85 @@ use std::{
 };
 
 use rustix::{
+    buffer::spare_capacity,
     io::retry_on_intr,
     net::{
         self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
         SendAncillaryMessage, SendFlags,
     },
 };
-use serde::{Deserialize, Serialize};
-use warden_model::Layers;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use warden_model::{Grant, Layers, Violation};
+
+use crate::Withdrawn;
 
 pub const MAX_NAME_BYTES: usize = 1024;
-/// A longer refusal is cut. Written as JSON, this many characters always fit in a reply.
-pub const MAX_REFUSAL_CHARS: usize = 4096;
-pub const MAX_REPLY_BYTES: usize = 8 * MAX_REFUSAL_CHARS;
+/// A refusal or a full journal always fits, however its text is escaped.
+pub const MAX_MESSAGE_BYTES: usize = 120 * 1024;
+/// A longer refusal is cut.
+const MAX_REFUSAL_CHARS: usize = 4096;
 
 /// The byte that goes with a lease.
 pub const START: u8 = 0;
 pub const CHECK: u8 = 1;
 
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(6));
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Opening {
+    pub server: String,
+    pub grant: Grant,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Grant(Grant),
+    Withdraw,
+    Collect,
+    /// Has no reply.
+    Kill,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the tool's stdin, stdout and stderr.
+    /// Comes with the tool's stdin, stdout and stderr, and the journal's flags.
     Started(Layers),
     Checked,
+    Granted,
+    Withdrawn(Withdrawn),
+    Violations(Vec<Violation>),
     Refused(String),
+}
+
+impl Reply {
+    pub fn refusal(reason: &str) -> Self {
+        Self::Refused(reason.chars().take(MAX_REFUSAL_CHARS).collect())
+    }
+}
+
+/// Never blocks.
+pub fn write(socket: impl AsFd, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    let bytes = serde_json::to_vec(message)?;
+    if bytes.len() > MAX_MESSAGE_BYTES {
+        return Err(too_long(MAX_MESSAGE_BYTES));
+    }
+    send(socket, &bytes, descriptors)
+}
+
+/// Never blocks. The kernel closes any descriptors that came with the message.
+pub fn read<T: DeserializeOwned>(socket: BorrowedFd) -> io::Result<T> {
+    let mut bytes = Vec::with_capacity(MAX_MESSAGE_BYTES + 1);
+    retry_on_intr(|| net::recv(socket, spare_capacity(&mut bytes), RecvFlags::DONTWAIT))?;
+    parse(&bytes)
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    match bytes.len() {
+        0 => Err(io::ErrorKind::BrokenPipe.into()),
+        1..=MAX_MESSAGE_BYTES => Ok(serde_json::from_slice(bytes)?),
+        _ => Err(too_long(MAX_MESSAGE_BYTES)),
+    }
 }
 
 /// Never blocks.
@@ -64,8 +118,12 @@ pub fn receive(socket: impl AsFd, limit: usize) -> io::Result<(Vec<u8>, Vec<Owne
         }
     }
     if message.flags.contains(ReturnFlags::TRUNC) {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, format!("it is longer than {limit} bytes")));
+        return Err(too_long(limit));
     }
     bytes.truncate(message.bytes);
     Ok((bytes, descriptors))
+}
+
+fn too_long(limit: usize) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the message is longer than {limit} bytes"))
 }

@@ -1,11 +1,11 @@
-//! The executor's side. It takes nothing from a gateway but servers' names.
+//! The executor's side. It takes nothing from a gateway but servers' names, and grants within their ceilings.
 
 use std::{
     fs,
     io::{self, ErrorKind},
     net::Shutdown,
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd},
         unix::{
             fs::{FileTypeExt, lchown},
             net::{UnixListener, UnixStream},
@@ -27,14 +27,12 @@ use signal_hook::{
 };
 
 use crate::{
-    Child, Error, Launch,
+    Error, Launch,
     error::During,
     kernel::Kernel,
-    protocol::{self, MAX_NAME_BYTES, MAX_REFUSAL_CHARS, Reply},
-    spawn,
+    protocol,
+    tenancy::{Launches, hold},
 };
-
-type Launches<'a> = &'a (dyn Fn(&str) -> Result<Launch, String> + Sync);
 
 /// Starts tools for one gateway. Returns, with every tool ended and its cgroup removed, when the gateway's end closes
 /// or on `SIGTERM` or `SIGINT`. Those signals no longer end the process by themselves, so exit afterwards.
@@ -96,7 +94,7 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
                 {
                     // Without a thread the lease closes, which fails that start alone.
                     let _ = thread::Builder::new()
-                        .spawn_scoped(scope, move || hold(lease, only_checks, connection, launches));
+                        .spawn_scoped(scope, move || hold(&lease, only_checks, connection, launches));
                 }
             }
             Ok(())
@@ -106,39 +104,6 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
         let _ = connection.shutdown(Shutdown::Both);
         outcome
     })
-}
-
-/// Runs one tool until it exits, or until its lease or the gateway's connection closes.
-fn hold(lease: OwnedFd, only_checks: bool, connection: &UnixStream, launches: Launches) -> io::Result<()> {
-    let mut child = match start(&lease, only_checks, launches) {
-        Ok(Some(child)) => child,
-        Ok(None) => return reply(&lease, &Reply::Checked, &[]),
-        Err(reason) => return reply(&lease, &Reply::Refused(reason.chars().take(MAX_REFUSAL_CHARS).collect()), &[]),
-    };
-    let pipes: Vec<_> = [child.stdin.take(), child.stdout.take(), child.stderr.take()].into_iter().flatten().collect();
-    reply(&lease, &Reply::Started(child.layers()), &pipes)?;
-    drop(pipes);
-
-    let mut watched = [
-        PollFd::new(&lease, PollFlags::RDHUP),
-        PollFd::new(connection, PollFlags::RDHUP),
-        PollFd::from_borrowed_fd(child.ended(), PollFlags::IN),
-    ];
-    retry_on_intr(|| poll(&mut watched, None))?;
-    child.stop();
-    Ok(())
-}
-
-fn start(lease: &OwnedFd, only_checks: bool, launches: Launches) -> Result<Option<Child>, String> {
-    let name = protocol::receive(lease, MAX_NAME_BYTES)
-        .and_then(|(name, _)| String::from_utf8(name).map_err(io::Error::other))
-        .map_err(|error| format!("cannot read the server's name: {error}"))?;
-    let launch = launches(&name)?;
-    (!only_checks).then(|| spawn(&launch)).transpose().map_err(|error| error.to_string())
-}
-
-fn reply(lease: &OwnedFd, reply: &Reply, pipes: &[OwnedFd]) -> io::Result<()> {
-    protocol::send(lease, &serde_json::to_vec(reply)?, &pipes.iter().map(AsFd::as_fd).collect::<Vec<_>>())
 }
 
 /// A socket that becomes readable on `SIGTERM` or `SIGINT`, and stays so for every thread that watches it.

@@ -5,7 +5,7 @@ use rustix::{
     process::Signal,
 };
 use warden_enforcer::{Error, Executor};
-use warden_model::{Network, Sandbox};
+use warden_model::{Grant, Network, Sandbox};
 
 use crate::rig::{NOBODY, ROOT, Rig, confined, eventually, open_folder, patiently, signal};
 
@@ -13,7 +13,7 @@ use crate::rig::{NOBODY, ROOT, Rig, confined, eventually, open_folder, patiently
 async fn a_refusal_reaches_the_gateway_and_the_executor_keeps_serving() {
     let rig = Rig::new(ROOT);
     for (name, reason) in [("stranger", "unknown server"), ("", "unknown server"), (&"x".repeat(2000), "1024 bytes")] {
-        let refusal = patiently(rig.executor().start(name)).await.unwrap_err();
+        let refusal = patiently(rig.executor().start(name, &Grant::default())).await.unwrap_err();
         assert!(matches!(&refusal, Error::Refused(text) if text.contains(reason)), "{refusal}");
     }
     rig.tool(Sandbox::None).await.attempt("pid").await.unwrap();
@@ -25,7 +25,8 @@ async fn a_slow_start_holds_up_no_other() {
     let fifo = rig.path("fifo");
     rustix::fs::mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
     let slow = format!("wait for {}", fifo.display());
-    let (slow, ()) = tokio::join!(biased; patiently(rig.executor().start(&slow)), async {
+    let nothing = Grant::default();
+    let (slow, ()) = tokio::join!(biased; patiently(rig.executor().start(&slow, &nothing)), async {
         rig.tool(confined(Network::None)).await.attempt("pid").await.unwrap();
         fs::write(&fifo, "released").unwrap();
     });

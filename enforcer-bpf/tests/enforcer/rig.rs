@@ -19,7 +19,7 @@ use tokio::{
     net::unix::pipe,
 };
 use warden_enforcer::{Error, Executor, Launch, Lease};
-use warden_model::{Allowlist, Layers, Network, Sandbox};
+use warden_model::{Allowlist, Grant, Layers, Network, Sandbox};
 
 pub const FIXTURE: &str = env!("CARGO_BIN_EXE_warden-enforcer-fixture");
 pub const ROOT: u32 = 0;
@@ -77,7 +77,7 @@ impl Rig {
 
     pub async fn start(&self, sandbox: Sandbox, user: Option<u32>) -> Result<Tool, Error> {
         let name = serde_json::to_string(&(sandbox, user)).unwrap();
-        let process = patiently(self.executor().start(&name)).await?;
+        let process = patiently(self.executor().start(&name, &Grant::default())).await?;
         Ok(Tool {
             stdin: process.stdin,
             stdout: BufReader::new(process.stdout),

@@ -120,7 +120,10 @@ impl Spawner {
             .try_acquire_owned()
             .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
         self.diary.last_lines.lock().clear();
-        Ok((self.executors.get()?.start(&self.ticket).await.map_err(Failure::unreachable)?, [callers_place, place]))
+        Ok((
+            self.executors.get()?.start(&self.ticket, &Default::default()).await.map_err(Failure::unreachable)?,
+            [callers_place, place],
+        ))
     }
 
     pub async fn check(&self) -> Result<(), Failure> {

@@ -1,0 +1,31 @@
+//! A layer's hold on one running process tree.
+
+use serde::{Deserialize, Serialize};
+use warden_model::Grant;
+
+use crate::Error;
+
+/// What became of a process when its grant was withdrawn. Either way, nothing that it opened under the grant works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Withdrawn {
+    Survived,
+    Killed,
+}
+
+/// Dropped once the tree has ended, and before its cgroup is removed.
+pub trait Guard: Send {
+    /// Opens this layer's part of a grant. Its hosts are within the ceiling; its paths are as the gateway sent them.
+    /// If any guard fails, all are asked to withdraw.
+    fn grant(&mut self, _grant: &Grant) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Takes the grant back. The tree is killed if this fails or answers [`Withdrawn::Killed`].
+    fn withdraw(&mut self) -> Result<Withdrawn, Error> {
+        Ok(Withdrawn::Survived)
+    }
+
+    /// Writes to the journal whatever the kernel has reported so far. It runs in each withdrawal, before each
+    /// collection and when the tree has ended, so it must be quick when there is nothing.
+    fn settle(&mut self) {}
+}

@@ -1,0 +1,102 @@
+//! The executor's side of one lease: it starts the tool, obeys the gateway's requests, and ends the tool.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::retry_on_intr,
+};
+
+use crate::{
+    Child, Launch, Withdrawn,
+    child::spawn_with,
+    protocol::{self, MAX_NAME_BYTES, Opening, Reply, Request},
+};
+
+pub type Launches<'a> = &'a (dyn Fn(&str) -> Result<Launch, String> + Sync);
+
+enum Event {
+    Request,
+    TreeEnded,
+    GatewayLeft,
+}
+
+/// Returns, with the tool ended, when the lease or the gateway's connection closes.
+pub fn hold(lease: &OwnedFd, only_checks: bool, connection: &UnixStream, launches: Launches) -> io::Result<()> {
+    let mut child = match start(lease, only_checks, launches) {
+        Ok(Some(child)) => child,
+        Ok(None) => return protocol::write(lease, &Reply::Checked, &[]),
+        Err(reason) => return protocol::write(lease, &Reply::refusal(&reason), &[]),
+    };
+    let journal = child.journal().clone();
+    let pipes = [child.stdin.take(), child.stdout.take(), child.stderr.take()];
+    let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain(journal.flags()).collect();
+    protocol::write(lease, &Reply::Started(child.layers()), &descriptors)?;
+    drop(pipes);
+
+    // The journal outlasts the tree, so that the gateway can learn why it ended.
+    let mut child = Some(child);
+    loop {
+        match next_event(lease, connection, child.as_ref().map(Child::ended))? {
+            Event::GatewayLeft => break,
+            Event::TreeEnded => child.take().iter_mut().for_each(Child::settle),
+            Event::Request => {
+                // A gateway that breaks the protocol loses the tool.
+                let reply = match (protocol::read(lease.as_fd())?, &mut child) {
+                    (Request::Grant(grant), Some(child)) => {
+                        child.grant(&grant).map_or_else(|error| Reply::refusal(&error.to_string()), |()| Reply::Granted)
+                    }
+                    (Request::Grant(_), None) => Reply::refusal("the server's process has ended"),
+                    (Request::Withdraw, child) => {
+                        Reply::Withdrawn(child.as_mut().map_or(Withdrawn::Killed, Child::withdraw))
+                    }
+                    (Request::Collect, child) => {
+                        child.iter_mut().for_each(Child::settle);
+                        Reply::Violations(journal.take())
+                    }
+                    (Request::Kill, _) => {
+                        journal.kill();
+                        continue;
+                    }
+                };
+                protocol::write(lease, &reply, &[])?;
+            }
+        }
+    }
+    child.into_iter().for_each(Child::stop);
+    Ok(())
+}
+
+fn start(lease: &OwnedFd, only_checks: bool, launches: Launches) -> Result<Option<Child>, String> {
+    let Opening { server, grant } =
+        protocol::read(lease.as_fd()).map_err(|error| format!("cannot read what to start: {error}"))?;
+    if server.len() > MAX_NAME_BYTES {
+        return Err(format!("the server's name is longer than {MAX_NAME_BYTES} bytes"));
+    }
+    let launch = launches(&server)?;
+    (!only_checks).then(|| spawn_with(&launch, &grant)).transpose().map_err(|error| error.to_string())
+}
+
+fn next_event(lease: &OwnedFd, connection: &UnixStream, ended: Option<BorrowedFd>) -> io::Result<Event> {
+    let mut watched = [
+        PollFd::new(lease, PollFlags::IN),
+        PollFd::new(connection, PollFlags::RDHUP),
+        PollFd::from_borrowed_fd(ended.unwrap_or(lease.as_fd()), PollFlags::IN),
+    ];
+    retry_on_intr(|| poll(&mut watched, None))?;
+    let [from_lease, from_connection, _] = watched.map(|watched| watched.revents());
+    let has_left = !from_connection.is_empty() || from_lease.intersects(PollFlags::HUP | PollFlags::ERR);
+    // A request to kill may be waiting in a lease that has closed since.
+    let is_waiting = || rustix::io::ioctl_fionread(lease).is_ok_and(|bytes| bytes > 0);
+    Ok(match from_lease.is_empty() {
+        _ if has_left && (!from_connection.is_empty() || !is_waiting()) => Event::GatewayLeft,
+        false => Event::Request,
+        true => Event::TreeEnded,
+    })
+}
