@@ -1,6 +1,7 @@
 //! The file as it is written. The comments on these types are what editors show, by way of the JSON Schema.
 
 mod parse;
+mod sandbox;
 mod server;
 mod value;
 
@@ -11,7 +12,8 @@ use warden_model::Mode;
 use self::value::or_empty;
 pub use self::{
     parse::parse,
-    server::{Grant, Kind, OAuth, Reach, Sampling, Sandbox, Server, Tool, Unconfined},
+    sandbox::{CallSandbox, Isolation, Reach, Resources, Sandbox, Unconfined},
+    server::{Grant, Kind, OAuth, Sampling, Server, Tool},
     value::{Choice, Entries, Located, Text, WordOr, Written},
 };
 

@@ -6,7 +6,9 @@ mod exposure;
 mod process;
 mod reader;
 mod remote;
+mod sandbox;
 mod servers;
+mod templates;
 
 use std::{
     io,

@@ -1,10 +1,14 @@
 //! What is known about the reference MCP servers.
 
+mod templates;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use warden_model::Risk;
+
+pub const MEMORY_VARIABLE: &str = "MEMORY_FILE_PATH";
 
 pub struct Profile {
     pub name: ProfileName,
@@ -158,6 +162,17 @@ impl Profile {
             .into_iter()
             .flat_map(|(tools, risk)| tools.iter().map(move |&tool| (tool.to_owned(), risk)))
             .collect()
+    }
+
+    /// The memory server rewrites its whole file, so calls at the same time would lose each other's changes.
+    pub fn pool(&self) -> Option<usize> {
+        (self.name == ProfileName::Memory).then_some(1)
+    }
+
+    /// The filesystem server starts a relative path at the first of its folders.
+    pub fn base<'a>(&self, command: &str, args: &'a [String]) -> Option<&'a String> {
+        let first_own = Self::matching(command, args).map_or(0, |(_, first_own)| first_own);
+        args.get(first_own..)?.iter().find(|arg| self.name == ProfileName::Filesystem && !arg.starts_with('-'))
     }
 
     fn is_named_by(&self, word: &str) -> bool {

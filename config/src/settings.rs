@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use url::Url;
-use warden_model::{Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages};
+use warden_model::{Allowlist, Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages, Templates};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -61,6 +61,8 @@ pub struct Server {
     pub tools: BTreeMap<String, Tool>,
     /// The tiers that a matching profile gives. `tools` overrides them.
     pub profile_risks: BTreeMap<String, Risk>,
+    /// Likewise, what each tool's arguments open.
+    pub profile_templates: BTreeMap<String, Templates>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +72,14 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// None unless it is a confined process.
+    pub fn allowlist(&self) -> Option<&Allowlist> {
+        match self {
+            Self::Process(Process { sandbox: Sandbox::Confined(allowlist), .. }) => Some(allowlist),
+            Self::Process(_) | Self::Remote(_) => None,
+        }
+    }
+
     pub fn ca_file(&self) -> Option<&PathBuf> {
         match self {
             Self::Remote(remote) => remote.ca_file.as_ref(),
@@ -84,6 +94,10 @@ pub struct Process {
     pub args: Vec<String>,
     pub env: BTreeMap<String, Secret>,
     pub sandbox: Sandbox,
+    /// The most processes for one client's calls, when calls cannot share one.
+    pub pool: usize,
+    /// Where it starts a relative path in a call's arguments.
+    pub base: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,6 +135,7 @@ pub struct Tool {
     pub sensitivity: Option<Sensitivity>,
     /// `approval: always`.
     pub needs_approval: bool,
+    pub sandbox: Option<Templates>,
     /// The tool's whole name on `/mcp`.
     pub alias: Option<String>,
 }

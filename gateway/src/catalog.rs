@@ -1,6 +1,7 @@
 //! Everything that the config, the policies and the pins say, ready for calls. A reload replaces it whole.
 
 mod exposed;
+mod reach;
 mod references;
 mod server;
 

@@ -1,15 +1,15 @@
 //! Receipts, and the permit that only a receipt for an allowed call can yield.
 
-use std::time::Instant;
+use std::{path::PathBuf, time::Instant};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use warden_model::{
-    Layers, Risk, Verdict,
+    Grant, Layers, Risk, Verdict, Violation,
     json::{Json, ObjectWriter},
 };
 use warden_pipeline::{Decision, Finding, Signals};
-use warden_receipts::{Log, ReceiptId, Written, mask};
+use warden_receipts::{Log, ReceiptId, Secrets, Written, mask};
 use warden_wire::{Governed, Message, Method};
 
 use crate::{
@@ -25,6 +25,7 @@ const NAME_LIMIT: usize = 256;
 /// The right to forward one call once. It holds the message that was judged.
 pub struct Permit<'a> {
     call: Forward<'a>,
+    grant: Grant,
     _receipt: Written,
 }
 
@@ -71,6 +72,7 @@ pub struct Outcome<'a> {
     pub decision: ReceiptId,
     started: Instant,
     ending: Ending,
+    violations: Vec<Violation>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -94,19 +96,30 @@ impl<'a> Permit<'a> {
     pub async fn issue(
         log: &'a Log,
         case: &Case<'_>,
-        decision: &Decision<'_>,
+        decision: Decision<'_>,
         call: Forward<'a>,
     ) -> Result<Result<(Self, Outcome<'a>), Refusal>, Unreceipted> {
-        let receipt = case.record(log, decision)?;
+        let receipt = case.record(log, &decision)?;
         if let Some(finding) = decision.refusal() {
             return Ok(Err(Refusal { verdict: decision.verdict(), finding: finding.clone(), receipt: receipt.id() }));
         }
-        let mut outcome = Outcome { log, decision: receipt.id(), started: Instant::now(), ending: Ending::NotRun };
+        let mut outcome = Outcome {
+            log,
+            decision: receipt.id(),
+            started: Instant::now(),
+            ending: Ending::NotRun,
+            violations: Vec::new(),
+        };
         if call.tool.action.risk == Risk::Irreversible {
             log.durable(&receipt).await.map_err(unreceipted)?;
         }
         outcome.ending = Ending::Unknown;
-        Ok(Ok((Self { call, _receipt: receipt }, outcome)))
+        Ok(Ok((Self { call, grant: decision.grant, _receipt: receipt }, outcome)))
+    }
+
+    /// What the kernel opens while the call runs.
+    pub fn grant(&self) -> &Grant {
+        &self.grant
     }
 
     pub fn into_call(self) -> Forward<'a> {
@@ -153,6 +166,9 @@ impl Case<'_> {
         }
         receipt.value("seen", &self.signals.seen).value("stages", &self.catalog.config.stages);
         receipt.value("layers", &self.layers.names().collect::<Vec<_>>());
+        if !decision.grant.is_empty() && decision.refusal().is_none() {
+            describe_grant(&mut receipt.object("grant"), &decision.grant, secrets);
+        }
         if let Some(drift) = &self.drift {
             receipt.value("drift", drift);
         }
@@ -170,8 +186,8 @@ impl Case<'_> {
 }
 
 impl Outcome<'_> {
-    pub fn finish(mut self, ending: Ending) {
-        self.ending = ending;
+    pub fn finish(mut self, ending: Ending, violations: &[Violation]) {
+        (self.ending, self.violations) = (ending, violations.to_vec());
     }
 }
 
@@ -183,11 +199,28 @@ impl Drop for Outcome<'_> {
                 .string("decision", &self.decision.to_string())
                 .value("outcome", &self.ending);
             receipt.value("microseconds", &self.started.elapsed().as_micros());
+            if !self.violations.is_empty() {
+                receipt.value("violations", &self.violations);
+            }
         });
         // The call has run, so its result goes to the agent all the same.
         if let Err(error) = written {
             tracing::error!("cannot write the outcome of {}: {error}", self.decision);
         }
+    }
+}
+
+fn describe_grant(described: &mut ObjectWriter<'_>, grant: &Grant, secrets: &Secrets) {
+    let texts = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
+    let hosts = grant.network.iter().map(ToString::to_string).collect();
+    let lists = [
+        ("read", texts(&grant.read)),
+        ("write", texts(&grant.write)),
+        ("exec", texts(&grant.exec)),
+        ("network", hosts),
+    ];
+    for (key, targets) in lists.iter().filter(|(_, targets)| !targets.is_empty()) {
+        described.value(key, &targets.iter().map(|target| secrets.mask_text(target)).collect::<Vec<_>>());
     }
 }
 

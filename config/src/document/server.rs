@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use warden_model::{Integrity, Risk, Sensitivity};
 
-use super::{Choice, Entries, Located, Text, WordOr, or_empty, value::Shape};
+use super::{CallSandbox, Choice, Entries, Located, Sandbox, Text, Unconfined, WordOr, or_empty};
 use crate::profile::ProfileName;
 
 /// A process that Warden starts (`command`), or a remote server (`url`).
@@ -62,37 +62,6 @@ pub enum Kind {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Sandbox {
-    /// Files and folders that it may read.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub read: Vec<Text>,
-    /// Files and folders that it may read and change.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub write: Vec<Text>,
-    /// Programs that it may run: names on `PATH`, or paths.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub exec: Vec<Text>,
-    /// A list of `host:port`, or `any`. Default: `none`.
-    pub network: Option<Located<WordOr<Reach, Vec<Text>>>>,
-}
-
-impl Shape for Sandbox {}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Unconfined {
-    None,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Reach {
-    None,
-    Any,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct OAuth {
     /// Default: `client_credentials`.
     pub grant: Option<Choice<Grant>>,
@@ -134,6 +103,8 @@ pub struct Tool {
     pub sensitivity: Option<Choice<Sensitivity>>,
     /// Every call needs a person's approval.
     pub approval: Option<Choice<Approval>>,
+    /// What is open only while a call of it runs, within the server's ceilings. Default: from the profile.
+    pub sandbox: Option<Located<CallSandbox>>,
     /// The tool's whole name on `/mcp`.
     pub alias: Option<Text>,
 }

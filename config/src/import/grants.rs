@@ -7,9 +7,7 @@ use std::{
 };
 
 use super::{Options, entry::resolve, template::Template};
-use crate::profile::{Need, Profile};
-
-const MEMORY_VARIABLE: &str = "MEMORY_FILE_PATH";
+use crate::profile::{MEMORY_VARIABLE, Need, Profile};
 
 #[derive(Default)]
 pub struct Grants {

@@ -1,14 +1,16 @@
 use std::path::PathBuf;
 
-use warden_model::{Allowlist, Endpoint, Network, Sandbox};
+use warden_model::{Allowlist, Sandbox};
 
-use super::Reader;
+use super::{Reader, sandbox};
 use crate::{
     Process,
-    document::{self, Located, Reach, Text, Unconfined, WordOr},
+    document::{self, Text},
     error::{Problem, is_word},
     profile::Profile,
 };
+
+const DEFAULT_POOL: usize = 4;
 
 /// `chosen` is what `profile:` says, if it is written.
 pub fn read(
@@ -29,48 +31,17 @@ pub fn read(
             .then(|| name.value.to_string())
             .ok_or_else(|| name.span.problem("not a variable's name", help))
     })?;
-    let mut sandbox = reader.optional(&server.sandbox, sandbox)?.unwrap_or(Sandbox::Confined(Allowlist::default()));
+    let mut sandbox =
+        reader.optional(&server.sandbox, sandbox::read)?.unwrap_or(Sandbox::Confined(Allowlist::default()));
     if let (Sandbox::Confined(allowlist), Some(profile)) = (&mut sandbox, profile) {
         let missing: Vec<_> =
             profile.exec.iter().map(PathBuf::from).filter(|name| !allowlist.exec.contains(name)).collect();
         allowlist.exec.extend(missing);
     }
-    Ok((Process { command, args, env, sandbox }, profile))
-}
-
-fn sandbox(reader: &Reader<'_>, written: &Located<WordOr<Unconfined, document::Sandbox>>) -> Result<Sandbox, Problem> {
-    match &written.value {
-        WordOr::Word(word) => reader.variant(&word.0, written.span).map(|Unconfined::None| Sandbox::None),
-        WordOr::Full(grants) => Ok(Sandbox::Confined(Allowlist {
-            read: reader.each(&grants.read, Reader::path)?,
-            write: reader.each(&grants.write, Reader::path)?,
-            exec: reader.each(&grants.exec, Reader::program)?,
-            network: reader.optional(&grants.network, network)?.unwrap_or_default(),
-            ..Allowlist::default()
-        })),
-    }
-}
-
-fn network(reader: &Reader<'_>, written: &Located<WordOr<Reach, Vec<Text>>>) -> Result<Network, Problem> {
-    match &written.value {
-        WordOr::Word(word) if word.0.contains(':') && !word.0.contains("${") => {
-            Err(written.span.problem("expected `any` or a list", "put it in brackets, as in `[example.com:443]`"))
-        }
-        WordOr::Word(word) => reader.variant(&word.0, written.span).map(|reach| match reach {
-            Reach::None => Network::None,
-            Reach::Any => Network::Any,
-        }),
-        WordOr::Full(endpoints) if endpoints.is_empty() => Ok(Network::None),
-        WordOr::Full(endpoints) => reader.each(endpoints, endpoint).map(Network::Only),
-    }
-}
-
-fn endpoint(reader: &Reader<'_>, text: &Text) -> Result<Endpoint, Problem> {
-    let endpoint = reader.string(text)?.parse().ok().filter(|endpoint: &Endpoint| endpoint.port != 0);
-    let help = "write `example.com:443` or `\"[::1]:8080\"`, with no scheme, path or wildcard";
-    endpoint.ok_or_else(|| {
-        let problem = text.span.problem("expected a host and a port", help);
-        // A pasted URL may carry a token.
-        if text.value.contains('/') { problem } else { problem.shown() }
-    })
+    let pool = sandbox::pool(reader, server.sandbox.as_ref())?.or(profile.and_then(Profile::pool));
+    let base = match profile.and_then(|profile| profile.base(&command, &args)) {
+        Some(folder) => reader.folder().join(folder),
+        None => reader.folder().to_owned(),
+    };
+    Ok((Process { command, args, env, sandbox, pool: pool.unwrap_or(DEFAULT_POOL), base }, profile))
 }

@@ -193,7 +193,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn resolve(&self, path: &str, span: Span) -> Result<PathBuf, Problem> {
+    pub fn resolve(&self, path: &str, span: Span) -> Result<PathBuf, Problem> {
         let joined = match Path::new(path).strip_prefix("~") {
             Ok(rest) => self.folder().join(self.variable("HOME", None, span)?).join(rest),
             Err(_) => self.folder().join(path),
@@ -201,7 +201,7 @@ impl<'a> Reader<'a> {
         Ok(joined.components().collect())
     }
 
-    fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(self.file)
     }
 

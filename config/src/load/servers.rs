@@ -5,7 +5,7 @@ use std::{
 
 use warden_model::{Integrity, Sensitivity};
 
-use super::{Reader, process, reader::by_name, remote};
+use super::{Reader, process, reader::by_name, remote, templates};
 use crate::{
     Server, Tool, Transport,
     document::{self, Entries, Kind, Located, Sampling, Text},
@@ -26,8 +26,12 @@ pub fn all(reader: &Reader<'_>, written: &Entries<document::Server>) -> Result<B
         let name = checked_name(key.value.to_string(), key.span)?;
         let (transport, profile) = transport(reader, key, server)?;
         let tools = by_name(&server.tools, |key, written| {
-            Ok((key.value.to_string(), tool(reader, written, &mut tool_aliases)?))
+            Ok((key.value.to_string(), tool(reader, written, &transport, &mut tool_aliases)?))
         })?;
+        let profile_templates = match (profile, &transport) {
+            (Some(profile), Transport::Process(process)) => profile.templates(process),
+            _ => BTreeMap::new(),
+        };
         let server = Server {
             transport,
             trust: reader.choice(&server.trust)?.unwrap_or(Integrity::External),
@@ -37,6 +41,7 @@ pub fn all(reader: &Reader<'_>, written: &Entries<document::Server>) -> Result<B
             alias: reader.optional(&server.alias, |reader, text| alias(reader, text, &mut prefixes))?,
             tools,
             profile_risks: profile.map(Profile::risks).unwrap_or_default(),
+            profile_templates,
         };
         Ok((name, server))
     })
@@ -98,12 +103,18 @@ fn check_keys(reader: &Reader<'_>, server: &document::Server) -> Result<(), Prob
     })
 }
 
-fn tool(reader: &Reader<'_>, tool: &document::Tool, aliases: &mut HashSet<String>) -> Result<Tool, Problem> {
+fn tool(
+    reader: &Reader<'_>,
+    tool: &document::Tool,
+    transport: &Transport,
+    aliases: &mut HashSet<String>,
+) -> Result<Tool, Problem> {
     Ok(Tool {
         risk: reader.choice(&tool.risk)?,
         trust: reader.choice(&tool.trust)?,
         sensitivity: reader.choice(&tool.sensitivity)?,
         needs_approval: reader.choice(&tool.approval)?.is_some(),
+        sandbox: reader.optional(&tool.sandbox, |reader, written| templates::read(reader, written, transport))?,
         alias: reader.optional(&tool.alias, |reader, text| alias(reader, text, aliases))?,
     })
 }

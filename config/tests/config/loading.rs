@@ -2,7 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use warden_config::{Config, Grant, default_state_dir};
 use warden_model::Per;
-use warden_model::{Allowlist, Integrity, Mode, Network, Risk, Sandbox, Sensitivity};
+use warden_model::{Access, Allowlist, Integrity, Isolation, Mode, Network, Resources, Risk, Sandbox, Sensitivity};
 
 use crate::site::{KEY, Site, allowlist, process, remote};
 
@@ -169,6 +169,49 @@ fn a_profile_opens_no_folder_and_no_network() {
     assert_eq!(allowlist(&config, "git"), &Allowlist { exec: vec!["git".into()], ..Allowlist::default() });
     assert_eq!(allowlist(&config, "web"), &Allowlist::default());
     assert_eq!(config.servers["web"].profile_risks["fetch"], Risk::Irreversible);
+}
+
+#[test]
+fn ceilings_templates_and_limits_arrive() {
+    let site = Site::new();
+    let text = "
+mcpServers:
+  a:
+    command: x
+    sandbox:
+      write_ceiling: [./work]
+      network_ceiling: ['*.example.com:443']
+      isolation: per_call
+      pool: 2
+      limits: {memory: 3GB, time: 5s}
+      harmless: [unix_socket]
+    tools:
+      t: {sandbox: {write: ['./work/new-{name}/..'], network: ['{page.url}']}}
+";
+    let config = site.load(text).unwrap();
+    let (sandbox, templates) = (allowlist(&config, "a"), config.servers["a"].tools["t"].sandbox.as_ref().unwrap());
+    assert_eq!((&sandbox.ceiling.write[..], sandbox.write.len()), (&[site.project.join("work")][..], 0));
+    assert!(sandbox.ceiling.covers_host(&"a.example.com:443".parse().unwrap()));
+    assert_eq!((sandbox.isolation, process(&config, "a").pool), (Isolation::PerCall, 2));
+    assert_eq!(sandbox.limits, Resources { memory: 3_000_000_000, processes: 512, time: Duration::from_secs(5) });
+    assert_eq!(sandbox.harmless, ["unix_socket"]);
+    let written = format!("{}/work/new-{{name}}/..", site.project.display());
+    assert_eq!(templates.files, [(Access::Write, written.parse().unwrap())]);
+    assert_eq!(templates.arguments().collect::<Vec<_>>(), [&["name"][..], &["page", "url"]]);
+}
+
+#[test]
+fn a_profile_has_templates_once_there_is_a_ceiling() {
+    let site = Site::new();
+    let templates = |server: &str| {
+        site.load(format!("mcpServers: {{a: {{{server}}}}}")).unwrap().servers["a"].profile_templates.clone()
+    };
+    assert!(templates("command: mcp-server-fetch, sandbox: {network: any, read_ceiling: [d]}").is_empty());
+    let fetch = templates("command: mcp-server-fetch, sandbox: {network_ceiling: ['*:443']}");
+    assert_eq!(fetch["fetch"].network, ["{url}".parse().unwrap()]);
+    let files = templates("command: mcp-server-filesystem, args: [work, docs], sandbox: {read_ceiling: [work]}");
+    assert_eq!(files["read_text_file"].files, [(Access::Read, "{path}".parse().unwrap())]);
+    assert_eq!(files["read_text_file"].base, site.project.join("work"));
 }
 
 #[test]

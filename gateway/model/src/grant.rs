@@ -77,6 +77,10 @@ impl Grant {
 }
 
 impl Ceiling {
+    pub fn is_empty(&self) -> bool {
+        self.network.is_empty() && self.files().next().is_none()
+    }
+
     pub fn files(&self) -> impl Iterator<Item = (&Path, Access)> {
         with_access(&self.read, &self.write, &self.exec)
     }

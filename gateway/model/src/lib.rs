@@ -12,6 +12,7 @@ mod risk;
 mod scope;
 mod secret;
 mod stage;
+mod template;
 mod verdict;
 mod violation;
 
@@ -26,5 +27,6 @@ pub use risk::Risk;
 pub use scope::{Pattern, PatternError, Scope, ToolId};
 pub use secret::Secret;
 pub use stage::{Mode, Stage, Stages};
+pub use template::{Piece, Template, TemplateError, Templates};
 pub use verdict::Verdict;
 pub use violation::{Attempt, Culprit, Violation};

@@ -8,7 +8,7 @@ use warden_model::{
 };
 use warden_policy::Rules;
 
-use crate::{Quota, interrogation::Schema};
+use crate::{Quota, grant::Reach, interrogation::Schema};
 
 /// A tool, or the reading of a server's resources or prompts, with all that is known of it before a call.
 pub struct Action {
@@ -24,6 +24,8 @@ pub struct Action {
     pub needs_approval: bool,
     pub rules: Rules,
     pub quotas: Vec<Arc<Quota>>,
+    /// None if its arguments open nothing.
+    pub reach: Option<Reach>,
 }
 
 /// A tool as its server described it.

@@ -1,5 +1,5 @@
 use serde::Serialize;
-use warden_model::{Mode, Stage, Stages, Verdict};
+use warden_model::{Grant, Mode, Stage, Stages, Verdict};
 
 use crate::Charge;
 
@@ -12,6 +12,8 @@ pub struct Decision<'a> {
     pub findings: Vec<Finding>,
     /// What the call spends if it goes ahead.
     pub charges: Vec<Charge<'a>>,
+    /// What the kernel opens for it.
+    pub grant: Grant,
 }
 
 /// A reason to refuse a call.
@@ -39,6 +41,8 @@ pub enum Cause {
     /// A header or a `requestState` does not belong with the call.
     Mismatch,
     InvalidArguments,
+    /// An argument names a path or a host that its server's sandbox can never open.
+    BeyondCeiling,
     Policy,
     Limit,
     ApprovalRequired,
@@ -46,7 +50,7 @@ pub enum Cause {
 
 impl Decision<'_> {
     pub(crate) fn new(stages: Stages) -> Self {
-        Self { stages, findings: Vec::new(), charges: Vec::new() }
+        Self { stages, findings: Vec::new(), charges: Vec::new(), grant: Grant::default() }
     }
 
     /// A refusal that no stage's mode can lift.

@@ -7,6 +7,7 @@ mod action;
 pub mod admittance;
 pub mod classification;
 mod decision;
+pub mod grant;
 pub mod interrogation;
 mod rules;
 
@@ -70,6 +71,13 @@ pub fn prepare(call: Call<'_>) -> Prepared<'_> {
     let mut decision = Decision::new(call.authority.stages);
     decision.run(Stage::Admittance, || admittance::check(&call.authority, call.action, call.offer));
     decision.run(Stage::Interrogation, || interrogation::check(&call));
+    if decision.refusal().is_none() {
+        match grant::derive(call.action, call.arguments) {
+            Ok(grant) => decision.grant = grant,
+            // The sandbox is no stage, so no stage's mode lifts this.
+            Err(finding) => decision.findings.push(finding),
+        }
+    }
     Prepared { call, decision }
 }
 

@@ -30,6 +30,7 @@ fn action() -> Action {
         needs_approval: false,
         rules: policies.rules("files/write"),
         quotas: Vec::new(),
+        reach: None,
     }
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use miette::miette;
 use warden_config::Config;
 use warden_model::{Pattern, ToolId};
+use warden_pipeline::Definition;
 
 use super::server::Draft;
 
@@ -13,6 +14,18 @@ pub(super) fn check(config: &Config, drafts: &[Draft<'_>], warnings: &mut Vec<St
     for draft in drafts.iter().filter(|draft| draft.is_pinned()) {
         if let Some(name) = draft.settings.tools.keys().find(|name| draft.tool_names().all(|known| known != **name)) {
             return Err(unknown(config, draft, name, name, 1));
+        }
+        draft.definitions().try_for_each(|tool| check_arguments(draft, tool))?;
+        let settings = draft.settings;
+        if settings.transport.allowlist().is_some_and(|allowlist| !allowlist.ceiling.is_empty())
+            && settings.profile_templates.is_empty()
+            && settings.tools.values().all(|tool| tool.sandbox.is_none())
+        {
+            warnings.push(format!(
+                "the ceiling of `{0}` opens nothing until a tool says what its arguments name, as in \
+                 `mcpServers.{0}.tools.TOOL.sandbox: {{network: [\"{{url}}\"]}}`",
+                draft.name
+            ));
         }
     }
     let unmatched = |pattern: &'_ Pattern| {
@@ -34,6 +47,20 @@ pub(super) fn check(config: &Config, drafts: &[Draft<'_>], warnings: &mut Vec<St
         None => error.to_string(),
     }));
     Ok(())
+}
+
+fn check_arguments(draft: &Draft<'_>, tool: &Definition) -> miette::Result<()> {
+    let name = tool.name();
+    let templates = draft.settings.tools.get(&*name).and_then(|tool| tool.sandbox.as_ref());
+    let (Some(templates), Some(known)) = (templates, tool.input_schema().get("properties")) else { return Ok(()) };
+    match templates.arguments().filter_map(<[_]>::first).find(|argument| known.get(argument).is_none()) {
+        Some(argument) => Err(miette!(
+            help = format!("its arguments are {:?}", known.entries().map(|(key, _)| key).collect::<Vec<_>>()),
+            "`mcpServers.{}.tools.{name}.sandbox` uses `{{{argument}}}`, but the tool has no such argument",
+            draft.name
+        )),
+        None => Ok(()),
+    }
 }
 
 fn unknown(config: &Config, draft: &Draft<'_>, tool: &str, as_written: &str, from_line: u64) -> miette::Report {

@@ -9,7 +9,7 @@ use std::{
 use miette::{IntoDiagnostic, miette};
 use warden_config::Config;
 use warden_model::{
-    Digest, Label, Risk, ToolId,
+    Allowlist, Digest, Label, Risk, ToolId,
     json::{Document, Json},
 };
 use warden_pipeline::{
@@ -20,7 +20,7 @@ use warden_policy::Policies;
 use warden_registry::{Listing, VerifiedManifest};
 use warden_wire::{Era, Revision, bridge, headers::Mirrors};
 
-use super::{ByEra, Catalog, exposed};
+use super::{ByEra, Catalog, exposed, reach};
 use crate::{
     launch,
     mcp::RootCeiling,
@@ -157,7 +157,11 @@ impl<'a> Draft<'a> {
     }
 
     pub fn tool_names(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.tools.iter().flatten().map(|tool| tool.definition.name())
+        self.definitions().map(Definition::name)
+    }
+
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+        self.tools.iter().flatten().map(|tool| &tool.definition)
     }
 
     /// A tool that both eras have is typed from the newer one's schema.
@@ -211,7 +215,8 @@ impl<'a> Draft<'a> {
         quotas: &[Arc<Quota>],
     ) -> miette::Result<Server> {
         let Self { name, settings, manifest, tools, others } = self;
-        let finish = |draft: ToolDraft| Arc::new(draft.finish(name, settings, policies, quotas));
+        let sandbox = reach::sandbox(settings);
+        let finish = |draft: ToolDraft| Arc::new(draft.finish(name, settings, sandbox.as_ref(), policies, quotas));
         let listings = manifest.iter().flat_map(|manifest| &manifest.listings);
         let views = listings.zip(tools).map(|(listing, tools)| view(listing, tools.into_iter().map(finish).collect()));
         let views = views.collect::<miette::Result<Vec<_>>>()?;
@@ -241,6 +246,7 @@ impl ToolDraft {
         self,
         server: &str,
         settings: &warden_config::Server,
+        sandbox: Option<&Arc<Allowlist>>,
         policies: &Policies,
         quotas: &[Arc<Quota>],
     ) -> Tool {
@@ -262,6 +268,7 @@ impl ToolDraft {
             },
             needs_approval: own.needs_approval,
             quotas: Vec::new(),
+            reach: reach::of(&name, settings, sandbox),
         };
         action.quotas = quotas.iter().filter(|quota| action.is_within(&quota.limit.tools)).cloned().collect();
         let merged_name =

@@ -94,7 +94,7 @@ impl Request {
                 self.follow(target.server, target.tool.action.label, exchange).await
             };
             let heard = heard.await;
-            outcome.finish(ending(&heard));
+            outcome.finish(ending(&heard), &[]);
             round = match heard {
                 // The server turned it away unread, so this is not a second sending.
                 Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },

@@ -55,7 +55,7 @@ impl Request {
             Ok(decision) => decision,
             Err(finding) => return case.refuse(log, finding).map(Err),
         };
-        Ok(Permit::issue(log, &case, &decision, forward).await?.map(|(permit, outcome)| Allowed {
+        Ok(Permit::issue(log, &case, decision, forward).await?.map(|(permit, outcome)| Allowed {
             link,
             permit,
             outcome,

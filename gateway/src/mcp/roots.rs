@@ -29,7 +29,9 @@ impl RootCeiling {
         );
         Self(match &process.sandbox {
             _ if !named.is_empty() => Some(named),
-            Sandbox::Confined(allowlist) => Some(existing([&allowlist.write[..], &allowlist.read].concat())),
+            Sandbox::Confined(allowlist) => Some(existing(
+                [&allowlist.write[..], &allowlist.read, &allowlist.ceiling.write, &allowlist.ceiling.read].concat(),
+            )),
             Sandbox::None => None,
         })
     }

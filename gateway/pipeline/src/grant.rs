@@ -1,0 +1,128 @@
+//! What the kernel opens for one call: what its arguments name, if that is within its server's ceiling.
+//!
+//! A server may read an argument otherwise than this does. It is then denied, as it gets only what was derived here.
+
+mod expand;
+mod host;
+mod path;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use warden_model::{Access, Allowlist, Endpoint, Grant, Network, Stage, Templates, json::Json};
+
+use self::expand::Arguments;
+use crate::{Action, Cause, Finding, decision::excerpt};
+
+/// For one call, in paths and hosts, and in the bytes that spell them.
+const MOST_TARGETS: usize = 256;
+const MOST_BYTES: usize = 32 << 10;
+
+/// A tool's templates, and the sandbox that they work in.
+pub struct Reach {
+    pub templates: Templates,
+    pub sandbox: Arc<Allowlist>,
+}
+
+/// Why an argument gives no grant.
+enum Fault {
+    TooMuch,
+    /// The text, and what is wrong with it.
+    Unclear(String, &'static str),
+    Path(PathBuf, Access),
+    Host(Endpoint),
+}
+
+/// What is open to the server anyway is left out, so that a call which needs no more can share a process.
+pub(crate) fn derive(action: &Action, arguments: Json<'_>) -> Result<Grant, Finding> {
+    let Some(reach) = &action.reach else { return Ok(Grant::default()) };
+    let arguments = Arguments::new(arguments, action.definition.input_schema());
+    reach.grant(arguments).map_err(|fault| fault.finding(&action.server))
+}
+
+/// The line of config that lets calls name this.
+pub fn line_for_path(server: &str, path: &Path, access: Access) -> String {
+    format!("adding {:?} to `mcpServers.{server}.sandbox.{access}_ceiling`", excerpt(&path.to_string_lossy()))
+}
+
+pub fn line_for_host(server: &str, host: &str) -> String {
+    format!("adding {:?} to `mcpServers.{server}.sandbox.network_ceiling`", excerpt(host))
+}
+
+impl Reach {
+    fn grant(&self, mut arguments: Arguments<'_>) -> Result<Grant, Fault> {
+        let mut grant = Grant::default();
+        for (access, template) in &self.templates.files {
+            for text in arguments.expand(template)? {
+                let named = path::named(&text, *access, &self.templates.base, &self.sandbox)?;
+                let Some(path) = path::needed(named, *access, template.climb, &self.sandbox)? else { continue };
+                let paths = match access {
+                    Access::Read => &mut grant.read,
+                    Access::Write => &mut grant.write,
+                    Access::Execute => &mut grant.exec,
+                };
+                add(paths, path);
+            }
+        }
+        for template in &self.templates.network {
+            for text in arguments.expand(template)? {
+                match host::named(&text, template.pieces.len() == 1)? {
+                    Some(endpoint) if self.is_open(&endpoint) => {}
+                    Some(endpoint) if self.sandbox.ceiling.covers_host(&endpoint) => add(&mut grant.network, endpoint),
+                    Some(endpoint) => return Err(Fault::Host(endpoint)),
+                    None => {}
+                }
+            }
+        }
+        Ok(grant)
+    }
+
+    fn is_open(&self, endpoint: &Endpoint) -> bool {
+        match &self.sandbox.network {
+            Network::None => false,
+            Network::Any => true,
+            Network::Only(open) => open.contains(endpoint),
+        }
+    }
+}
+
+impl Fault {
+    fn finding(self, server: &str) -> Finding {
+        let (cause, reason) = match self {
+            Self::TooMuch => (
+                Cause::InvalidArguments,
+                format!(
+                    "one call may name {MOST_TARGETS} paths and hosts, in {} KiB; split it into several",
+                    MOST_BYTES >> 10
+                ),
+            ),
+            Self::Unclear(text, problem) => (Cause::InvalidArguments, format!("{:?} {problem}", excerpt(&text))),
+            Self::Path(path, access) => (
+                Cause::BeyondCeiling,
+                format!(
+                    "it needs {access} access beyond its server's sandbox; the operator can allow that by {}",
+                    line_for_path(server, &path, access)
+                ),
+            ),
+            Self::Host(endpoint) => (
+                Cause::BeyondCeiling,
+                format!(
+                    "it names a host beyond its server's sandbox; the operator can allow that by {}",
+                    line_for_host(server, &endpoint.to_string())
+                ),
+            ),
+        };
+        Finding::new(Stage::Rules, cause, reason)
+    }
+}
+
+fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+#[cfg(test)]
+mod tests;
