@@ -29,10 +29,17 @@ if [[ $("$tools/bin/bpf-linker" --version 2>/dev/null) != *"$BPF_LINKER"* ]]; th
         --no-default-features --features "llvm-$LLVM,no-llvm-linking"
 fi
 
+# Socket storage needs type information, which names source files: so no path of this machine's is left in it.
+flags=('--cfg=bpf_target_arch="x86_64"' -Cdebuginfo=2 -Clink-arg=--btf)
+cargo fetch --locked --quiet
+for folder in "$root" "$library" "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*; do
+    flags+=("--remap-path-prefix=$folder=/source")
+done
+
 # The BPF target has no prebuilt `core`, and building one is not yet stable.
 cargo_bpf() {
     PATH=$tools/bin:$PATH RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$library \
-        CARGO_TARGET_DIR=$root/target/probes CARGO_ENCODED_RUSTFLAGS='--cfg=bpf_target_arch="x86_64"' \
+        CARGO_TARGET_DIR=$root/target/probes CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
         cargo "$1" --locked --release --target bpfel-unknown-none -Zbuild-std=core "${@:2}"
 }
 

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    net::SocketAddr,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -15,22 +14,24 @@ use crate::{
     Error,
     claim::Claim,
     error::During,
-    firewall::{Admission, Firewall},
+    firewall::{Firewall, PACKET_PROGRAMS, SOCKET_PROGRAMS},
     proof,
 };
 
 /// How long killed processes get to leave their cgroup.
 const EMPTYING: Duration = Duration::from_secs(2);
 
-/// The executor's part of the hierarchy, beneath its own cgroup. The firewall is attached to the claim's inner folder.
+/// The executor's part of the hierarchy, beneath its own cgroup.
 pub struct Cgroups {
     claim: Claim,
+    /// The parent of filtered trees, which has the firewall. Its own parent is shut.
+    filtered: PathBuf,
     firewall: Arc<Firewall>,
+    _links: Vec<OwnedFd>,
 }
 
 pub struct Cgroup {
     path: PathBuf,
-    admission: Option<Admission>,
 }
 
 /// Open control files, for use after a fork.
@@ -49,38 +50,45 @@ impl Cgroups {
     pub fn new() -> Result<Self, Error> {
         let own = own_cgroup().during("find a cgroup v2 hierarchy")?;
         let claim = Claim::new(&own, remove).during("create a cgroup")?;
-        let cgroups = Self { claim, firewall: Arc::new(Firewall::load()?) };
+        let firewall = Arc::new(Firewall::load()?);
+        firewall.shut(&File::open(claim.inner()).during("open a cgroup")?)?;
+        let filtered = Cgroup::create(&claim, &claim.inner())?;
+        let parent = File::open(&filtered).during("open a cgroup")?;
 
-        let trial = cgroups.filtered(&[])?;
+        let trial = Cgroup { path: Cgroup::create(&claim, &filtered)? };
         let controls = trial.controls()?;
-        let parent = File::open(cgroups.claim.inner()).during("open a cgroup")?;
         // The socket programs would hide a packet filter that does nothing, so that one is proven first.
-        cgroups.firewall.attach_packet_programs(&parent)?;
+        let mut links = firewall.link(PACKET_PROGRAMS, &parent)?;
         proof::packet_filter(&controls)?;
-        cgroups.firewall.attach_socket_programs(&parent)?;
+        links.extend(firewall.link(SOCKET_PROGRAMS, &parent)?);
         proof::connect_filter(&controls)?;
-        Ok(cgroups)
+        Ok(Self { claim, filtered, firewall, _links: links })
     }
 
-    /// A cgroup whose processes reach the given peers and no others.
-    pub fn filtered(&self, peers: &[SocketAddr]) -> Result<Cgroup, Error> {
-        let mut cgroup = self.create(&self.claim.inner())?;
-        // A cgroup's id is its inode number.
-        let id = fs::metadata(&cgroup.path).during("identify a cgroup")?.ino();
-        cgroup.admission = Some(self.firewall.admit(id, peers)?);
-        Ok(cgroup)
+    /// A cgroup whose processes reach no peer but those that the firewall admits for it.
+    pub fn filtered(&self) -> Result<Cgroup, Error> {
+        Ok(Cgroup { path: Cgroup::create(&self.claim, &self.filtered)? })
     }
 
     pub fn unfiltered(&self) -> Result<Cgroup, Error> {
-        self.create(self.claim.outer())
+        Ok(Cgroup { path: Cgroup::create(&self.claim, self.claim.outer())? })
     }
 
-    fn create(&self, parent: &Path) -> Result<Cgroup, Error> {
-        Ok(Cgroup { path: self.claim.create_in(parent).during("create a cgroup")?, admission: None })
+    pub fn firewall(&self) -> &Arc<Firewall> {
+        &self.firewall
     }
 }
 
 impl Cgroup {
+    fn create(claim: &Claim, parent: &Path) -> Result<PathBuf, Error> {
+        claim.create_in(parent).during("create a cgroup")
+    }
+
+    /// A cgroup's id is its inode number.
+    pub fn id(&self) -> Result<u64, Error> {
+        Ok(fs::metadata(&self.path).during("identify a cgroup")?.ino())
+    }
+
     pub fn controls(&self) -> Result<Controls, Error> {
         Ok(Controls { procs: self.open("cgroup.procs")?, kill: self.open("cgroup.kill")? })
     }

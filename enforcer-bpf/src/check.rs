@@ -45,7 +45,7 @@ pub fn check(launch: &Launch, protected: &Protected) -> Result<Layers, Error> {
             }
         }
     }
-    Kernel::shared().layers(&allowlist.network)
+    Kernel::shared().layers(allowlist)
 }
 
 fn overlaps(grant: &Grant, route: &Route) -> bool {

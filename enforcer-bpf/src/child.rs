@@ -1,12 +1,10 @@
 //! Starting a tool's process tree, and ending it.
 
 use std::{
-    ffi::CString,
     io::{self, Read},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
-            ffi::OsStrExt,
             net::UnixStream,
             process::{CommandExt, ExitStatusExt},
         },
@@ -30,10 +28,11 @@ use crate::{
     entry::{self, Confinement, Entry},
     error::During,
     files::{self, Access, Grant},
+    firewall::Gate,
     guard::{Guard, Withdrawn},
     journal::Journal,
     kernel::Kernel,
-    network::Peers,
+    network::{self, Passage},
     privileges,
     ruleset::Ruleset,
     scratch::Scratch,
@@ -59,6 +58,7 @@ pub struct Child {
     allowlist: Option<Allowlist>,
     granted: Granted,
     journal: Arc<Journal>,
+    gate: Option<Arc<Gate>>,
     // Dropped in this order: the guards, the processes, their files, and then what holds them all.
     guards: Vec<Box<dyn Guard>>,
     _cgroup: Option<Cgroup>,
@@ -73,7 +73,7 @@ enum Granted {
     ForLife,
 }
 
-/// Starts a tool, with every layer in force before its first instruction. Blocks while host names resolve.
+/// Starts a tool, with every layer in force before its first instruction.
 ///
 /// This enforces the allowlist as it stands. [`check`](crate::check) judges whether it is a safe one.
 pub fn spawn(launch: &Launch) -> Result<Child, Error> {
@@ -109,9 +109,9 @@ pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child,
         grants.extend(ceiling::resolve_files(allowlist, grant)?);
     }
 
-    let (layers, peers, confinement) = confine(launch, &program, grants, &kernel, &scratch)?;
+    let (layers, confinement) = confine(launch, &program, grants, &kernel)?;
     let cgroup = match kernel.cgroups() {
-        Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered(&peers.addresses)?),
+        Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered()?),
         Ok(cgroups) => Some(cgroups.unfiltered()?),
         Err(_) => None,
     };
@@ -119,7 +119,14 @@ pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child,
     let harmless = allowlist.map(|allowlist| allowlist.harmless.clone()).unwrap_or_default();
     let brake = cgroup.as_ref().map(Cgroup::brake).transpose()?;
     let journal = Arc::new(Journal::new(harmless, &lifeline, brake).during("create a journal")?);
-    let guards: Vec<Box<dyn Guard>> = Vec::new();
+    let (mut guards, mut gate): (Vec<Box<dyn Guard>>, _) = (Vec::new(), None);
+    if let (Some(allowlist), Some(cgroup), true) = (allowlist, &cgroup, layers.cgroup_bpf) {
+        let passage = Passage::new(kernel.cgroups()?.firewall(), cgroup.id()?, allowlist, &journal);
+        let mut passage = passage.during("set up the firewall")?;
+        passage.grant(grant)?;
+        gate = Some(passage.gate());
+        guards.push(Box::new(passage));
+    }
 
     let controls = cgroup.as_ref().map(Cgroup::controls).transpose()?;
     let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement };
@@ -138,6 +145,7 @@ pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child,
         allowlist: allowlist.cloned(),
         granted: if grant.is_empty() { Granted::Nothing } else { Granted::ForLife },
         journal,
+        gate,
         guards,
         _cgroup: cgroup,
         _scratch: scratch,
@@ -173,6 +181,10 @@ impl Child {
 
     pub(crate) fn journal(&self) -> &Arc<Journal> {
         &self.journal
+    }
+
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        self.gate.as_deref()
     }
 
     pub(crate) fn grant(&mut self, grant: &warden_model::Grant) -> Result<(), Error> {
@@ -247,20 +259,14 @@ fn confine(
     program: &Path,
     mut grants: Vec<Grant>,
     kernel: &Kernel,
-    scratch: &Scratch,
-) -> Result<(Layers, Peers, Option<Confinement>), Error> {
+) -> Result<(Layers, Option<Confinement>), Error> {
     let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Default::default()) };
-    let (abi, layers) = (kernel.landlock()?, kernel.layers(&allowlist.network)?);
+    let (abi, layers) = (kernel.landlock()?, kernel.layers(allowlist)?);
     grants.extend(files::grants(launch, program, allowlist)?);
-
-    let peers = Peers::resolve(&allowlist.network)?;
-    let mut hosts_file = None;
-    if let Some(content) = peers.hosts_file() {
-        let path = scratch.readable_file("hosts", &content).during("write a hosts file")?;
-        hosts_file = Some(CString::new(path.as_os_str().as_bytes()).during("name a hosts file")?);
-        grants.push(Grant { path, access: Access::Read, implicit: true });
+    if !layers.cgroup_bpf {
+        grants.extend(network::resolver_files());
     }
 
     let (ruleset, filter) = (Ruleset::new(abi, &grants)?, Filter::new(abi, &allowlist.network, layers));
-    Ok((layers, peers, Some(Confinement { hosts_file, ruleset, filter })))
+    Ok((layers, Some(Confinement { ruleset, filter })))
 }

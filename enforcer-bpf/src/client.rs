@@ -18,6 +18,7 @@ use warden_model::{Grant, Layers};
 use crate::{
     Error, Lease,
     error::During,
+    firewall::Alarm,
     protocol::{self, MAX_MESSAGE_BYTES, Opening, Reply},
 };
 
@@ -48,8 +49,8 @@ impl Executor {
     /// A grant that is not empty holds for the process's whole life.
     pub async fn start(&self, server: &str, grant: &Grant) -> Result<Process, Error> {
         match self.request(protocol::START, server, grant.clone()).await? {
-            (Reply::Started(layers), descriptors, lease) => {
-                Process::new(descriptors, layers, lease).during("receive the tool's pipes")
+            (Reply::Started { layers, alarm_slot }, descriptors, lease) => {
+                Process::new(descriptors, layers, alarm_slot, lease).during("receive the tool's pipes")
             }
             _ => Err(Error::Gone),
         }
@@ -88,15 +89,22 @@ impl Executor {
 }
 
 impl Process {
-    fn new(descriptors: Vec<OwnedFd>, layers: Layers, lease: AsyncFd<OwnedFd>) -> io::Result<Self> {
+    fn new(
+        mut descriptors: Vec<OwnedFd>,
+        layers: Layers,
+        alarm_slot: Option<u32>,
+        lease: AsyncFd<OwnedFd>,
+    ) -> io::Result<Self> {
+        let alarms = alarm_slot.and_then(|slot| Some((descriptors.pop()?, slot)));
         // The kernel drops the descriptors that this process has no room for.
         let [stdin, stdout, stderr, news, condemned] = descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
+        let alarm = alarms.map(|(map, slot)| Alarm::new(map.as_fd(), slot)).transpose()?;
         Ok(Self {
             stdin: pipe::Sender::from_owned_fd(stdin)?,
             stdout: pipe::Receiver::from_owned_fd(stdout)?,
             stderr: pipe::Receiver::from_owned_fd(stderr)?,
             layers,
-            lease: Lease::new(lease, news, condemned)?,
+            lease: Lease::new(lease, alarm, news, condemned)?,
         })
     }
 }

@@ -1,7 +1,6 @@
 //! The steps between `fork` and `exec`. Everything is prepared beforehand, because they may not allocate or lock.
 
 use std::{
-    ffi::CString,
     io,
     os::{
         fd::AsFd,
@@ -15,7 +14,7 @@ use rustix::{
     stdio,
 };
 
-use crate::{Error, User, cgroup::Controls, keeper, network, privileges, ruleset::Ruleset, seccomp::Filter};
+use crate::{Error, User, cgroup::Controls, keeper, privileges, ruleset::Ruleset, seccomp::Filter};
 
 /// Only an error number travels back from a forked child, so the failed step rides in its upper bits.
 const STEP_SHIFT: u32 = 16;
@@ -28,7 +27,6 @@ pub struct Entry {
 }
 
 pub struct Confinement {
-    pub hosts_file: Option<CString>,
     pub ruleset: Ruleset,
     pub filter: Filter,
 }
@@ -37,7 +35,6 @@ pub struct Confinement {
 enum Step {
     Keeper = 1,
     Cgroup,
-    Hosts,
     User,
     Landlock,
     Seccomp,
@@ -56,7 +53,6 @@ impl Entry {
         Step::User.tag(self.user.map_or(Ok(()), hand_over_pipes))?;
 
         if let Some(confinement) = &self.confinement {
-            Step::Hosts.tag(confinement.hosts_file.as_deref().map_or(Ok(()), network::use_hosts_file))?;
             Step::User.tag(privileges::renounce(self.user))?;
             Step::Landlock.tag(confinement.ruleset.enter())?;
             Step::Seccomp.tag(confinement.filter.enter())?;
@@ -74,7 +70,6 @@ pub fn explain(program: PathBuf, error: io::Error) -> Error {
     let steps = [
         (Step::Keeper, "start its keeper"),
         (Step::Cgroup, "join its cgroup"),
-        (Step::Hosts, "give it its own /etc/hosts (the executor needs CAP_SYS_ADMIN, or list hosts by address)"),
         (Step::User, "switch user and drop capabilities"),
         (Step::Landlock, "apply Landlock"),
         (Step::Seccomp, "apply seccomp"),

@@ -10,12 +10,10 @@ pub enum Error {
     #[error("{layer} did not stop a trial process, so tools cannot be confined here; `sandbox: none` runs them anyway")]
     Unproven { layer: &'static str },
     #[error(
-        "a list of hosts in `network` needs cgroup eBPF, but {reason}: set `executor.socket` and run \
+        "a list of hosts in `network` or `network_ceiling` needs cgroup eBPF, but {reason}: set `executor.socket` and run \
          `sudo warden executor` where cgroup v2 and BPF are available, or set `network: any`"
     )]
     NoFirewall { reason: String },
-    #[error("cannot resolve {host:?} in `network` ({cause}): correct the name, or list its address")]
-    Unresolved { host: String, cause: io::Error },
     #[error("{0:?} is not an executable file: install it, or give its full path")]
     NoProgram(PathBuf),
     #[error("the sandbox grants {path:?}, which cannot be opened ({cause}): create it, or remove it from the sandbox")]

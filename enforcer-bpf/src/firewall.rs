@@ -1,25 +1,42 @@
-//! Loads the eBPF programs in `probes/`, and edits the one map that they consult.
+//! Loads the eBPF programs in `probes/`, attaches them, and edits the maps that they consult.
+//!
+//! The programs that admit anything are attached by links, which the kernel detaches when the executor dies. That
+//! uncovers programs on the parent cgroup which deny everything, and which last as long as it does.
 
+mod alarms;
 #[path = "../probes/src/flow.rs"]
 mod flow;
+mod reports;
+mod reset;
 
 use std::{
     array,
     fs::File,
     io,
-    net::{IpAddr, SocketAddr},
-    os::fd::{AsFd, AsRawFd},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     sync::Arc,
 };
 
 use aya::{
     Ebpf, EbpfLoader, Pod,
-    maps::{HashMap, MapData},
+    maps::{HashMap, Map, MapData},
     programs::Program,
 };
 use parking_lot::Mutex;
 
-use self::flow::Flow;
+pub use self::{
+    alarms::Alarm,
+    flow::{ALWAYS, MAX_REFUSALS},
+    reports::{Listener, Refusal},
+    reset::Connection,
+};
+use self::{
+    alarms::Slots,
+    flow::{Address, Flow, Tree},
+    reports::Reports,
+    reset::Resetter,
+};
 use crate::{
     Error,
     error::{During, checked},
@@ -28,89 +45,190 @@ use crate::{
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../probes/probes.o");
 
 /// Each program with its `bpf_attach_type`.
-const PACKET_PROGRAMS: &[(&str, u32)] = &[("ingress", 0), ("egress", 1)];
-const SOCKET_PROGRAMS: &[(&str, u32)] = &[("connect4", 10), ("connect6", 11), ("sendmsg4", 14), ("sendmsg6", 15)];
+type Programs = &'static [(&'static str, u32)];
+const SHUTTERS: Programs = &[("shut_packets", 0), ("shut_packets", 1), ("shut_connect4", 10), ("shut_connect6", 11)];
+pub const PACKET_PROGRAMS: Programs = &[("ingress", 0), ("egress", 1)];
+pub const SOCKET_PROGRAMS: Programs =
+    &[("connect4", 10), ("connect6", 11), ("sendmsg4", 14), ("sendmsg6", 15), ("recvmsg4", 19), ("recvmsg6", 20)];
 
 const BPF_PROG_ATTACH: u32 = 8;
-const BPF_F_ALLOW_MULTI: u32 = 2;
+const BPF_LINK_CREATE: u32 = 28;
+const BPF_F_ALLOW_OVERRIDE: u32 = 1;
 
 pub struct Firewall {
     object: Ebpf,
-    admitted: Mutex<HashMap<MapData, Flow, u8>>,
+    admitted: Mutex<HashMap<MapData, Flow, u64>>,
+    trees: Mutex<HashMap<MapData, u64, Tree>>,
+    reported: Mutex<HashMap<MapData, Flow, u8>>,
+    slots: Slots,
+    reports: Reports,
+    resetter: Resetter,
 }
 
-/// Peers that one cgroup may reach until this is dropped.
-pub struct Admission {
+/// One process tree's part of the firewall. Whoever admits a peer also expels it.
+pub struct Gate {
     firewall: Arc<Firewall>,
-    flows: Vec<Flow>,
+    cgroup: u64,
+    tree: Tree,
 }
 
-// SAFETY: `Flow` is `repr(C)`, holds only integers and has no implicit padding.
+// SAFETY: it is `repr(C)`, holds only integers and has no implicit padding.
 unsafe impl Pod for Flow {}
+// SAFETY: as above.
+unsafe impl Pod for Tree {}
 
 impl Firewall {
     pub fn load() -> Result<Self, Error> {
         Self::load_object().map_err(io::Error::other).during("load the eBPF programs")
     }
 
-    pub fn attach_packet_programs(&self, cgroup: &File) -> Result<(), Error> {
-        self.attach(PACKET_PROGRAMS, cgroup).during("attach the packet filter")
+    /// Denies everything in the cgroup for good, except beneath where [`Self::link`] overrides it.
+    pub fn shut(&self, cgroup: &File) -> Result<(), Error> {
+        let attach = |&(name, attach_type)| {
+            bpf(BPF_PROG_ATTACH, [cgroup.as_raw_fd(), self.program(name)?], attach_type, BPF_F_ALLOW_OVERRIDE).map(drop)
+        };
+        SHUTTERS.iter().try_for_each(attach).during("attach the eBPF programs")
     }
 
-    pub fn attach_socket_programs(&self, cgroup: &File) -> Result<(), Error> {
-        self.attach(SOCKET_PROGRAMS, cgroup).during("attach the socket filter")
+    /// The programs stay attached until the descriptors close.
+    pub fn link(&self, programs: Programs, cgroup: &File) -> Result<Vec<OwnedFd>, Error> {
+        let link = |&(name, attach_type)| {
+            let link = bpf(BPF_LINK_CREATE, [self.program(name)?, cgroup.as_raw_fd()], attach_type, 0)?;
+            // SAFETY: the descriptor is new, and has no other owner.
+            Ok(unsafe { OwnedFd::from_raw_fd(link as RawFd) })
+        };
+        programs.iter().map(link).collect::<io::Result<_>>().during("link the eBPF programs")
     }
 
-    pub fn admit(self: &Arc<Self>, cgroup: u64, peers: &[SocketAddr]) -> Result<Admission, Error> {
-        let flows = peers.iter().map(|peer| flow(cgroup, peer)).collect();
-        let admission = Admission { firewall: Arc::clone(self), flows };
-        for flow in &admission.flows {
-            self.admitted.lock().insert(flow, 1, 0).map_err(io::Error::other).during("admit an address")?;
-        }
-        Ok(admission)
+    /// Makes a socket drop whatever the packet filter did not mark as a tree's query to its own answerer.
+    pub fn reserve_for_queries(&self, socket: BorrowedFd) -> io::Result<()> {
+        let (program, length) = (self.program("queries_only")?, size_of::<RawFd>() as u32);
+        // SAFETY: the option's value is one live integer, of the length given.
+        checked(unsafe {
+            libc::setsockopt(
+                socket.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_ATTACH_BPF,
+                (&raw const program).cast(),
+                length,
+            )
+        })?;
+        Ok(())
+    }
+
+    /// `answerer_ports` are on 127.0.0.1 and on ::1, where zero means none.
+    pub fn gate(self: &Arc<Self>, cgroup: u64, answerer_ports: [u16; 2]) -> io::Result<Gate> {
+        let answerer_ports = answerer_ports.map(|port| port.to_be().into());
+        let tree = Tree { slot: self.slots.take()?, refusals: 0, answerer_ports };
+        let gate = Gate { firewall: Arc::clone(self), cgroup, tree };
+        self.trees.lock().insert(cgroup, tree, 0).map_err(io::Error::other)?;
+        Ok(gate)
     }
 
     fn load_object() -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        // The programs read no kernel structures, so they need no type information.
+        // The programs read no kernel structures, so they need none of the kernel's type information.
         let mut object = EbpfLoader::new().btf(None).load(OBJECT)?;
         for (_, program) in object.programs_mut() {
             match program {
                 Program::CgroupSkb(program) => program.load()?,
                 Program::CgroupSockAddr(program) => program.load()?,
+                Program::SocketFilter(program) => program.load()?,
                 _ => return Err("the object holds an unexpected program".into()),
             }
         }
-        let admitted = object.take_map("ADMITTED").ok_or("the object lacks its map")?.try_into()?;
-        Ok(Self { object, admitted: Mutex::new(admitted) })
+        let mut map = |name| object.take_map(name).ok_or("the object lacks a map");
+        let Map::Array(alarms) = map("ALARMS")? else { return Err("the alarms are not an array".into()) };
+        Ok(Self {
+            admitted: Mutex::new(map("ADMITTED")?.try_into()?),
+            trees: Mutex::new(map("TREES")?.try_into()?),
+            reported: Mutex::new(map("REPORTED")?.try_into()?),
+            slots: Slots::new(alarms)?,
+            reports: Reports::new(map("REPORTS")?.try_into()?)?,
+            resetter: Resetter::new(),
+            object,
+        })
     }
 
-    /// aya would attach by links, which let go when their owner dies. These attachments last as long as the cgroup.
-    fn attach(&self, programs: &[(&str, u32)], cgroup: &File) -> io::Result<()> {
-        for &(name, attach_type) in programs {
-            let program = self.object.program(name).ok_or(io::ErrorKind::NotFound)?.fd().map_err(io::Error::other)?;
-            let request =
-                [cgroup.as_raw_fd() as u32, program.as_fd().as_raw_fd() as u32, attach_type, BPF_F_ALLOW_MULTI];
-            // SAFETY: `request` is the start of `bpf_attr` for this command, and the kernel zeroes the rest.
-            checked(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, request.as_ptr(), size_of_val(&request)) })?;
-        }
-        Ok(())
+    fn program(&self, name: &str) -> io::Result<RawFd> {
+        let program = self.object.program(name).ok_or(io::ErrorKind::NotFound)?;
+        Ok(program.fd().map_err(io::Error::other)?.as_fd().as_raw_fd())
     }
 }
 
-impl Drop for Admission {
+impl Gate {
+    pub fn admit(&self, peer: SocketAddr, grant: u64) -> io::Result<()> {
+        self.firewall.admitted.lock().insert(self.flow(peer), grant, 0).map_err(io::Error::other)
+    }
+
+    pub fn expel(&self, peer: SocketAddr) -> io::Result<()> {
+        self.firewall.admitted.lock().remove(&self.flow(peer)).map_err(io::Error::other)
+    }
+
+    pub fn reset(&self, connections: &[Connection]) {
+        self.firewall.resetter.reset(connections);
+    }
+
+    /// Sends this tree's reports to `listener`, or to nobody.
+    pub fn report_to(&self, listener: Option<Arc<dyn Listener>>) {
+        self.firewall.reports.subscribe(self.cgroup, listener);
+    }
+
+    /// Hands every waiting report to its listener. Returns whether this tree was refused anything since the last call.
+    pub fn deliver(&self) -> bool {
+        self.firewall.reports.deliver();
+        let was_raised = self.firewall.slots.lower(self.tree.slot);
+        if was_raised {
+            self.firewall.reports.deliver_all();
+        }
+        was_raised
+    }
+
+    /// Lets these refusals be reported again, and renews the tree's budget.
+    pub fn forget(&self, refusals: &[Refusal]) {
+        let mut reported = self.firewall.reported.lock();
+        for refusal in refusals {
+            let _ = reported.remove(&refusal.flow);
+        }
+        let _ = self.firewall.trees.lock().insert(self.cgroup, self.tree, 0);
+    }
+
+    /// What the gateway makes an [`Alarm`] of.
+    pub fn alarm(&self) -> (BorrowedFd<'_>, u32) {
+        (self.firewall.slots.as_fd(), self.tree.slot)
+    }
+
+    fn flow(&self, peer: SocketAddr) -> Flow {
+        Flow::new(self.cgroup, words(peer.ip()), peer.port().to_be())
+    }
+}
+
+impl Drop for Gate {
     fn drop(&mut self) {
-        let mut admitted = self.firewall.admitted.lock();
-        for flow in &self.flows {
-            let _ = admitted.remove(flow);
-        }
+        let _ = self.firewall.trees.lock().remove(&self.cgroup);
+        self.firewall.slots.give_back(self.tree.slot);
     }
 }
 
-fn flow(cgroup: u64, peer: &SocketAddr) -> Flow {
-    let octets = match peer.ip() {
+/// Attaching and linking take the same four fields, with the program and the cgroup swapped.
+fn bpf(command: u32, descriptors: [RawFd; 2], attach_type: u32, flags: u32) -> io::Result<i64> {
+    let request = [descriptors[0] as u32, descriptors[1] as u32, attach_type, flags];
+    // SAFETY: `request` is the start of `bpf_attr` for both commands, and the kernel zeroes the rest.
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command, request.as_ptr(), size_of_val(&request)) })
+}
+
+fn words(address: IpAddr) -> Address {
+    let octets = match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
         IpAddr::V6(address) => address.octets(),
     };
     let words = octets.as_chunks().0;
-    Flow::new(cgroup, array::from_fn(|index| u32::from_ne_bytes(words[index])), peer.port().to_be())
+    array::from_fn(|index| u32::from_ne_bytes(words[index]))
+}
+
+fn octets(words: Address) -> [u8; 16] {
+    array::from_fn(|index| words[index / 4].to_ne_bytes()[index % 4])
+}
+
+fn peer(address: Address, port: u16) -> SocketAddr {
+    SocketAddr::new(Ipv6Addr::from(octets(address)).to_canonical(), u16::from_be(port))
 }

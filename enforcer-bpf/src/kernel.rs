@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use landlock::ABI;
 use parking_lot::Mutex;
-use warden_model::{Layers, Network};
+use warden_model::{Allowlist, Layers, Network};
 
 use crate::{
     Error,
@@ -34,13 +34,13 @@ impl Kernel {
         })
     }
 
-    /// The layers that hold a confined tool with this network.
-    pub fn layers(&self, network: &Network) -> Result<Layers, Error> {
+    /// The layers that hold a confined tool with this allowlist.
+    pub fn layers(&self, allowlist: &Allowlist) -> Result<Layers, Error> {
         self.landlock()?;
-        let cgroup_bpf = match network {
+        let cgroup_bpf = match allowlist.network {
             Network::Any => false,
-            Network::None => self.cgroups().is_ok(),
-            Network::Only(_) => self.cgroups().map(|_| true)?,
+            Network::None if allowlist.ceiling.network.is_empty() => self.cgroups().is_ok(),
+            Network::None | Network::Only(_) => self.cgroups().map(|_| true)?,
         };
         Ok(Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm: false })
     }

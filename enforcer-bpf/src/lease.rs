@@ -15,6 +15,7 @@ use warden_model::{Grant, Violation};
 use crate::{
     Error, Withdrawn,
     client::{lost, watch},
+    firewall::Alarm,
     protocol::{self, Reply, Request},
 };
 
@@ -23,6 +24,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Lease {
     socket: AsyncFd<OwnedFd>,
+    alarm: Option<Alarm>,
     news: OwnedFd,
     condemned: AsyncFd<OwnedFd>,
     exchange: Mutex<Exchange>,
@@ -36,8 +38,13 @@ struct Exchange {
 }
 
 impl Lease {
-    pub(crate) fn new(socket: AsyncFd<OwnedFd>, news: OwnedFd, condemned: OwnedFd) -> io::Result<Self> {
-        Ok(Self { socket, news, condemned: watch(condemned)?, exchange: Mutex::default() })
+    pub(crate) fn new(
+        socket: AsyncFd<OwnedFd>,
+        alarm: Option<Alarm>,
+        news: OwnedFd,
+        condemned: OwnedFd,
+    ) -> io::Result<Self> {
+        Ok(Self { socket, alarm, news, condemned: watch(condemned)?, exchange: Mutex::default() })
     }
 
     /// The grant is in force when this returns, and must be withdrawn before the next. If it is refused, nothing is
@@ -87,8 +94,10 @@ impl Lease {
         let _ = protocol::write(&self.socket, &Request::Kill, &[]);
     }
 
+    /// The executor lowers the alarm only once the journal has the news, so the alarm is read first.
     fn has_news(&self) -> bool {
-        poll(&mut [PollFd::new(&self.news, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+        self.alarm.as_ref().is_some_and(Alarm::is_raised)
+            || poll(&mut [PollFd::new(&self.news, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
     }
 
     async fn ask(&self, exchange: &mut Exchange, request: &Request) -> Result<Reply, Error> {

@@ -1,54 +1,136 @@
-//! Turns a list of hosts into addresses for the firewall, and into an `/etc/hosts` for a tool that has no DNS.
+//! One process tree's way to the network: the peers that are open to it now, and what becomes of its refusals.
+
+mod admissions;
+mod answerer;
+mod names;
 
 use std::{
-    collections::BTreeSet,
-    ffi::CStr,
-    io,
-    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    collections::VecDeque,
+    fs,
+    io::{self, PipeWriter},
+    mem,
+    sync::Arc,
 };
 
-use rustix::{
-    mount::{self, MountPropagationFlags},
-    thread::{self, UnshareFlags},
+use parking_lot::Mutex;
+use warden_model::{Allowlist, Attempt, Grant};
+
+use self::{admissions::Admissions, answerer::Sockets};
+use crate::{
+    Error,
+    error::During,
+    files,
+    firewall::{Connection, Firewall, Gate, Listener, MAX_REFUSALS, Refusal},
+    guard::{Guard, Withdrawn},
+    journal::Journal,
 };
-use warden_model::Network;
 
-use crate::Error;
+/// The latest connections of a grant that are reset when it ends. Earlier ones are as dead, but are not told.
+const MAX_RESETS: usize = 1024;
 
-#[derive(Default)]
-pub struct Peers {
-    pub addresses: Vec<SocketAddr>,
-    names: BTreeSet<(String, IpAddr)>,
+pub struct Passage {
+    tree: Arc<Tree>,
+    /// Closing it ends the answerer's thread.
+    _answering: PipeWriter,
 }
 
-impl Peers {
-    pub fn resolve(network: &Network) -> Result<Self, Error> {
-        let mut peers = Self::default();
-        let Network::Only(endpoints) = network else { return Ok(peers) };
-        for endpoint in endpoints {
-            let host = &endpoint.host;
-            let found = (host.as_str(), endpoint.port).to_socket_addrs();
-            for address in found.map_err(|cause| Error::Unresolved { host: host.clone(), cause })? {
-                peers.addresses.push(address);
-                if host.parse::<IpAddr>().is_err() {
-                    peers.names.insert((host.clone(), address.ip()));
-                }
-            }
+struct Tree {
+    gate: Arc<Gate>,
+    journal: Arc<Journal>,
+    admissions: Mutex<Admissions>,
+    connections: Mutex<VecDeque<Connection>>,
+    refusals: Mutex<Vec<Refusal>>,
+}
+
+impl Passage {
+    pub fn new(
+        firewall: &Arc<Firewall>,
+        cgroup: u64,
+        allowlist: &Allowlist,
+        journal: &Arc<Journal>,
+    ) -> io::Result<Self> {
+        let sockets = Sockets::bind(firewall)?;
+        let gate = Arc::new(firewall.gate(cgroup, sockets.ports()?)?);
+        let tree = Arc::new(Tree {
+            admissions: Mutex::new(Admissions::new(gate.clone(), allowlist)?),
+            gate,
+            journal: journal.clone(),
+            connections: Mutex::default(),
+            refusals: Mutex::default(),
+        });
+        let answering = answerer::start(sockets, tree.clone())?;
+        tree.gate.report_to(Some(tree.clone()));
+        Ok(Self { tree, _answering: answering })
+    }
+
+    pub fn gate(&self) -> Arc<Gate> {
+        self.tree.gate.clone()
+    }
+
+    fn reset_connections(&mut self) {
+        self.settle();
+        let mut connections = mem::take(&mut *self.tree.connections.lock());
+        self.tree.gate.reset(connections.make_contiguous());
+    }
+}
+
+impl Guard for Passage {
+    fn grant(&mut self, grant: &Grant) -> Result<(), Error> {
+        self.tree.admissions.lock().grant(&grant.network).during("admit an address")
+    }
+
+    fn withdraw(&mut self) -> Result<Withdrawn, Error> {
+        // While the peers are still admitted, so that they get the resets too.
+        self.reset_connections();
+        self.tree.admissions.lock().withdraw().during("expel an address")?;
+        self.reset_connections();
+        Ok(Withdrawn::Survived)
+    }
+
+    fn settle(&mut self) {
+        if self.tree.gate.deliver() {
+            let collected = mem::take(&mut *self.tree.refusals.lock());
+            self.tree.gate.forget(&collected);
         }
-        Ok(peers)
-    }
-
-    /// `None` when every host was given by address.
-    pub fn hosts_file(&self) -> Option<String> {
-        let lines = self.names.iter().map(|(name, address)| format!("{address} {name}\n"));
-        (!self.names.is_empty()).then(|| lines.collect())
     }
 }
 
-/// Puts `file` over `/etc/hosts`, for the calling process and its children alone. Does not allocate.
-pub fn use_hosts_file(file: &CStr) -> io::Result<()> {
-    // SAFETY: only unsharing the descriptor table is unsafe, and this unshares mounts.
-    unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
-    mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?;
-    Ok(mount::mount_bind(file, c"/etc/hosts")?)
+impl Drop for Passage {
+    fn drop(&mut self) {
+        self.tree.gate.deliver();
+        self.tree.gate.report_to(None);
+        self.tree.gate.forget(&self.tree.refusals.lock());
+    }
+}
+
+impl Listener for Tree {
+    fn refused(&self, refusal: Refusal) {
+        let (address, process) = (refusal.peer.to_string(), Some(refusal.process.clone()));
+        let target = self.admissions.lock().name_of(refusal.peer).map_or(address.clone(), |named| named.to_string());
+        let is_probe = refusal.is_probe;
+        let mut refusals = self.refusals.lock();
+        refusals.push(refusal);
+        // The firewall reports no more, so harmless targets could hide one that is not.
+        if refusals.len() >= MAX_REFUSALS as usize {
+            self.journal.report(Attempt::Connect, &format!("{MAX_REFUSALS} different addresses"), process);
+        } else if is_probe || self.journal.is_harmless(Attempt::Connect, &address) {
+            self.journal.note(Attempt::Connect, &target, process);
+        } else {
+            self.journal.report(Attempt::Connect, &target, process);
+        }
+    }
+
+    fn opened(&self, connection: Connection) {
+        let mut connections = self.connections.lock();
+        if connections.len() == MAX_RESETS {
+            connections.pop_front();
+        }
+        connections.push_back(connection);
+    }
+}
+
+/// For a tool that resolves names itself. Without them, resolvers ask 127.0.0.1, and the firewall leads that here.
+pub fn resolver_files() -> impl Iterator<Item = files::Grant> {
+    let paths = ["/etc/hosts", "/etc/resolv.conf"].into_iter().filter_map(|path| fs::canonicalize(path).ok());
+    paths.map(|path| files::Grant { path, access: files::Access::Read, implicit: true })
 }

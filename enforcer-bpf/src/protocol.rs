@@ -54,8 +54,11 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the tool's stdin, stdout and stderr, and the journal's flags.
-    Started(Layers),
+    /// Comes with the tool's stdin, stdout and stderr, the journal's flags, and the firewall's alarms if it has one.
+    Started {
+        layers: Layers,
+        alarm_slot: Option<u32>,
+    },
     Checked,
     Granted,
     Withdrawn(Withdrawn),

@@ -2,9 +2,9 @@
 
 use std::{
     env,
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
+    os::unix::fs::{DirBuilderExt, chown},
     path::{Path, PathBuf},
 };
 
@@ -26,13 +26,6 @@ impl Scratch {
         let path = self.0.join(name);
         DirBuilder::new().mode(0o700).create(&path)?;
         chown(&path, owner.map(|user| user.uid), owner.map(|user| user.gid))?;
-        Ok(path)
-    }
-
-    pub fn readable_file(&self, name: &str, content: &str) -> io::Result<PathBuf> {
-        let path = self.0.join(name);
-        fs::write(&path, content)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o444))?;
         Ok(path)
     }
 }

@@ -16,6 +16,7 @@ use rustix::{
 use crate::{
     Child, Launch, Withdrawn,
     child::spawn_with,
+    firewall::Gate,
     protocol::{self, MAX_NAME_BYTES, Opening, Reply, Request},
 };
 
@@ -36,8 +37,9 @@ pub fn hold(lease: &OwnedFd, only_checks: bool, connection: &UnixStream, launche
     };
     let journal = child.journal().clone();
     let pipes = [child.stdin.take(), child.stdout.take(), child.stderr.take()];
-    let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain(journal.flags()).collect();
-    protocol::write(lease, &Reply::Started(child.layers()), &descriptors)?;
+    let (alarms, alarm_slot) = child.gate().map(Gate::alarm).unzip();
+    let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain(journal.flags()).chain(alarms).collect();
+    protocol::write(lease, &Reply::Started { layers: child.layers(), alarm_slot }, &descriptors)?;
     drop(pipes);
 
     // The journal outlasts the tree, so that the gateway can learn why it ended.

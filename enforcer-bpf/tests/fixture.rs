@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+#[path = "fixture/sockets.rs"]
+mod sockets;
+
 use std::{
     env,
     error::Error,
@@ -120,7 +123,7 @@ fn attempt(action: &str, target: &str) -> io::Result<String> {
         "i386" => unsafe {
             std::arch::asm!("int 0x80", inout("eax") 20 => _, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
         },
-        _ => return Err(io::ErrorKind::InvalidInput.into()),
+        _ => return sockets::attempt(action, target),
     }
     Ok(String::new())
 }

@@ -1,18 +1,58 @@
-//! The key of the `ADMITTED` map. The executor compiles this file too, so the two sides cannot disagree.
+//! What the firewall's maps hold. The executor compiles this file too, so the two sides cannot disagree.
+
+/// In `ADMITTED`, a peer that belongs to no grant.
+pub const ALWAYS: u64 = 0;
+/// Process trees that one executor can filter at once.
+pub const MAX_TREES: u32 = 4096;
+/// Distinct refusals that one tree can report between two collections.
+pub const MAX_REFUSALS: u32 = 64;
+
+/// A connection or a datagram was refused.
+pub const REFUSED: u32 = 0;
+/// A UDP socket was refused a peer. That sends nothing, and programs do it to learn their own address.
+pub const PROBED: u32 = 1;
+/// A TCP connection was opened under a grant.
+pub const OPENED: u32 = 2;
+
+/// In network order. An IPv4 address is held in its mapped form, so both of its spellings find one entry.
+pub type Address = [u32; 4];
 
 /// A process tree and a peer that it may talk to, by TCP or UDP.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Flow {
-    cgroup: u64,
-    /// In network order. An IPv4 address is held in its mapped form, so both of its spellings find one entry.
-    address: [u32; 4],
+    pub cgroup: u64,
+    pub address: Address,
     /// Sixteen bits in network order, widened because the kernel would hash padding too.
-    port: u64,
+    pub port: u32,
+    /// Zero in `ADMITTED`. In a report, what happened.
+    pub event: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tree {
+    /// Its place in `ALARMS`.
+    pub slot: u32,
+    pub refusals: u32,
+    /// Where its DNS is answered, on 127.0.0.1 and on ::1. In network order.
+    pub answerer_ports: [u32; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Report {
+    pub flow: Flow,
+    /// The socket's id, for `OPENED`. Otherwise the process's.
+    pub id: u64,
+    /// The local address, for `OPENED`. Otherwise the process's name.
+    pub origin: Address,
+    /// The local port in network order, for `OPENED`.
+    pub local_port: u64,
 }
 
 impl Flow {
-    pub const fn new(cgroup: u64, address: [u32; 4], port: u16) -> Self {
-        Self { cgroup, address, port: port as u64 }
+    pub const fn new(cgroup: u64, address: Address, port: u16) -> Self {
+        Self { cgroup, address, port: port as u32, event: 0 }
     }
 }

@@ -1,109 +1,81 @@
 //! The firewall's cgroup programs. They deny whatever `ADMITTED` does not list.
 //!
 //! The socket programs fail a call at once, with `EPERM`. The packet programs judge what is really sent and received.
+//! A socket belongs for good to the first grant that it uses, so a later grant of the same peer does not revive it.
 
 #![no_std]
 #![no_main]
 
+mod calls;
 mod flow;
+mod packets;
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
-    helpers::generated::{bpf_get_current_cgroup_id, bpf_skb_cgroup_id},
-    macros::{cgroup_skb, cgroup_sock_addr, map},
-    maps::HashMap,
-    programs::{SkBuffContext, SockAddrContext},
+    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
+    btf_maps::SkStorage,
+    macros::{btf_map, map},
+    maps::{Array, HashMap, RingBuf},
 };
 
-use crate::flow::Flow;
+use crate::flow::{Address, Flow, MAX_TREES, Tree};
 
 const DENY: i32 = 0;
+const ALLOW: i32 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
+const LOOPBACK_V4: Address = mapped(0x7f00_0001_u32.to_be());
+const LOOPBACK_V6: Address = [0, 0, 0, 1_u32.to_be()];
+const REPORTS_BYTES: u32 = 1 << 20;
 
+/// The number of the grant that admits each peer.
 #[map]
-static ADMITTED: HashMap<Flow, u8> = HashMap::with_max_entries(65_536, BPF_F_NO_PREALLOC);
+static ADMITTED: HashMap<Flow, u64> = HashMap::with_max_entries(1 << 18, BPF_F_NO_PREALLOC);
+/// By cgroup.
+#[map]
+static TREES: HashMap<u64, Tree> = HashMap::with_max_entries(MAX_TREES, BPF_F_NO_PREALLOC);
+#[map]
+static REPORTS: RingBuf = RingBuf::with_byte_size(REPORTS_BYTES, 0);
+/// Refusals that are not reported again until they have been collected.
+#[map]
+static REPORTED: HashMap<Flow, u8> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
+/// Set before a refused call returns. The gateway maps this too, and nothing here reads it.
+#[map]
+static ALARMS: Array<u64> = Array::with_max_entries(MAX_TREES, BPF_F_MMAPABLE);
+#[btf_map]
+static SOCKETS: SkStorage<Socket> = SkStorage::new();
 
-#[cgroup_sock_addr(connect4)]
-fn connect4(call: SockAddrContext) -> i32 {
-    verdict(&called_v4(&call))
-}
-
-#[cgroup_sock_addr(connect6)]
-fn connect6(call: SockAddrContext) -> i32 {
-    verdict(&called_v6(&call))
-}
-
-#[cgroup_sock_addr(sendmsg4)]
-fn sendmsg4(call: SockAddrContext) -> i32 {
-    verdict(&called_v4(&call))
-}
-
-#[cgroup_sock_addr(sendmsg6)]
-fn sendmsg6(call: SockAddrContext) -> i32 {
-    verdict(&called_v6(&call))
-}
-
-#[cgroup_skb(egress)]
-fn egress(packet: SkBuffContext) -> i32 {
-    carried(&packet, End::Destination).map_or(DENY, |flow| verdict(&flow))
-}
-
-#[cgroup_skb(ingress)]
-fn ingress(packet: SkBuffContext) -> i32 {
-    carried(&packet, End::Source).map_or(DENY, |flow| verdict(&flow))
-}
-
-/// Every program decides here.
-#[inline(always)]
-fn verdict(flow: &Flow) -> i32 {
-    ADMITTED.get_ptr(flow).is_some().into()
+#[repr(C)]
+struct Socket {
+    grant: u64,
+    /// Where the socket believes that it sends its DNS queries.
+    nameserver: Address,
 }
 
 #[inline(always)]
-fn called_v4(call: &SockAddrContext) -> Flow {
-    // SAFETY: the kernel passes a valid context.
-    called(call, mapped(unsafe { (*call.sock_addr).user_ip4 }))
+fn tree(cgroup: u64) -> Option<&'static mut Tree> {
+    // SAFETY: an entry stays readable until the program returns. Two CPUs may race on `refusals`, which is a budget.
+    TREES.get_ptr_mut(cgroup).map(|tree| unsafe { &mut *tree })
 }
 
 #[inline(always)]
-fn called_v6(call: &SockAddrContext) -> Flow {
-    // SAFETY: the kernel passes a valid context. Volatile reads stay the four plain loads that the verifier accepts.
-    let word = |index: usize| unsafe { (&raw const (*call.sock_addr).user_ip6[index]).read_volatile() };
-    called(call, [word(0), word(1), word(2), word(3)])
+fn admitting_grant(flow: &Flow) -> Option<u64> {
+    // SAFETY: an entry stays readable until the program returns.
+    unsafe { ADMITTED.get(flow) }.copied()
 }
 
+/// Whether a UDP peer is the tree's own DNS answerer.
 #[inline(always)]
-fn called(call: &SockAddrContext, address: [u32; 4]) -> Flow {
-    // SAFETY: the kernel passes a valid context, and the helper takes no arguments.
-    let (cgroup, port) = unsafe { (bpf_get_current_cgroup_id(), (*call.sock_addr).user_port) };
-    Flow::new(cgroup, address, port as u16)
-}
-
-/// Headers hold the source's address and port first, and the destination's right after.
-#[derive(Clone, Copy)]
-enum End {
-    Source = 0,
-    Destination = 1,
-}
-
-/// `None` unless the packet is plain TCP or UDP. IP options and extension headers could route it elsewhere.
-#[inline(always)]
-fn carried(packet: &SkBuffContext, peer: End) -> Option<Flow> {
-    let peer = peer as usize;
-    let (protocol, address, header_length): (u8, _, _) = match packet.load::<u8>(0).ok()? {
-        0x45 => (packet.load(9).ok()?, mapped(packet.load(12 + 4 * peer).ok()?), 20),
-        0x60..=0x6f => (packet.load(6).ok()?, packet.load(8 + 16 * peer).ok()?, 40),
-        _ => return None,
+fn is_answerer(flow: &Flow) -> bool {
+    let family = match flow.address {
+        LOOPBACK_V4 => 0,
+        LOOPBACK_V6 => 1,
+        _ => return false,
     };
-    let port = packet.load(header_length + 2 * peer).ok()?;
-    // SAFETY: the kernel passes a valid packet.
-    let cgroup = unsafe { bpf_skb_cgroup_id(packet.skb.skb) };
-    matches!(protocol, TCP | UDP).then_some(Flow::new(cgroup, address, port))
+    flow.port != 0 && tree(flow.cgroup).is_some_and(|tree| tree.answerer_ports[family] == flow.port)
 }
 
 #[inline(always)]
-const fn mapped(address: u32) -> [u32; 4] {
+const fn mapped(address: u32) -> Address {
     [0, 0, 0xffff_u32.to_be(), address]
 }
 

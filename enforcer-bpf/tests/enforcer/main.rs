@@ -5,8 +5,11 @@
 
 mod check;
 mod files;
+mod grants;
 mod lifetime;
+mod names;
 mod network;
 mod process;
 mod protocol;
 mod rig;
+mod world;

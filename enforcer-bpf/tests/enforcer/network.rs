@@ -1,5 +1,4 @@
 use std::{
-    fs,
     net::{TcpListener, UdpSocket},
     os::unix::net::{UnixDatagram, UnixListener},
 };
@@ -46,8 +45,14 @@ impl Port {
     }
 }
 
-fn only(endpoints: &[String]) -> Sandbox {
-    confined(Network::Only(endpoints.iter().map(|endpoint| endpoint.parse().unwrap()).collect()))
+/// Trying the `probed` ports is refused, but kills nothing.
+fn sandbox(network: Network, probed: &[&Port]) -> Sandbox {
+    let harmless = probed.iter().map(|port| port.address()).collect();
+    Sandbox::Confined(Allowlist { network, harmless, ..Allowlist::default() })
+}
+
+fn only(endpoint: String, probed: &[&Port]) -> Sandbox {
+    sandbox(Network::Only(vec![endpoint.parse().unwrap()]), probed)
 }
 
 #[tokio::test]
@@ -55,10 +60,10 @@ async fn only_listed_ports_can_be_reached() {
     let rig = Rig::new(ROOT);
     for host in ["127.0.0.1", "[::1]"] {
         let (listed, unlisted) = (Port::new(host), Port::new(host));
-        let mut held = rig.tool(only(&[listed.address()])).await;
+        let mut held = rig.tool(only(listed.address(), &[&unlisted])).await;
         assert_eq!(held.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: true, bpf_lsm: false });
         // One tool's grant must not serve another.
-        let mut neighbour = rig.tool(only(&[unlisted.address()])).await;
+        let mut neighbour = rig.tool(only(unlisted.address(), &[&listed])).await;
         let mut free = rig.tool(Sandbox::None).await;
         assert_eq!(free.layers, Layers::default());
 
@@ -81,26 +86,12 @@ async fn only_listed_ports_can_be_reached() {
 async fn a_listed_port_is_not_open_on_another_address() {
     let rig = Rig::new(ROOT);
     let port = Port::new("127.0.0.2");
-    let mut held = rig.tool(only(&[format!("127.0.0.3:{}", port.number)])).await;
+    let mut held = rig.tool(only(format!("127.0.0.3:{}", port.number), &[&port])).await;
     let mut free = rig.tool(Sandbox::None).await;
     for line in port.attempts() {
         held.expect(&line, Err(EPERM)).await;
         free.expect(&line, Ok(())).await;
     }
-}
-
-#[tokio::test]
-async fn a_listed_name_resolves_for_the_tool() {
-    let rig = Rig::new(ROOT);
-    let port = Port::new("127.0.0.1");
-    let endpoint = format!("localhost:{}", port.number);
-    let machines_own = fs::read_to_string("/etc/hosts").unwrap();
-    let mut held = rig.start(only(std::slice::from_ref(&endpoint)), Some(NOBODY)).await.unwrap();
-
-    let hosts = held.attempt("read /etc/hosts").await.unwrap();
-    assert!(hosts.contains("127.0.0.1 localhost") && hosts.lines().all(|line| line.ends_with(" localhost")), "{hosts}");
-    held.expect(&format!("tcp {endpoint}"), Ok(())).await;
-    assert_eq!(fs::read_to_string("/etc/hosts").unwrap(), machines_own);
 }
 
 #[tokio::test]
@@ -110,7 +101,7 @@ async fn no_network_and_any_network_hold_with_or_without_ebpf() {
     {
         let rig = Rig::with_role(uid, &[role]);
         let port = Port::new("127.0.0.1");
-        let mut closed = rig.tool(confined(Network::None)).await;
+        let mut closed = rig.tool(sandbox(Network::None, &[&port])).await;
         let mut open = rig.tool(confined(Network::Any)).await;
         assert_eq!(closed.layers, Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm: false });
         assert_eq!(open.layers, Layers { landlock: true, seccomp: true, cgroup_bpf: false, bpf_lsm: false });
@@ -119,7 +110,7 @@ async fn no_network_and_any_network_hold_with_or_without_ebpf() {
             open.expect(&line, Ok(())).await;
         }
 
-        let refusal = rig.start(only(&[port.address()]), None).await.err().map(|error| error.to_string());
+        let refusal = rig.start(only(port.address(), &[]), None).await.err().map(|error| error.to_string());
         assert_eq!(refusal.is_some_and(|reason| reason.contains("sudo warden executor")), !cgroup_bpf);
     }
 }

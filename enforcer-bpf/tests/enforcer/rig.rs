@@ -76,8 +76,12 @@ impl Rig {
     }
 
     pub async fn start(&self, sandbox: Sandbox, user: Option<u32>) -> Result<Tool, Error> {
+        self.start_with(sandbox, user, &Grant::default()).await
+    }
+
+    pub async fn start_with(&self, sandbox: Sandbox, user: Option<u32>, grant: &Grant) -> Result<Tool, Error> {
         let name = serde_json::to_string(&(sandbox, user)).unwrap();
-        let process = patiently(self.executor().start(&name, &Grant::default())).await?;
+        let process = patiently(self.executor().start(&name, grant)).await?;
         Ok(Tool {
             stdin: process.stdin,
             stdout: BufReader::new(process.stdout),
@@ -128,13 +132,17 @@ impl Drop for Rig {
 }
 
 impl Tool {
+    pub fn lease(&self) -> &Lease {
+        self.lease.as_ref().unwrap()
+    }
+
     /// The text that the attempt produced, or its error number.
     pub async fn attempt(&mut self, line: &str) -> Result<String, i32> {
         self.answer(line).await.unwrap_or_else(|| panic!("the tool ended on `{line}`"))
     }
 
     pub async fn answer(&mut self, line: &str) -> Option<Result<String, i32>> {
-        self.stdin.write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        self.stdin.write_all(format!("{line}\n").as_bytes()).await.ok()?;
         let mut answer = String::new();
         patiently(self.stdout.read_line(&mut answer)).await.unwrap();
         serde_json::from_str(&answer).ok()
