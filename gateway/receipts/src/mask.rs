@@ -1,7 +1,6 @@
 //! Keeps secrets out of receipts and log lines.
 
 mod known;
-mod shapes;
 
 use std::{borrow::Cow, ops::Range};
 
@@ -9,6 +8,7 @@ use warden_model::{
     Secret,
     json::{Document, Json, Kind, push_string},
 };
+use warden_scan::shapes;
 
 use self::known::Known;
 
@@ -47,7 +47,7 @@ impl Secrets {
 
     /// Masks `text[..end]`. The rest is read only to recognise a secret that starts before `end`.
     fn mask_start<'a>(&self, text: &'a str, end: usize) -> Cow<'a, str> {
-        let found = self.0.find(text).chain(shapes::find(text));
+        let found = self.0.find(text).chain(shapes::find(text).map(|(_, span)| span));
         let mut spans: Vec<Range<usize>> = found.filter(|span| span.start < end).collect();
         if spans.is_empty() {
             return Cow::Borrowed(&text[..end]);

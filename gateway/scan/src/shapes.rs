@@ -1,4 +1,5 @@
-//! Recognises secrets by their look, or by the name that they are given.
+//! Recognises secrets by their look, or by the name that they are given. It errs towards finding one, as masking
+//! should; [`sensitive`](crate::sensitive()) then rules out placeholders and code.
 
 use std::{iter, ops::Range, sync::LazyLock};
 
@@ -33,7 +34,7 @@ const TOKENS: &[&str] = &[
     r"\bSG\.[\w-]{20,}\.[\w-]+",                            // SendGrid
 ];
 
-/// The one group that takes part in a match is the secret.
+/// The one group that takes part in a match is the secret. [`Shape::of_group`] follows their order.
 const CONTEXTS: &[&str] = &[
     r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----((?s:.)+?)(?:-----END|$)",
     r"(?i:bearer) +([\w.~+/=-]{16,})",
@@ -44,7 +45,7 @@ const CONTEXTS: &[&str] = &[
     r#"[?&](?:[\w.-]*NAME|(?i:key|sig|code|auth|[\w-]*signature))=([^\s&\#"']+)"#,
     r#"\s(?:-u|--user) +["']?[^\s:]+:([^\s"']+)"#,
     concat!(
-        r#"(?:NAME\\?["']?[ \t]*(?::=|=>|[:=])|--[\w-]*NAME )[ \t]*"#,
+        r#"(?:NAME\\?["']?[ \t]*(?::=|=>|[:=])|(?:^|[^\w-])--[\w-]*NAME )[ \t]*"#,
         r#"(?:\\?"((?:[^"\\]|\\(?s:.))+)|'([^']+)|([^\s"':=][^\s"']*))"#,
     ),
 ];
@@ -52,24 +53,51 @@ const CONTEXTS: &[&str] = &[
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| compile("(?:NAME|^(?i:auth|pass|otp))$"));
 static SECRET: LazyLock<Regex> = LazyLock::new(|| compile(&format!("({})|{}", TOKENS.join("|"), CONTEXTS.join("|"))));
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Token,
+    PrivateKey,
+    /// In a header, a URL's authority, a webhook's path or `curl -u`.
+    Credential,
+    QueryParameter,
+    /// The value of a secret's name, in quotes.
+    Quoted,
+    /// The same without quotes.
+    Bare,
+}
+
+impl Shape {
+    fn of_group(group: usize) -> Self {
+        match group {
+            1 => Self::Token,
+            2 => Self::PrivateKey,
+            3..=7 | 9 => Self::Credential,
+            8 => Self::QueryParameter,
+            10 | 11 => Self::Quoted,
+            _ => Self::Bare,
+        }
+    }
+}
+
 pub fn names_secret(name: &str) -> bool {
     SECRET_NAME.is_match(name.as_bytes())
 }
 
 /// The spans may overlap.
-pub fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
+pub fn find(text: &str) -> impl Iterator<Item = (Shape, Range<usize>)> {
     let mut from = 0;
     iter::from_fn(move || {
         // Groups cost an allocation, which most text can do without.
         let start = SECRET.find_at(text.as_bytes(), from)?.start();
-        let secret = SECRET.captures_at(text.as_bytes(), start)?.iter().skip(1).flatten().next()?.range();
+        let groups = SECRET.captures_at(text.as_bytes(), start)?;
+        let (group, secret) = (1..groups.len()).find_map(|group| Some((group, groups.get(group)?.range())))?;
         from = secret.start.max(start + 1).max(secret.end.saturating_sub(OVERLAP));
-        Some(text.floor_char_boundary(secret.start)..text.ceil_char_boundary(secret.end))
+        Some((Shape::of_group(group), text.floor_char_boundary(secret.start)..text.ceil_char_boundary(secret.end)))
     })
 }
 
 /// Without Unicode classes the patterns compile quickly, into little memory.
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile them")]
-fn compile(pattern: &str) -> Regex {
+pub(crate) fn compile(pattern: &str) -> Regex {
     Regex::new(&format!("(?-u){}", pattern.replace("NAME", NAME))).expect("a valid pattern")
 }

@@ -1,0 +1,59 @@
+//! Finds runs of a class of bytes, 64 bytes at a time.
+
+use std::{iter, ops::Range};
+
+const BLOCK: usize = 64;
+
+/// The longest runs of bytes in `class`. It should be free of branches and tables, so that it is vectorised, and must
+/// not hold NUL.
+#[inline]
+pub fn runs(bytes: &[u8], class: impl Fn(u8) -> bool) -> impl Iterator<Item = Range<usize>> {
+    let (mut next, mut edges, mut carry) = (0, 0_u64, 0);
+    let mut edge = move || {
+        while edges == 0 {
+            let inside = members(bytes.get(next..)?, &class);
+            (edges, carry, next) = (inside ^ (inside << 1 | carry), inside >> 63, next + BLOCK);
+        }
+        let at = next - BLOCK + edges.trailing_zeros() as usize;
+        edges &= edges - 1;
+        Some(at)
+    };
+    iter::from_fn(move || {
+        let mut run = [0; 2];
+        for end in &mut run {
+            *end = edge()?;
+        }
+        Some(run[0]..run[1])
+    })
+}
+
+/// One bit for each byte of the first block.
+#[inline]
+fn members(bytes: &[u8], class: impl Fn(u8) -> bool) -> u64 {
+    let mut flags = bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; BLOCK];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    });
+    for flag in &mut flags {
+        *flag = u8::from(class(*flag));
+    }
+    // The product gathers the low bit of each of eight bytes in its top byte.
+    let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |bits, flags| bits << 8 | gather(flags))
+}
+
+#[inline]
+pub fn is_alphanumeric(byte: u8) -> bool {
+    ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte.wrapping_sub(b'0') < 10)
+}
+
+/// At most `most` bytes that end at `end`.
+pub fn before(text: &str, end: usize, most: usize) -> &str {
+    &text[text.ceil_char_boundary(end.saturating_sub(most))..end]
+}
+
+/// At most `most` bytes from `start`.
+pub fn after(text: &str, start: usize, most: usize) -> &str {
+    &text[start..text.floor_char_boundary(start + most)]
+}
