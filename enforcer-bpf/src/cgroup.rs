@@ -16,6 +16,7 @@ use crate::{
     error::During,
     firewall::{Firewall, PACKET_PROGRAMS, SOCKET_PROGRAMS},
     proof,
+    resources::hierarchy,
 };
 
 /// How long killed processes get to leave their cgroup.
@@ -48,11 +49,12 @@ pub struct Brake {
 
 impl Cgroups {
     pub fn new() -> Result<Self, Error> {
-        let own = own_cgroup().during("find a cgroup v2 hierarchy")?;
+        let own = hierarchy::own_cgroup(None).during("find a cgroup v2 hierarchy")?;
         let claim = Claim::new(&own, remove).during("create a cgroup")?;
         let firewall = Arc::new(Firewall::load()?);
         firewall.shut(&File::open(claim.inner()).during("open a cgroup")?)?;
         let filtered = Cgroup::create(&claim, &claim.inner())?;
+        [claim.outer(), &claim.inner(), &filtered].into_iter().for_each(hierarchy::delegate);
         let parent = File::open(&filtered).during("open a cgroup")?;
 
         let trial = Cgroup { path: Cgroup::create(&claim, &filtered)? };
@@ -87,6 +89,10 @@ impl Cgroup {
     /// A cgroup's id is its inode number.
     pub fn id(&self) -> Result<u64, Error> {
         Ok(fs::metadata(&self.path).during("identify a cgroup")?.ino())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn controls(&self) -> Result<Controls, Error> {
@@ -138,17 +144,4 @@ fn remove(cgroup: &Path) {
     {
         thread::sleep(Duration::from_millis(2));
     }
-}
-
-/// Staying beneath the executor's own cgroup keeps tools under its service's or container's limits.
-fn own_cgroup() -> io::Result<PathBuf> {
-    let memberships = fs::read_to_string("/proc/self/cgroup")?;
-    let own = memberships.lines().find_map(|line| line.strip_prefix("0::")).ok_or(ErrorKind::NotFound)?;
-    let mounts = fs::read("/proc/self/mountinfo")?;
-    let found = String::from_utf8_lossy(&mounts).lines().find_map(|mount| {
-        let mut fields = mount.split_once(" - cgroup2 ")?.0.split(' ').skip(3);
-        let (root, mount_point) = (fields.next()?, fields.next()?);
-        Some(Path::new(mount_point).join(Path::new(own).strip_prefix(root).ok()?))
-    });
-    Ok(found.ok_or(ErrorKind::NotFound)?)
 }

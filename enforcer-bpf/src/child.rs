@@ -25,7 +25,7 @@ use warden_model::{Allowlist, Layers, Sandbox, Violation};
 use crate::{
     Error, Launch, ceiling,
     cgroup::Cgroup,
-    entry::{self, Confinement, Entry},
+    entry::{self, Entry},
     error::During,
     files::{self, Access, Grant},
     firewall::Gate,
@@ -33,10 +33,12 @@ use crate::{
     journal::Journal,
     kernel::Kernel,
     network::{self, Passage},
+    observe::Observation,
     privileges,
     ruleset::Ruleset,
     scratch::Scratch,
     seccomp::Filter,
+    supervisor::{Charge, Supervisor},
 };
 
 /// How long a tool gets to notice that its input has closed, and then to act on `SIGTERM`.
@@ -82,6 +84,15 @@ pub fn spawn(launch: &Launch) -> Result<Child, Error> {
 
 /// As [`spawn`], with a grant that holds until the tool ends.
 pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child, Error> {
+    start(launch, grant, None)
+}
+
+pub(crate) fn start(
+    launch: &Launch,
+    grant: &warden_model::Grant,
+    observation: Option<Observation>,
+) -> Result<Child, Error> {
+    let (observer, loosened) = observation.map(|Observation { observer, loosened }| (observer, loosened)).unzip();
     let allowlist = match &launch.sandbox {
         Sandbox::Confined(allowlist) => Some(allowlist),
         Sandbox::None => None,
@@ -109,7 +120,7 @@ pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child,
         grants.extend(ceiling::resolve_files(allowlist, grant)?);
     }
 
-    let (layers, confinement) = confine(launch, &program, grants, &kernel)?;
+    let (layers, ruleset) = confine(launch, &program, &mut grants, loosened.unwrap_or_default(), &kernel)?;
     let cgroup = match kernel.cgroups() {
         Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered()?),
         Ok(cgroups) => Some(cgroups.unfiltered()?),
@@ -127,9 +138,18 @@ pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child,
         gate = Some(passage.gate());
         guards.push(Box::new(passage));
     }
+    let mut harness = None;
+    if let Some(allowlist) = allowlist.cloned() {
+        let filter = Filter::new(kernel.landlock()?, &allowlist.network, layers);
+        let filter = if observer.is_some() { filter.observed() } else { filter };
+        let charge = Charge { filter, user, allowlist, grants, journal: journal.clone(), observer };
+        let (supervisor, its_harness) = Supervisor::start(charge, cgroup.as_ref())?;
+        guards.push(Box::new(supervisor));
+        harness = Some(its_harness);
+    }
 
     let controls = cgroup.as_ref().map(Cgroup::controls).transpose()?;
-    let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement };
+    let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement: ruleset.zip(harness) };
     // SAFETY: the closure runs once, in the forked child, after its streams are set. It only makes system calls.
     unsafe { command.pre_exec(move || entry.enter()) };
     let mut keeper = command.spawn().map_err(|error| entry::explain(program, error))?;
@@ -257,9 +277,10 @@ impl Drop for Child {
 fn confine(
     launch: &Launch,
     program: &Path,
-    mut grants: Vec<Grant>,
+    grants: &mut Vec<Grant>,
+    loosened: Vec<Grant>,
     kernel: &Kernel,
-) -> Result<(Layers, Option<Confinement>), Error> {
+) -> Result<(Layers, Option<Ruleset>), Error> {
     let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Default::default()) };
     let (abi, layers) = (kernel.landlock()?, kernel.layers(allowlist)?);
     grants.extend(files::grants(launch, program, allowlist)?);
@@ -267,6 +288,5 @@ fn confine(
         grants.extend(network::resolver_files());
     }
 
-    let (ruleset, filter) = (Ruleset::new(abi, &grants)?, Filter::new(abi, &allowlist.network, layers));
-    Ok((layers, Some(Confinement { ruleset, filter })))
+    Ok((layers, Some(Ruleset::new(abi, &[grants.clone(), loosened].concat())?)))
 }

@@ -14,7 +14,7 @@ use rustix::{
     stdio,
 };
 
-use crate::{Error, User, cgroup::Controls, keeper, privileges, ruleset::Ruleset, seccomp::Filter};
+use crate::{Error, User, cgroup::Controls, keeper, privileges, ruleset::Ruleset, supervisor::Harness};
 
 /// Only an error number travels back from a forked child, so the failed step rides in its upper bits.
 const STEP_SHIFT: u32 = 16;
@@ -23,18 +23,14 @@ pub struct Entry {
     pub lifeline: UnixStream,
     pub cgroup: Option<Controls>,
     pub user: Option<User>,
-    pub confinement: Option<Confinement>,
-}
-
-pub struct Confinement {
-    pub ruleset: Ruleset,
-    pub filter: Filter,
+    pub confinement: Option<(Ruleset, Harness)>,
 }
 
 #[derive(Clone, Copy)]
 enum Step {
     Keeper = 1,
     Cgroup,
+    Limits,
     User,
     Landlock,
     Seccomp,
@@ -45,17 +41,19 @@ impl Entry {
     /// Call it once, in a freshly forked child whose standard streams are the tool's.
     pub unsafe fn enter(&self) -> io::Result<()> {
         let cgroup_kill = self.cgroup.as_ref().map(|cgroup| cgroup.kill.as_fd());
+        let leftovers = self.confinement.as_ref().map_or(&[][..], |(_, harness)| &harness.bounds.cgroups);
         // SAFETY: the caller's promise is the one that `split` asks for.
-        Step::Keeper.tag(unsafe { keeper::split(self.lifeline.as_fd(), cgroup_kill) })?;
+        Step::Keeper.tag(unsafe { keeper::split(self.lifeline.as_fd(), cgroup_kill, leftovers) })?;
         // SAFETY: the descriptors stay open until `exec`.
         Step::Keeper.tag(unsafe { keeper::close_beyond_stdio(libc::CLOSE_RANGE_CLOEXEC) })?;
         Step::Cgroup.tag(self.cgroup.as_ref().map_or(Ok(()), Controls::join))?;
         Step::User.tag(self.user.map_or(Ok(()), hand_over_pipes))?;
 
-        if let Some(confinement) = &self.confinement {
+        if let Some((ruleset, harness)) = &self.confinement {
+            Step::Limits.tag(harness.bounds.enter())?;
             Step::User.tag(privileges::renounce(self.user))?;
-            Step::Landlock.tag(confinement.ruleset.enter())?;
-            Step::Seccomp.tag(confinement.filter.enter())?;
+            Step::Landlock.tag(ruleset.enter())?;
+            Step::Seccomp.tag(harness.enter_filter())?;
         } else {
             Step::User.tag(self.user.map_or(Ok(()), privileges::switch_to))?;
         }
@@ -70,9 +68,10 @@ pub fn explain(program: PathBuf, error: io::Error) -> Error {
     let steps = [
         (Step::Keeper, "start its keeper"),
         (Step::Cgroup, "join its cgroup"),
+        (Step::Limits, "put it under its `limits`"),
         (Step::User, "switch user and drop capabilities"),
         (Step::Landlock, "apply Landlock"),
-        (Step::Seccomp, "apply seccomp"),
+        (Step::Seccomp, "apply seccomp (if it is busy, something around Warden already supervises system calls)"),
     ];
     let (step, cause) = match steps.into_iter().find(|(step, _)| *step as i32 == code >> STEP_SHIFT) {
         Some((_, step)) => (step, io::Error::from_raw_os_error(code & ((1 << STEP_SHIFT) - 1))),

@@ -14,7 +14,7 @@ use warden_model::Allowlist;
 pub use self::{program::program, route::Route};
 use crate::{Error, Launch};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Grant {
     /// Absolute, and free of symbolic links.
     pub path: PathBuf,

@@ -6,6 +6,7 @@
 //! It is a fork of a threaded process and never calls `exec`, so nothing here may allocate or take a lock.
 
 use std::{
+    ffi::CString,
     io::{self, Write},
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
@@ -24,11 +25,12 @@ use crate::error::checked;
 
 /// Splits the calling process in two, and returns only in the half that is to become the tool.
 ///
-/// A byte on `lifeline` asks for `SIGTERM`. The keeper's last act is to write the tool's wait status there.
+/// A byte on `lifeline` asks for `SIGTERM`. Once the tree has ended, the keeper writes the tool's wait status there,
+/// or, if the executor has gone, removes the folders in `leftovers`.
 ///
 /// # Safety
 /// The caller is a freshly forked child, and its standard streams are none of these descriptors.
-pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>) -> io::Result<()> {
+pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, leftovers: &[CString]) -> io::Result<()> {
     let keeper = process::getpid();
     process::setsid()?;
     process::set_child_subreaper(Some(keeper))?;
@@ -49,7 +51,11 @@ pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>) -> io
         let _ = process::kill_process(tool, Signal::KILL);
         exit(1);
     }
-    keep(tool, stdio::stdin(), cgroup_kill.map(|_| stdio::stdout()), stdio::stderr())
+    let status = keep(tool, stdio::stdin(), cgroup_kill.map(|_| stdio::stdout()), stdio::stderr());
+    if write(stdio::stdin(), &status.to_ne_bytes()).is_err() {
+        leftovers.iter().for_each(|folder| _ = rustix::fs::rmdir(folder.as_c_str()));
+    }
+    exit(0)
 }
 
 /// Forks without the C library's handlers, which may take locks. `None` in the child.
@@ -74,7 +80,8 @@ pub unsafe fn close_beyond_stdio(flags: u32) -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, flags) }).map(drop)
 }
 
-fn keep(tool: Pid, lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, exits: BorrowedFd) -> ! {
+/// Returns the tool's wait status, once the tree has ended.
+fn keep(tool: Pid, lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, exits: BorrowedFd) -> i32 {
     let _pinned = pin_proc_folder(tool);
     let mut status = None;
     let mut buffer = [0; size_of::<libc::signalfd_siginfo>()];
@@ -104,8 +111,7 @@ fn keep(tool: Pid, lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, exits:
             break;
         }
     }
-    let _ = write(lifeline, &status.unwrap_or(libc::SIGKILL).to_ne_bytes());
-    exit(0)
+    status.unwrap_or(libc::SIGKILL)
 }
 
 /// Reaps every child that has ended, waiting for the first as `first` says. Returns whether any is left.

@@ -25,8 +25,9 @@ pub fn landlock(abi: ABI) -> Result<(), Error> {
 
 pub fn seccomp(abi: ABI) -> Result<(), Error> {
     let filter = Filter::new(abi, &Network::None, Layers::default());
-    let enter = || rustix::thread::set_no_new_privs(true).map_err(Into::into).and_then(|()| filter.enter());
-    prove("seccomp", enter, || net::socket(AddressFamily::UNIX, SocketType::STREAM, None), Errno::PERM)
+    let enter = || rustix::thread::set_no_new_privs(true).map_err(Into::into).and_then(|()| filter.enter().map(drop));
+    // With its listener closed, the filter must refuse what it would have asked the supervisor about.
+    prove("seccomp", enter, || net::socket(AddressFamily::UNIX, SocketType::STREAM, None), Errno::NOSYS)
 }
 
 pub fn packet_filter(cgroup: &Controls) -> Result<(), Error> {

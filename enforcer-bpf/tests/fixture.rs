@@ -12,7 +12,7 @@ use std::{
     io::{self, Write},
     net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::{
-        fd::AsFd,
+        fd::{AsFd, AsRawFd},
         unix::{
             fs::{OpenOptionsExt, PermissionsExt, chown},
             net::{UnixDatagram, UnixStream},
@@ -23,6 +23,10 @@ use std::{
     thread,
 };
 
+use rustix::{
+    fs::{AtFlags, CWD, Mode, OFlags, Timestamps},
+    net::{AddressFamily, SocketType},
+};
 use warden_enforcer::{Launch, Protected, User};
 use warden_model::Sandbox;
 
@@ -109,6 +113,33 @@ fn attempt(action: &str, target: &str) -> io::Result<String> {
         "chown" => chown(target, None, Some(0))?,
         "setuid" => fs::set_permissions(target, Permissions::from_mode(0o4700))?,
         "create-setuid" => drop(File::options().write(true).create(true).truncate(true).mode(0o4700).open(target)?),
+        "chmod" => fs::set_permissions(target, Permissions::from_mode(0o640))?,
+        "fchmod" => File::open(target)?.set_permissions(Permissions::from_mode(0o640))?,
+        "touch" => File::open(target)?.set_modified(std::time::UNIX_EPOCH)?,
+        "touch-link" => {
+            let times = Timestamps { last_access: Default::default(), last_modification: Default::default() };
+            rustix::fs::utimensat(CWD, target, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        "chmod-by-proc" => {
+            let handle = rustix::fs::open(target, OFlags::PATH, Mode::empty())?;
+            attempt("chmod", &format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        }
+        // Answers with what the command printed if it failed.
+        "succeed" => {
+            let [program, option, script]: [String; 3] = serde_json::from_str(target)?;
+            let output = Command::new(format!("/usr/bin/{program}")).args([option, script]).output()?;
+            if !output.status.success() {
+                return Ok(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)));
+            }
+        }
+        "udp-unbound" => {
+            let family = if peer()?.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+            UdpSocket::from(rustix::net::socket(family, SocketType::DGRAM, None)?).send_to(b"datagram", peer()?)?;
+        }
+        "cd" => env::set_current_dir(target)?,
+        "allocate" => std::mem::forget(std::hint::black_box(vec![1_u8; target.parse().map_err(io::Error::other)?])),
+        "threads" => (0..target.parse().map_err(io::Error::other)?)
+            .try_for_each(|_: u32| thread::Builder::new().spawn(|| hang()).map(drop))?,
         "syscall" => syscall(target)?,
         "ignore-term" => _ = signal_hook::flag::register(libc::SIGTERM, Arc::new(AtomicBool::new(false)))?,
         "report-term" => {

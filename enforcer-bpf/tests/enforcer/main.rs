@@ -3,7 +3,9 @@
 // The lint's exemption for tests does not reach the functions that they share.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod attributes;
 mod check;
+mod escapes;
 mod files;
 mod grants;
 mod lifetime;
@@ -11,5 +13,6 @@ mod names;
 mod network;
 mod process;
 mod protocol;
+mod resources;
 mod rig;
 mod world;

@@ -123,7 +123,12 @@ async fn unix_sockets_are_out_of_reach_even_in_a_granted_folder() {
         let (stream, datagram) = (rig.path("work/stream"), rig.path("work/datagram"));
         let _listeners = (UnixListener::bind(&stream).unwrap(), UnixDatagram::bind(&datagram).unwrap());
         [&stream, &datagram].into_iter().for_each(|socket| open_up(socket));
-        let allowlist = Allowlist { write: vec![rig.path("work")], network: Network::Any, ..Allowlist::default() };
+        let allowlist = Allowlist {
+            write: vec![rig.path("work")],
+            network: Network::Any,
+            harmless: vec!["unix_socket".into()],
+            ..Allowlist::default()
+        };
         let mut held = rig.tool(Sandbox::Confined(allowlist)).await;
         let mut free = rig.tool(Sandbox::None).await;
 

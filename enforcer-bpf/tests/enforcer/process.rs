@@ -7,7 +7,6 @@ use std::{
     process::ExitStatus,
 };
 
-use libc::*;
 use warden_enforcer::{Launch, spawn};
 use warden_model::{Allowlist, Network, Sandbox, Secret};
 
@@ -18,6 +17,7 @@ const NO_CAPABILITIES: &str = "0000000000000000";
 fn run(launch: &Launch) -> (ExitStatus, String, String) {
     let mut child = spawn(launch).unwrap();
     let status = child.wait().unwrap();
+    assert_eq!(child.violations(), []);
     let [stdout, stderr] =
         [child.stdout.take(), child.stderr.take()].map(|pipe| io::read_to_string(File::from(pipe.unwrap())).unwrap());
     (status, stdout, stderr)
@@ -134,41 +134,12 @@ async fn dropping_capabilities_works_for_root_and_for_others() {
     }
 }
 
-#[tokio::test]
-async fn ways_round_the_other_layers_are_refused() {
-    let rig = Rig::new(ROOT);
-    let (mut held, mut free) = (rig.tool(confined(Network::Any)).await, rig.tool(Sandbox::None).await);
-    let outsider = free.pid("pid").await;
-    // Unconfined, each of these succeeds or gets as far as the kernel's complaint about its empty arguments.
-    for (call, arguments, denial, unconfined) in [
-        (SYS_socket, format!("{AF_INET} {SOCK_RAW} {IPPROTO_UDP}"), EPERM, Ok(())),
-        (SYS_socket, format!("{AF_PACKET} {SOCK_DGRAM}"), EPERM, Ok(())),
-        (SYS_socket, format!("{AF_NETLINK} {SOCK_RAW}"), EPERM, Ok(())),
-        (SYS_socketpair, format!("{AF_UNIX} {SOCK_RAW}"), EPERM, Err(EFAULT)),
-        (SYS_unshare, format!("{CLONE_NEWUTS}"), EPERM, Ok(())),
-        (SYS_clone, format!("{}", CLONE_NEWUSER | CLONE_FS), EPERM, Err(EINVAL)),
-        (SYS_clone3, String::new(), ENOSYS, Err(EINVAL)),
-        (SYS_ptrace, format!("{PTRACE_CONT} {outsider}"), EPERM, Err(ESRCH)),
-        (SYS_prlimit64, format!("{outsider}"), EPERM, Ok(())),
-        (SYS_io_uring_setup, "1".to_owned(), ENOSYS, Err(EFAULT)),
-        (SYS_mount, String::new(), EPERM, Err(EFAULT)),
-        (SYS_bpf, "-1".to_owned(), EPERM, Err(EINVAL)),
-        (SYS_keyctl, "-1".to_owned(), EPERM, Err(EOPNOTSUPP)),
-        (SYS_shmctl, "-1".to_owned(), EPERM, Err(EINVAL)),
-        (SYS_ioctl, format!("0 {TIOCSTI}"), EPERM, Err(ENOTTY)),
-        (SYS_ioctl, format!("0 {}", TIOCSTI | 1 << 32), EPERM, Err(ENOTTY)),
-        (SYS_kill, format!("{outsider} 0"), EPERM, Ok(())),
-    ] {
-        let line = format!("syscall {call} {arguments}");
-        held.expect(&line, Err(denial)).await;
-        free.expect(&line, unconfined).await;
-    }
-}
-
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_call_through_another_abi_never_returns() {
     use std::os::unix::process::ExitStatusExt;
+
+    use libc::{SIGSEGV, SIGSYS};
 
     let held = launch(FIXTURE, &["once", "i386"], Allowlist::default());
     let signal = run(&held).0.signal();
