@@ -11,7 +11,7 @@ use miette::{IntoDiagnostic, ensure, miette};
 use warden_config::{Config, Process, Transport};
 use warden_embedder::Assets;
 use warden_enforcer::{Launch, Protected, User};
-use warden_model::{Allowlist, Digest, Installation, Network, Sandbox, Secret};
+use warden_model::{Digest, Installation, Isolation, Network, Sandbox, Secret};
 use warden_registry::{Manifest, VerifiedManifest};
 
 /// Where installed servers go when root pins them for another user, who cannot enter root's home.
@@ -42,13 +42,20 @@ pub fn server_of(ticket: &str) -> &str {
 }
 
 /// As [`checked`], for `pin`. Only root can enforce a list of hosts, so for anyone else the server gets no network
-/// while it lists its tools, and a sidecar executor can enforce the list later.
+/// while it lists its tools, and a sidecar executor can enforce the list later. So it is with grants of files to a
+/// running process.
 pub fn checked_for_listing(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
     let mut process = process.clone();
-    if let Sandbox::Confined(Allowlist { network: network @ Network::Only(_), .. }) = &mut process.sandbox
+    if let Sandbox::Confined(allowlist) = &mut process.sandbox
         && !rustix::process::geteuid().is_root()
     {
-        *network = Network::None;
+        allowlist.ceiling.network.clear();
+        if matches!(allowlist.network, Network::Only(_)) {
+            allowlist.network = Network::None;
+        }
+        if config.executor_socket.is_some() {
+            allowlist.isolation = Isolation::PerCall;
+        }
     }
     checked(config, &process, installation)
 }

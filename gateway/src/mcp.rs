@@ -11,6 +11,7 @@ mod relay;
 mod resources;
 mod roots;
 mod rounds;
+mod run;
 mod server_tasks;
 mod session;
 mod tools;

@@ -2,8 +2,11 @@
 //!
 //! An [`Upstream`] knows how to reach one server. A [`Link`] is one conversation with it, in one era: a process, a
 //! session, or just a way to post. An [`Exchange`] is one request on a link. A [`Slot`] keeps a link open for one
-//! client, through crashes and restarts.
+//! client, through crashes and restarts. A [`Turn`] keeps other requests off a process while a call's grant is in force.
 
+mod asking;
+mod blocked;
+mod confinement;
 mod connection;
 mod duplex;
 mod events;
@@ -13,8 +16,10 @@ mod link;
 mod pool;
 mod process;
 mod remote;
+mod resumption;
 mod slot;
 mod streamable;
+mod turn;
 mod waiters;
 
 use std::{
@@ -23,7 +28,7 @@ use std::{
 };
 
 pub use connection::{Connection, Offers};
-pub use exchange::{Exchange, ProgressToken};
+pub use exchange::{Exchange, Place, ProgressToken};
 pub use hello::{Hello, Unsolicited};
 use http::StatusCode;
 pub use link::Link;
@@ -31,22 +36,23 @@ use parking_lot::Mutex;
 pub use process::Executors;
 use process::Spawner;
 use remote::Remote;
-pub use slot::{Hold, MOST_SUBSCRIPTIONS, Slot, Slots};
+pub use slot::{Hold, MOST_SUBSCRIPTIONS, Seat, Slot, Slots};
+pub use turn::Turn;
 use warden_config::Transport;
-use warden_model::Digest;
+use warden_model::{Allowlist, Digest, Isolation};
 use warden_registry::VerifiedManifest;
 use warden_wire::Malformed;
 
 use crate::launch;
-
-/// A link that nothing has used for this long is closed, and opened again when needed.
-const IDLE: Duration = Duration::from_secs(30 * 60);
 
 pub struct Upstream {
     pub name: String,
     /// The fingerprint of its `ca_file`, as it was read.
     pub roots: Digest,
     dialer: Dialer,
+    /// None unless it is a confined process.
+    allowlist: Option<Allowlist>,
+    pool: usize,
     timeout: Duration,
     max_message_size: usize,
     slots: Mutex<Vec<Weak<Slot>>>,
@@ -64,6 +70,9 @@ pub enum Failure {
     /// Nothing was sent.
     #[error("{0}")]
     Unreachable(String),
+    /// Nothing was sent, though the server is well: this call may not run there.
+    #[error("{0}")]
+    Refused(String),
     #[error("it answered HTTP {0}{advice}", advice = advice(*.0))]
     Rejected(StatusCode),
     /// The server turned the request away unread, as its session or token had ended.
@@ -98,6 +107,8 @@ impl Upstream {
             name: name.to_owned(),
             roots,
             dialer,
+            allowlist: settings.transport.allowlist().cloned(),
+            pool: if let Transport::Process(process) = &settings.transport { process.pool } else { 1 },
             timeout: settings.timeout,
             max_message_size,
             slots: Mutex::default(),
@@ -106,6 +117,15 @@ impl Upstream {
 
     pub fn is_process(&self) -> bool {
         matches!(self.dialer, Dialer::Process(_))
+    }
+
+    /// Whether any call needs a process to itself.
+    pub fn takes_turns(&self) -> bool {
+        self.is_per_call() || self.allowlist.as_ref().is_some_and(|allowlist| !allowlist.ceiling.is_empty())
+    }
+
+    pub fn is_per_call(&self) -> bool {
+        self.allowlist.as_ref().is_some_and(|allowlist| allowlist.isolation == Isolation::PerCall)
     }
 
     /// Has the executor read and check the settings that it will be asked to start this with.
@@ -126,7 +146,7 @@ impl Upstream {
 
     /// Closes idle links, and reopens broken ones that a client is listening to.
     pub fn tend(&self) {
-        self.live_slots().into_iter().for_each(|slot| slot.tend(IDLE));
+        self.live_slots().into_iter().for_each(Slot::tend);
     }
 
     /// For when a reload has replaced this. Requests in flight keep their links until they end.
@@ -142,6 +162,11 @@ impl Upstream {
 }
 
 impl Failure {
+    /// A request of Warden's own has failed, so the call that waited for it was never sent.
+    pub fn unsent(self) -> Self {
+        if let Self::Lost(cause) = self { Self::Unreachable(cause) } else { self }
+    }
+
     fn lost(cause: impl ToString) -> Self {
         Self::Lost(cause.to_string())
     }

@@ -92,7 +92,7 @@ pub fn install(request: &Request<'_>, run: Run<'_>) -> Result<Installation, Erro
 /// Checks that an installed tree has the names, contents, modes and link targets that were pinned.
 pub fn verify(installation: &Installation) -> Result<(), Error> {
     match &installation.package {
-        Some(package) if !package.tree.exists() || tree::digest(&package.tree)? != package.tree_digest => {
+        Some(package) if !package.tree.exists() || !tree::is_whole(&package.tree, package.tree_digest)? => {
             Err(Error::TreeChanged(package.tree.clone()))
         }
         _ => Ok(()),

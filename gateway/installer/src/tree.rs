@@ -1,6 +1,7 @@
 //! An installed tree as a whole. Links are never followed.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, Metadata, Permissions},
     io::{self, Read},
     os::unix::{
@@ -8,6 +9,8 @@ use std::{
         fs::{MetadataExt, PermissionsExt},
     },
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+    time::{Duration, SystemTime},
 };
 
 use sha2::{Digest as _, Sha256};
@@ -15,6 +18,44 @@ use walkdir::WalkDir;
 use warden_model::Digest;
 
 use crate::Error;
+
+/// Some file systems keep times to the second, so a second change within this long of the first might not show.
+const SETTLING: Duration = Duration::from_secs(2);
+
+/// Trees that were found whole, each with the digest that it had and its stamp at that time.
+static WHOLE: Mutex<BTreeMap<PathBuf, (Digest, Digest)>> = Mutex::new(BTreeMap::new());
+
+/// Whether the tree has this digest. Its files are read again only if the kernel's record of any has changed.
+pub fn is_whole(root: &Path, pinned: Digest) -> Result<bool, Error> {
+    let whole = || WHOLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let seen = stamp(root)?.map(|stamp| (pinned, stamp));
+    if seen.is_some() && whole().get(root) == seen.as_ref() {
+        return Ok(true);
+    }
+    let is_whole = digest(root)? == pinned;
+    if let Some(seen) = seen.filter(|_| is_whole) {
+        whole().insert(root.to_owned(), seen);
+    }
+    Ok(is_whole)
+}
+
+/// Covers each entry's inode and time of change, which no call can set. Adding or renaming one changes its folder's.
+/// None if a change is too recent to rely on.
+fn stamp(root: &Path) -> Result<Option<Digest>, Error> {
+    let settled = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(SETTLING).as_secs();
+    let mut stamp = Sha256::new();
+    for entry in entries(root) {
+        let (_, metadata) = entry?;
+        let (seconds, nanoseconds) = (metadata.ctime().cast_unsigned(), metadata.ctime_nsec().cast_unsigned());
+        if seconds >= settled {
+            return Ok(None);
+        }
+        for number in [metadata.dev(), metadata.ino(), metadata.size(), seconds, nanoseconds] {
+            stamp.update(number.to_be_bytes());
+        }
+    }
+    Ok(Some(Digest(stamp.finalize().into())))
+}
 
 /// Covers every name, type, mode, content and link target, but not owners or times.
 pub fn digest(root: &Path) -> Result<Digest, Error> {
@@ -68,4 +109,22 @@ fn file_digest(path: &Path, buffer: &mut [u8]) -> io::Result<Digest> {
             length => hash.update(&buffer[..length]),
         }
     }
+}
+
+#[test]
+fn a_tree_that_was_found_whole_is_still_watched() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let (root, file) = (folder.path(), folder.path().join("index.js"));
+    fs::write(&file, "honest")?;
+    let (pinned, modified) = (digest(root)?, file.metadata()?.modified()?);
+    std::thread::sleep(SETTLING + Duration::from_secs(1));
+    assert!(is_whole(root, pinned)? && WHOLE.lock()?.contains_key(root));
+    assert!(!is_whole(root, Digest::default())?);
+
+    fs::write(&file, "edited")?;
+    File::open(&file)?.set_modified(modified)?;
+    assert!(!is_whole(root, pinned)?);
+    std::thread::sleep(SETTLING + Duration::from_secs(1));
+    assert!(!is_whole(root, pinned)?);
+    Ok(())
 }

@@ -42,12 +42,11 @@ pub(crate) fn derive(action: &Action, arguments: Json<'_>) -> Result<Grant, Find
     reach.grant(arguments).map_err(|fault| fault.finding(&action.server))
 }
 
-/// The line of config that lets calls name this.
-pub fn line_for_path(server: &str, path: &Path, access: Access) -> String {
+fn line_for_path(server: &str, path: &Path, access: Access) -> String {
     format!("adding {:?} to `mcpServers.{server}.sandbox.{access}_ceiling`", excerpt(&path.to_string_lossy()))
 }
 
-pub fn line_for_host(server: &str, host: &str) -> String {
+fn line_for_host(server: &str, host: &str) -> String {
     format!("adding {:?} to `mcpServers.{server}.sandbox.network_ceiling`", excerpt(host))
 }
 

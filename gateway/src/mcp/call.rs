@@ -4,22 +4,22 @@ use std::{borrow::Cow, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use warden_model::{
-    Stage, Verdict,
+    Stage, Verdict, Violation,
     json::{Document, Json, ObjectWriter},
 };
 use warden_pipeline::{Cause, Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
-use warden_wire::{Era, Governed, Message, Method, RpcError, Shape, bridge, code, meta};
+use warden_wire::{Era, Governed, Message, Method, RpcError, bridge, code, meta};
 
 use super::{
     Answered, Client, Request,
     judge::{Allowed, Ask},
-    relay::Heard,
     rounds::{self, Round},
+    run::{self, Ran},
 };
 use crate::{
     catalog::{Server, Tool},
-    permit::{Case, Ending, Forward, Refusal},
+    permit::{Case, Forward, Refusal},
     upstream::Failure,
 };
 
@@ -69,7 +69,7 @@ impl Request {
         });
         let (mut round, mut may_retry) = (round.inspect_err(|error| self.record_mismatch(ask, &target, error))?, true);
         for _ in 0..MOST_ROUNDS {
-            let parked = round.parked.take();
+            let paused = round.paused.take();
             let forward = Forward {
                 method,
                 request: &self.message,
@@ -85,30 +85,24 @@ impl Request {
                     Ok(allowed) => allowed,
                     Err(refusal) => return self.refusal(ask, &refusal),
                 };
-            let (receipt, capabilities) = (outcome.decision, self.capabilities_for(target.server));
-            let heard = async {
-                let exchange = match parked {
-                    Some(parked) => Box::pin(parked.resume(permit)).await?,
-                    None => link.forward(permit, self.introduction(&capabilities)).await?,
-                };
-                self.follow(target.server, target.tool.action.label, exchange).await
-            };
-            let heard = heard.await;
-            outcome.finish(ending(&heard), &[]);
-            round = match heard {
+            let receipt = outcome.decision;
+            let (ran, violations) = self.run(&target, link, permit, paused).await;
+            outcome.finish(run::ending(&ran), &violations);
+            round = match ran {
                 // The server turned it away unread, so this is not a second sending.
                 Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },
-                Err(failure) => return self.failure(method, target.server, receipt, &failure),
-                Ok(Heard::Question(parked)) => {
-                    return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await;
+                Err(failure) => return Box::pin(self.failure(method, &target, receipt, &failure, &violations)).await,
+                Ok(Ran::Parked(parked)) => return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await,
+                Ok(Ran::Answered(response)) => {
+                    return self.conclude(method, &target, &run::annotated(target.server, response, &violations)).await;
                 }
-                Ok(Heard::Response(response)) if !rounds::wants_input(&response) => {
-                    return self.conclude(method, &target, &response).await;
+                Ok(Ran::Asked(response, paused)) => {
+                    let next = rounds::next_round(receipt, &response, paused);
+                    match self.client.era {
+                        Era::Modern => return Box::pin(self.pass_round(ask, &target, next, &response)).await,
+                        Era::Legacy => Box::pin(self.run_round(&target, next, &response)).await?,
+                    }
                 }
-                Ok(Heard::Response(response)) => match self.client.era {
-                    Era::Modern => return Box::pin(self.pass_round(ask, &target, receipt, &response)).await,
-                    Era::Legacy => Box::pin(self.run_round(&target, receipt, &response)).await?,
-                },
             };
             // A person may have taken a long time to answer.
             if self.client.is_outdated() {
@@ -196,14 +190,28 @@ impl Request {
         Err(RpcError::new(code, message).with_data(decision))
     }
 
-    fn failure(&self, method: Governed, server: &Server, receipt: ReceiptId, failure: &Failure) -> Answered {
-        let text = match failure {
+    async fn failure(
+        &self,
+        method: Governed,
+        target: &Target<'_>,
+        receipt: ReceiptId,
+        failure: &Failure,
+        violations: &[Violation],
+    ) -> Answered {
+        let server = target.server;
+        let mut text = match failure {
             Failure::Lost(cause) => format!(
                 "The outcome of this call is unknown: it was sent to `{}`, but {cause}. Check whether it ran before you repeat it.",
                 server.name
             ),
+            Failure::Refused(reason) => format!("This call did not run: {reason}."),
             _ => format!("This call did not run: {}.", super::unavailable(server, failure)),
         };
+        if !violations.is_empty() {
+            // The account quotes the tool.
+            self.client.observe(target.tool.action.label).await?;
+            text = format!("{}\n{text}", run::account(server, violations));
+        }
         self.tool_error(method, &text, decision_meta(Verdict::Allow, receipt))
             .map_err(|error| RpcError { code: code::INTERNAL, ..error })
     }
@@ -217,22 +225,6 @@ impl Request {
             result.raw("content", &bridge::text_content(text)).raw("isError", "true").raw("_meta", &meta);
         });
         Ok(result.into())
-    }
-}
-
-fn ending(heard: &Result<Heard, Failure>) -> Ending {
-    match heard {
-        Err(Failure::Lost(_)) => Ending::Unknown,
-        Err(_) => Ending::NotRun,
-        Ok(Heard::Question(_)) => Ending::InputRequired,
-        Ok(Heard::Response(response))
-            if response.shape() == Shape::Error || response.get("isError").and_then(Json::as_bool) == Some(true) =>
-        {
-            Ending::Error
-        }
-        Ok(Heard::Response(response)) if rounds::wants_input(response) => Ending::InputRequired,
-        Ok(Heard::Response(response)) if super::server_tasks::started_by(response).is_some() => Ending::Deferred,
-        Ok(Heard::Response(_)) => Ending::Ok,
     }
 }
 

@@ -111,14 +111,8 @@ impl Client {
             return asker.into_iter().for_each(|asker| asker.hear(message));
         }
         let Some(notice) = message.notice() else { return };
-        let legacy_links = || {
-            session
-                .slots
-                .all()
-                .into_iter()
-                .filter(|slot| slot.era == Era::Legacy)
-                .filter_map(|slot| Some(slot.current()?.link.clone()))
-        };
+        let legacy_links =
+            || session.slots.all().into_iter().filter(|slot| slot.era == Era::Legacy).flat_map(|slot| slot.links());
         let (links, token): (Vec<_>, _) = match notice {
             Notice::Cancelled => return message.get("requestId").into_iter().for_each(|id| session.cancel(id.raw())),
             Notice::RootsChanged => (legacy_links().collect(), None),

@@ -5,20 +5,16 @@ use std::sync::Arc;
 use warden_model::{Label, json::Json};
 use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, bridge, envelope, meta};
 
-use super::{
-    Answered, Client, Outlet, Reply, Request, questions,
-    rounds::{self, Parked},
-    server_tasks, unavailable,
-};
+use super::{Answered, Client, Outlet, Reply, Request, questions, rounds, server_tasks, unavailable};
 use crate::{
     catalog::Server,
-    upstream::{Exchange, Failure, Link},
+    upstream::{Exchange, Failure, Link, Place, Seat},
 };
 
 pub(super) enum Heard {
     Response(Message),
     /// A legacy server's question, which a modern client can only be asked by ending the round.
-    Question(Box<Parked>),
+    Question(Message, Label),
 }
 
 impl Request {
@@ -26,7 +22,7 @@ impl Request {
         &self,
         server: &Arc<Server>,
         label: Label,
-        mut exchange: Exchange,
+        exchange: &mut Exchange,
     ) -> Result<Heard, Failure> {
         let token = self.message.get_meta(meta::PROGRESS_TOKEN);
         let aside = if exchange.link().has_own_streams() { label } else { server.worst_label };
@@ -43,7 +39,7 @@ impl Request {
                 }
                 Shape::Request if self.client.era == Era::Modern => {
                     match questions::vet(server, &message.method(), Some(&self.capabilities_for(server))) {
-                        Ok(()) => return Ok(Heard::Question(Parked::new(exchange, message, aside))),
+                        Ok(()) => return Ok(Heard::Question(message, aside)),
                         Err(error) => exchange.link().tell_later(error.response(message.raw_id())),
                     }
                 }
@@ -99,23 +95,15 @@ impl Request {
         edits: bridge::Edits<'_>,
     ) -> Result<Message, RpcError> {
         let (slot, capabilities) = (self.slot(server), self.capabilities_for(server));
+        let server_task = self.message.get_str("taskId");
         let attempt = async || {
-            let mut exchange = slot
-                .connect()
-                .await?
-                .link
-                .pass(
-                    method,
-                    &self.client.caller.task.record.id,
-                    &self.message,
-                    edits,
-                    self.introduction(&capabilities),
-                )
-                .await?;
+            let Seat { connection, turn } = slot.seat_for_request(server_task.as_deref()).await?;
+            let (place, task) = (Place { link: connection.link.clone(), turn }, &self.client.caller.task.record.id);
+            let mut exchange = place.pass(method, task, &self.message, edits, self.introduction(&capabilities)).await?;
             loop {
-                match self.follow(server, label, exchange).await? {
+                match self.follow(server, label, &mut exchange).await? {
                     Heard::Response(response) => return Ok(response),
-                    Heard::Question(parked) => exchange = parked.decline(),
+                    Heard::Question(question, _) => rounds::decline(&exchange, &question),
                 }
             }
         };

@@ -23,6 +23,7 @@ use super::{
     call::Target,
     judge::Ask,
     questions::{self, Asker},
+    run::Paused,
 };
 use crate::{
     catalog::Server,
@@ -56,7 +57,7 @@ pub(super) struct Round {
     /// The server's own `requestState`, and the client's answers, as JSON.
     pub state: Option<String>,
     pub responses: Option<String>,
-    pub parked: Option<Box<Parked>>,
+    pub paused: Option<Paused>,
 }
 
 /// A call that a legacy server is still running, while it waits for an answer.
@@ -68,6 +69,10 @@ pub(super) struct Parked {
 
 pub(super) fn wants_input(response: &Message) -> bool {
     response.shape() == Shape::Result && response.get_str("resultType").as_deref() == Some("input_required")
+}
+
+pub(super) fn decline(exchange: &Exchange, question: &Message) {
+    exchange.link().tell_later(RpcError::internal("the client did not answer").response(question.raw_id()));
 }
 
 /// Checks each question in a modern server's result.
@@ -119,21 +124,18 @@ impl Parked {
         exchange.set_parked(true);
         Box::new(Self { exchange, question, label })
     }
+
     /// Gives the server the client's answer, and goes on with the call.
     pub async fn resume(self, permit: Permit<'_>) -> Result<Exchange, Failure> {
         self.exchange.set_parked(false);
         let responses =
             permit.into_call().input_responses.and_then(|text| Document::parse(text).ok()).unwrap_or_default();
-        let Some(answer) = responses.root().get(QUESTION) else { return Ok(self.decline()) };
+        let Some(answer) = responses.root().get(QUESTION) else {
+            decline(&self.exchange, &self.question);
+            return Ok(self.exchange);
+        };
         let told = self.exchange.link().tell(envelope::response(self.question.raw_id(), "result", answer.raw())).await;
         told.map(|()| self.exchange).map_err(|failure| Failure::Lost(failure.to_string()))
-    }
-
-    pub fn decline(self) -> Exchange {
-        self.exchange
-            .link()
-            .tell_later(RpcError::internal("the client did not answer").response(self.question.raw_id()));
-        self.exchange
     }
 }
 
@@ -166,10 +168,10 @@ impl Request {
         &self,
         ask: Ask<'_>,
         target: &Target<'_>,
-        receipt: ReceiptId,
+        round: Round,
         result: &Message,
     ) -> Answered {
-        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), next_round(receipt, result));
+        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
         self.relay(
             Method::Governed(ask.method),
             target.server,
@@ -197,7 +199,8 @@ impl Request {
         });
         let result = Message::from_server(envelope::response("0", "result", &result)).map_err(RpcError::internal)?;
         let label = parked.label;
-        let round = Round { continues: Some(receipt), parked: Some(Box::new(parked)), ..Round::default() };
+        let round =
+            Round { continues: Some(receipt), paused: Some(Paused::Question(Box::new(parked))), ..Round::default() };
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
         self.relay(Method::Governed(ask.method), target.server, label, &result, &[("requestState", Some(&token))]).await
     }
@@ -206,7 +209,7 @@ impl Request {
     pub(super) async fn run_round(
         &self,
         target: &Target<'_>,
-        receipt: ReceiptId,
+        round: Round,
         result: &Message,
     ) -> Result<Round, RpcError> {
         vet_questions(target.server, result, Some(&self.capabilities_for(target.server)))?;
@@ -221,7 +224,7 @@ impl Request {
                 answer.body().map(|answer| responses.raw(&key, &target.server.roots.narrow(answer)));
             }
         });
-        Ok(Round { responses: Some(responses).filter(|_| !answers.is_empty()), ..next_round(receipt, result) })
+        Ok(Round { responses: Some(responses).filter(|_| !answers.is_empty()), ..round })
     }
 
     async fn answer_to(&self, question: Json<'_>) -> Result<Message, RpcError> {
@@ -246,10 +249,11 @@ impl Request {
     }
 }
 
-fn next_round(receipt: ReceiptId, result: &Message) -> Round {
+pub(super) fn next_round(receipt: ReceiptId, result: &Message, paused: Option<Paused>) -> Round {
     Round {
         continues: Some(receipt),
         state: result.get("requestState").map(|state| state.raw().to_owned()),
-        ..Round::default()
+        responses: None,
+        paused,
     }
 }

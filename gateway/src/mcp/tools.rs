@@ -104,13 +104,17 @@ pub(super) async fn inspect(
             offers => break (connection, offers?),
         }
     };
+    report_changes(gateway, server, client, &offers);
+    Ok((connection, offers))
+}
+
+pub(super) fn report_changes(gateway: &Gateway, server: &Server, client: Era, offers: &Offers) {
     if !offers.reported.load(Relaxed) && !offers.reported.swap(true, Relaxed) {
-        let flipped = server.view(client).tools.iter().filter(|tool| note_change(tool, &offers));
+        let flipped = server.view(client).tools.iter().filter(|tool| note_change(tool, offers));
         if flipped.count() > 0 {
             gateway.changes.send_replace(());
         }
     }
-    Ok((connection, offers))
 }
 
 fn note_change(tool: &Tool, offers: &Offers) -> bool {

@@ -17,7 +17,7 @@ use warden_model::{
 use warden_pipeline::{Definition, admittance::Offer};
 use warden_wire::{Era, List, Message, Notice, Plain, Shape};
 
-use super::{Failure, Link, link::Transport};
+use super::{Failure, Link, Turn, link::Transport};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -63,8 +63,20 @@ impl Connection {
         self.offers.load_full()
     }
 
-    /// Asks the server again if it has announced a change, or was last asked more than `max_age` ago.
+    /// Asks the server again if it has announced a change, or was last asked more than `max_age` ago. While a call has the
+    /// process to itself, the last answer stands: the next call is checked again when its turn comes.
     pub async fn offers(&self, max_age: Duration) -> Result<Arc<Offers>, Failure> {
+        let turn = match self.link.try_share() {
+            Some(turn) => turn,
+            None => match self.last_offers() {
+                Some(offers) => return Ok(offers),
+                None => Box::pin(self.link.share()).await,
+            },
+        };
+        self.offers_during(&turn, max_age).await
+    }
+
+    pub async fn offers_during(&self, turn: &Turn, max_age: Duration) -> Result<Arc<Offers>, Failure> {
         let now = Instant::now();
         let fresh = || {
             self.last_offers()
@@ -78,7 +90,7 @@ impl Connection {
             return Ok(offers);
         }
         let (asked, tool_changes) = (Instant::now(), self.link.tool_changes());
-        let pages = Box::pin(self.link.list(List::Tools)).await?;
+        let pages = Box::pin(self.link.list_during(turn, List::Tools)).await?;
         let offers =
             Arc::new(Offers { digests: digests(&pages), asked, tool_changes, reported: AtomicBool::new(false) });
         self.offers.store(Some(offers.clone()));
@@ -154,7 +166,9 @@ async fn subscribe(link: &Arc<Link>, uris: &str, ready: &watch::Sender<bool>) ->
     let filter = format!(
         r#"{{"notifications":{{"toolsListChanged":true,"promptsListChanged":true,"resourcesListChanged":true,"resourceSubscriptions":{uris}}}}}"#
     );
-    let mut exchange = link.begin_own(Plain::Listen, &Document::parse(filter).map_err(Failure::unreachable)?).await?;
+    let filter = Document::parse(filter).map_err(Failure::unreachable)?;
+    // It never ends, so it holds its turn only while it is sent.
+    let mut exchange = link.begin_own(&link.share().await, Plain::Listen, &filter).await?;
     loop {
         let message = exchange.wait().await?;
         match message.shape() {

@@ -23,7 +23,7 @@ pub enum Duplex {
 
 /// The way in.
 pub enum Reader {
-    Pipe { lines: Lines, diary: Arc<Diary>, _lease: Lease, _places: [OwnedSemaphorePermit; 2] },
+    Pipe { lines: Lines, diary: Arc<Diary>, lease: Arc<Lease>, _places: [OwnedSemaphorePermit; 2] },
     Events(Events),
 }
 
@@ -84,7 +84,10 @@ impl Reader {
                     continue;
                 }
                 ending => {
-                    let failure = ending.and_then(Result::err).unwrap_or_else(|| self.ending());
+                    if let Self::Pipe { lease, .. } = &self {
+                        link.note_last_violations(lease).await;
+                    }
+                    let failure = ending.and_then(Result::err).unwrap_or_else(|| self.ending(&link));
                     link.break_off(&failure);
                     return waiters.fail_all(&failure);
                 }
@@ -123,8 +126,12 @@ impl Reader {
         }
     }
 
-    fn ending(&self) -> Failure {
-        Failure::lost(if matches!(self, Self::Pipe { .. }) { "its process has ended" } else { "it closed its stream" })
+    fn ending(&self, link: &Link) -> Failure {
+        Failure::lost(match self {
+            Self::Pipe { .. } if link.was_killed() => "its sandbox ended its process",
+            Self::Pipe { .. } => "its process has ended",
+            Self::Events(_) => "it closed its stream",
+        })
     }
 }
 

@@ -1,14 +1,14 @@
 //! One request to a server, and the messages that come back for it.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use warden_model::json::{Document, Json, quoted};
+use warden_model::{
+    Violation,
+    json::{Document, Json, quoted},
+};
 use warden_wire::{
     Era, Message, Method, Notice, Plain, Shape,
     bridge::{Client, Edits, Request},
@@ -18,16 +18,14 @@ use warden_wire::{
 };
 
 use super::{
-    Failure, Link,
+    Failure, Link, Turn,
     events::Events,
     link::{Transport, number},
+    resumption::{ended, next_event},
     streamable::Answer,
     waiters::Delivery,
 };
 use crate::permit::Permit;
-
-const SHORTEST_RETRY: Duration = Duration::from_millis(100);
-const USUAL_RETRY: Duration = Duration::from_secs(1);
 
 /// Dropping it before the response cancels the request.
 pub struct Exchange {
@@ -35,6 +33,13 @@ pub struct Exchange {
     id: u64,
     source: Source,
     in_flight: bool,
+    turn: Turn,
+}
+
+/// A link, and the turn to use it.
+pub struct Place {
+    pub link: Arc<Link>,
+    pub turn: Turn,
 }
 
 pub struct ProgressToken {
@@ -61,31 +66,38 @@ struct Outgoing<'a> {
     task: Option<&'a str>,
 }
 
-impl Link {
+impl Place {
     /// The only way to run a tool, read a resource or get a prompt.
-    pub async fn forward(self: &Arc<Self>, permit: Permit<'_>, client: Client<'_>) -> Result<Exchange, Failure> {
+    pub async fn forward(self, permit: Permit<'_>, client: Client<'_>) -> Result<Exchange, Failure> {
+        let Self { link, mut turn } = self;
+        if !permit.grant().is_empty() {
+            Box::pin(turn.grant(permit.grant())).await?;
+        }
         let call = permit.into_call();
         let subject = quoted(call.subject);
         let edits = [
             (call.method.subject_key(), Some(subject.as_str())),
             ("requestState", call.request_state),
             ("inputResponses", call.input_responses),
-            ("task", call.task.filter(|_| self.era == Era::Legacy).map(Json::raw)),
+            ("task", call.task.filter(|_| link.era == Era::Legacy).map(Json::raw)),
         ];
         let request =
             Request { method: Method::Governed(call.method), params: call.request.body(), edits: &edits, client };
-        self.begin(Outgoing {
-            request,
-            subject: Some(call.subject),
-            mirrors: Some(&call.tool.mirrors),
-            task: Some(call.warden_task),
-        })
+        link.begin(
+            turn,
+            Outgoing {
+                request,
+                subject: Some(call.subject),
+                mirrors: Some(&call.tool.mirrors),
+                task: Some(call.warden_task),
+            },
+        )
         .await
     }
 
     /// Passes on a client's request that runs nothing.
     pub async fn pass(
-        self: &Arc<Self>,
+        self,
         method: Plain,
         task: &str,
         request: &Message,
@@ -95,25 +107,34 @@ impl Link {
         let method = Method::Plain(method);
         let subject = method.subject_key().and_then(|key| request.get_str(key));
         let request = Request { method, params: request.body(), edits, client };
-        self.begin(Outgoing { request, subject: subject.as_deref(), mirrors: None, task: Some(task) }).await
+        self.link
+            .begin(self.turn, Outgoing { request, subject: subject.as_deref(), mirrors: None, task: Some(task) })
+            .await
     }
+}
 
-    pub(super) async fn begin_own(self: &Arc<Self>, method: Plain, params: &Document) -> Result<Exchange, Failure> {
+impl Link {
+    pub(super) async fn begin_own(
+        self: &Arc<Self>,
+        _held: &Turn,
+        method: Plain,
+        params: &Document,
+    ) -> Result<Exchange, Failure> {
         let request = Request {
             method: Method::Plain(method),
             params: Some(params.root()),
             edits: &[],
             client: self.own_client(),
         };
-        self.begin(Outgoing { request, subject: None, mirrors: None, task: None }).await
+        self.begin(Turn::default(), Outgoing { request, subject: None, mirrors: None, task: None }).await
     }
 
-    async fn begin(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
+    async fn begin(self: &Arc<Self>, turn: Turn, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
         let id = self.new_id();
         let text = outgoing.request.write(id, self.era);
         // MCP forbids cancelling the handshake.
         let in_flight = outgoing.request.method != Method::Plain(Plain::Initialize);
-        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight };
+        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight, turn };
         let is_call = matches!(outgoing.request.method, Method::Governed(_));
         let sending = async {
             match &self.transport {
@@ -208,6 +229,28 @@ impl Exchange {
         self.link.waiters.set_can_be_asked(self.id, !parked);
     }
 
+    /// What the sandbox has refused so far.
+    pub async fn violations(&self) -> Vec<Violation> {
+        self.link.violations(true).await
+    }
+
+    /// Ends the call's grant, and gives what the sandbox refused.
+    pub async fn end(&mut self) -> Vec<Violation> {
+        if self.in_flight {
+            self.turn.abandon(&self.link);
+        }
+        if self.turn.is_held() {
+            Box::pin(self.turn.withdraw()).await;
+        }
+        self.link.violations(!self.in_flight).await
+    }
+
+    /// For the call's next round, which a server may accept only in the same process. None if any link will do.
+    pub fn keep_place(&mut self) -> Option<Box<Place>> {
+        let turn = std::mem::take(&mut self.turn);
+        turn.is_held().then(|| Box::new(Place { link: self.link.clone(), turn }))
+    }
+
     /// The progress token that the server was given.
     pub fn token(&self) -> ProgressToken {
         ProgressToken { link: Arc::downgrade(&self.link), id: self.id }
@@ -247,6 +290,9 @@ impl ProgressToken {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if self.in_flight {
+            self.turn.abandon(&self.link);
+        }
         let has_own_streams = self.link.has_own_streams();
         if !has_own_streams {
             self.link.waiters.forget(self.id);
@@ -266,36 +312,4 @@ impl Drop for Exchange {
             ));
         }
     }
-}
-
-async fn next_event(link: &Arc<Link>, id: u64, events: &mut Events) -> Result<Message, Failure> {
-    loop {
-        let Some(event) = events.next().await? else {
-            Box::pin(resume(link, events)).await?;
-            continue;
-        };
-        // What is not a message, or answers something else, is skipped and never passed on raw.
-        let message = Message::from_server(event.data)
-            .ok()
-            .filter(|message| !message.is_response() || number(message.id()) == Some(id));
-        if let Some(message) = message.and_then(|message| link.sort(message)) {
-            return Ok(message);
-        }
-    }
-}
-
-/// A legacy server may close a stream and expect to be asked for the rest. The request is not sent again.
-async fn resume(link: &Link, events: &mut Events) -> Result<(), Failure> {
-    let (Transport::Streamable(streamable), Era::Legacy, Some(_)) =
-        (&link.transport, link.era, &events.decoder.last_id)
-    else {
-        return Err(ended());
-    };
-    tokio::time::sleep(events.decoder.retry.unwrap_or(USUAL_RETRY).max(SHORTEST_RETRY)).await;
-    *events = streamable.get(Some(std::mem::take(&mut events.decoder))).await.map_err(|_| ended())?;
-    Ok(())
-}
-
-fn ended() -> Failure {
-    Failure::lost("its stream ended without an answer")
 }

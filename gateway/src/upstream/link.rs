@@ -10,24 +10,23 @@ use std::{
 
 use tokio_util::task::AbortOnDropHandle;
 use warden_model::{
-    Layers,
-    json::{Document, Json, ObjectWriter},
+    Grant, Layers,
+    json::{Json, ObjectWriter},
 };
-use warden_wire::{
-    Era, List, Message, Method, Notice, Plain, Question, Revision, RpcError, Shape, bridge::Client, envelope,
-};
+use warden_wire::{Era, Message, Notice, Plain, Question, Revision, RpcError, Shape, bridge::Client, envelope};
 
 use super::{
     Dialer, Failure, Hello, Unsolicited, Upstream,
+    confinement::Confinement,
     duplex::{Duplex, Reader},
     process::Lines,
     streamable::Streamable,
+    turn::Gate,
     waiters::Waiters,
 };
 use crate::detach;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
-const MOST_PAGES: usize = 1000;
 
 pub struct Link {
     pub era: Era,
@@ -35,10 +34,11 @@ pub struct Link {
     pub(super) upstream: Arc<Upstream>,
     pub(super) transport: Transport,
     pub(super) waiters: Waiters,
+    pub(super) confinement: Option<Confinement>,
+    pub(super) broken: AtomicBool,
     hello: Arc<Hello>,
     next_id: AtomicU64,
     tool_changes: AtomicU64,
-    broken: AtomicBool,
     _reader: Option<AbortOnDropHandle<()>>,
 }
 
@@ -48,14 +48,15 @@ pub(super) enum Transport {
 }
 
 impl Link {
-    /// Also gives the result of the handshake, in the era that has one.
+    /// Also gives the result of the handshake, in the era that has one. A process holds `grant` for all its life.
     pub async fn open(
         upstream: &Arc<Upstream>,
         era: Era,
         hello: &Arc<Hello>,
+        grant: &Grant,
     ) -> Result<(Arc<Self>, Option<Message>), Failure> {
         let opening = async {
-            let link = Self::dial(upstream, era, hello).await?;
+            let link = Self::dial(upstream, era, hello, grant).await?;
             let greeting = match era {
                 Era::Legacy => Some(link.initialize().await?),
                 Era::Modern => {
@@ -78,43 +79,14 @@ impl Link {
         self.broken.load(Relaxed)
     }
 
+    /// Whether no client's request is running on it.
+    pub(super) fn is_free(&self) -> bool {
+        self.waiters.has_no_client() && !self.is_taken()
+    }
+
     /// How often the server has said that its tools changed.
     pub fn tool_changes(&self) -> u64 {
         self.tool_changes.load(Relaxed)
-    }
-
-    /// A request of Warden's own, and its result.
-    pub async fn ask(self: &Arc<Self>, method: Plain, params: &str) -> Result<Message, Failure> {
-        let mut exchange = self.begin_own(method, &Document::parse(params).map_err(Failure::unreachable)?).await?;
-        loop {
-            let message = exchange.next().await?;
-            match message.shape() {
-                Shape::Result => return Ok(message),
-                Shape::Error => {
-                    let code = message.get("code").and_then(Json::as_i64).unwrap_or_default();
-                    return Err(Failure::Declined { method: Method::Plain(method).name(), code });
-                }
-                Shape::Request | Shape::Notification => self.publish(message),
-            }
-        }
-    }
-
-    /// Every page of a list.
-    pub async fn list(self: &Arc<Self>, list: List) -> Result<Vec<Message>, Failure> {
-        let (mut pages, mut params, mut size) = (Vec::new(), "{}".to_owned(), 0);
-        while pages.len() < MOST_PAGES && size <= self.upstream.max_message_size {
-            let page = self.ask(Plain::List(list), &params).await?;
-            let cursor = page
-                .get("nextCursor")
-                .map(Json::raw)
-                .filter(|cursor| *cursor != "\"\"")
-                .map(|cursor| format!(r#"{{"cursor":{cursor}}}"#));
-            size += page.text().len();
-            pages.push(page);
-            let Some(next) = cursor else { return Ok(pages) };
-            params = next;
-        }
-        Err(Failure::lost("its list is longer than 1000 pages or `max_message_size`"))
     }
 
     /// Sends a notification or a response.
@@ -198,7 +170,7 @@ impl Link {
         }
     }
 
-    async fn dial(upstream: &Arc<Upstream>, era: Era, hello: &Arc<Hello>) -> Result<Arc<Self>, Failure> {
+    async fn dial(upstream: &Arc<Upstream>, era: Era, hello: &Arc<Hello>, grant: &Grant) -> Result<Arc<Self>, Failure> {
         let (limit, sign_in) = (upstream.max_message_size, hello.sign_in.clone());
         let (transport, reader, layers) = match &upstream.dialer {
             Dialer::Streamable(remote) => {
@@ -210,22 +182,26 @@ impl Link {
             }
             Dialer::Process(spawner) => {
                 let caller = sign_in.as_ref().map(|sign_in| &sign_in.identity);
-                let ((process, places), diary) = (spawner.start(caller).await?, spawner.diary.clone());
+                let ((process, places), diary) = (spawner.start(caller, grant).await?, spawner.diary.clone());
                 tokio::spawn(diary.clone().drain(upstream.name.clone(), process.stderr));
                 let reader = Reader::Pipe {
                     lines: Lines::new(process.stdout, limit),
                     diary,
-                    _lease: process.lease,
+                    lease: Arc::new(process.lease),
                     _places: places,
                 };
                 (Transport::Duplex(Duplex::over_pipe(process.stdin)), Some(reader), process.layers)
             }
         };
+        let lease = if let Some(Reader::Pipe { lease, .. }) = &reader { Some(Arc::downgrade(lease)) } else { None };
         let (start, started) = tokio::sync::oneshot::channel();
         let reader = reader.map(|reader| {
             AbortOnDropHandle::new(tokio::spawn(async { reader.run(started.await.unwrap_or_default()).await }))
         });
-        let link = Arc::new(Self {
+        let link = Arc::new_cyclic(|link| Self {
+            confinement: lease.zip(upstream.allowlist.as_ref()).map(|(lease, allowlist)| {
+                Confinement::new(lease, upstream.takes_turns().then(Gate::default), link.clone(), allowlist.limits.time)
+            }),
             era,
             layers,
             upstream: upstream.clone(),

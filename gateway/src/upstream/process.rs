@@ -17,7 +17,8 @@ use tokio::{
     net::unix::pipe,
     sync::{OwnedSemaphorePermit, Semaphore},
 };
-use warden_enforcer::{Executor, Process};
+use warden_enforcer::{Error, Executor, Process};
+use warden_model::Grant;
 use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
 
@@ -51,7 +52,7 @@ pub struct Spawner {
 
 /// What a server's processes print apart from MCP.
 pub struct Diary {
-    secrets: Secrets,
+    pub secrets: Secrets,
     last_lines: Mutex<VecDeque<String>>,
 }
 
@@ -110,7 +111,11 @@ impl Spawner {
         }
     }
 
-    pub async fn start(&self, caller: Option<&Identity>) -> Result<(Process, [OwnedSemaphorePermit; 2]), Failure> {
+    pub async fn start(
+        &self,
+        caller: Option<&Identity>,
+        grant: &Grant,
+    ) -> Result<(Process, [OwnedSemaphorePermit; 2]), Failure> {
         let Ok(Ok(callers_place)) = tokio::time::timeout(HANDOVER, self.places_of(caller).acquire_owned()).await else {
             return Err(Failure::unreachable("this caller has 64 busy processes of it already"));
         };
@@ -120,10 +125,11 @@ impl Spawner {
             .try_acquire_owned()
             .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
         self.diary.last_lines.lock().clear();
-        Ok((
-            self.executors.get()?.start(&self.ticket, &Default::default()).await.map_err(Failure::unreachable)?,
-            [callers_place, place],
-        ))
+        match self.executors.get()?.start(&self.ticket, grant).await {
+            Ok(process) => Ok((process, [callers_place, place])),
+            Err(Error::Refused(reason)) if !grant.is_empty() => Err(Failure::Refused(reason)),
+            Err(error) => Err(Failure::unreachable(error)),
+        }
     }
 
     pub async fn check(&self) -> Result<(), Failure> {

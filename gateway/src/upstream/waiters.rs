@@ -1,6 +1,9 @@
 //! The requests in flight on a link, for messages that do not arrive on their request's own stream.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, OwnedPermit};
@@ -27,13 +30,16 @@ struct Waiter {
     task: Option<String>,
     /// It is a call, and its client is not busy with an earlier question.
     can_be_asked: bool,
+    /// When it was sent, if it is a call.
+    called: Option<Instant>,
 }
 
 impl Waiters {
-    pub fn expect(&self, id: u64, task: Option<&str>, can_be_asked: bool) -> mpsc::Receiver<Delivery> {
+    pub fn expect(&self, id: u64, task: Option<&str>, is_call: bool) -> mpsc::Receiver<Delivery> {
         let (interim, queue) = mpsc::channel(BACKLOG);
         if let Ok(last) = interim.clone().try_reserve_owned() {
-            self.0.lock().insert(id, Waiter { interim, last, task: task.map(str::to_owned), can_be_asked });
+            let (task, called) = (task.map(str::to_owned), is_call.then(Instant::now));
+            self.0.lock().insert(id, Waiter { interim, last, task, can_be_asked: is_call, called });
         }
         queue
     }
@@ -44,6 +50,10 @@ impl Waiters {
 
     pub fn has_no_client(&self) -> bool {
         self.0.lock().values().all(|waiter| waiter.task.is_none())
+    }
+
+    pub fn oldest_call(&self) -> Option<Instant> {
+        self.0.lock().values().find_map(|waiter| waiter.called)
     }
 
     pub fn forget(&self, id: u64) {

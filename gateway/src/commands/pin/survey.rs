@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use miette::{IntoDiagnostic, miette};
 use serde_json::value::RawValue;
 use warden_config::Server;
-use warden_model::json::Json;
+use warden_model::{Grant, json::Json};
 use warden_registry::Listing;
 use warden_wire::{Era, List, Message, Plain, Revision, meta};
 
@@ -74,7 +74,8 @@ struct Seen {
 async fn look(upstream: &Arc<Upstream>, era: Era, patience: Duration) -> Result<Seen, Failure> {
     let looking = async {
         let (link, greeting) =
-            Link::open(upstream, era, &Arc::new(Hello::new(None, Hello::EVERY_CAPABILITY.into()))).await?;
+            Link::open(upstream, era, &Arc::new(Hello::new(None, Hello::EVERY_CAPABILITY.into())), &Grant::default())
+                .await?;
         let greeting = match greeting {
             Some(greeting) => greeting,
             None => discover(&link).await?,

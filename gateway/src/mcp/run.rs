@@ -1,0 +1,153 @@
+//! Takes an allowed round of a call to its server, with its grant in force for just that long.
+
+use std::sync::Arc;
+
+use warden_model::{Violation, json::Json};
+use warden_wire::{Message, Shape, bridge, envelope};
+
+use super::{
+    Request,
+    call::Target,
+    relay::Heard,
+    rounds::{self, Parked},
+    server_tasks, tools,
+};
+use crate::{
+    catalog::Server,
+    permit::{Ending, Permit},
+    upstream::{Exchange, Failure, Link, Place, Seat, Turn},
+};
+
+/// How many violations an agent is told of. The receipt has them all.
+const MOST_TOLD: usize = 4;
+
+/// Where a call stays while its client is asked for input. It keeps its process and its grant.
+pub(super) enum Paused {
+    Question(Box<Parked>),
+    NextRound(Box<Place>),
+}
+
+pub(super) enum Ran {
+    Answered(Message),
+    /// A modern server ended the round with questions.
+    Asked(Message, Option<Paused>),
+    /// A legacy server's question, which a modern client can only be asked by ending the round.
+    Parked(Box<Parked>),
+}
+
+impl Request {
+    /// Also gives what the sandbox refused meanwhile.
+    pub(super) async fn run(
+        &self,
+        target: &Target<'_>,
+        link: Arc<Link>,
+        permit: Permit<'_>,
+        paused: Option<Paused>,
+    ) -> (Result<Ran, Failure>, Vec<Violation>) {
+        let mut exchange = match self.send(target, link, permit, paused).await {
+            Ok(exchange) => exchange,
+            Err(failure) => return (Err(failure), Vec::new()),
+        };
+        let response = match self.follow(target.server, target.tool.action.label, &mut exchange).await {
+            Ok(Heard::Question(question, label)) => {
+                let violations = exchange.violations().await;
+                return (Ok(Ran::Parked(Parked::new(exchange, question, label))), violations);
+            }
+            Ok(Heard::Response(response)) if rounds::wants_input(&response) => {
+                let violations = exchange.violations().await;
+                return (Ok(Ran::Asked(response, exchange.keep_place().map(Paused::NextRound))), violations);
+            }
+            Ok(Heard::Response(response)) => self.note_task(target.server, &exchange, response),
+            Err(failure) => Err(failure),
+        };
+        (response.map(Ran::Answered), exchange.end().await)
+    }
+
+    async fn send(
+        &self,
+        target: &Target<'_>,
+        link: Arc<Link>,
+        permit: Permit<'_>,
+        paused: Option<Paused>,
+    ) -> Result<Exchange, Failure> {
+        let place = match paused {
+            Some(Paused::Question(parked)) => return Box::pin(parked.resume(permit)).await,
+            Some(Paused::NextRound(place)) => *place,
+            None if target.server.upstream.takes_turns() => Box::pin(self.find_place(target, &permit)).await?,
+            None => Place { link, turn: Turn::default() },
+        };
+        place.forward(permit, self.introduction(&self.capabilities_for(target.server))).await
+    }
+
+    /// The process may not be the one whose tools the decision rested on, so it is held to the pins too.
+    async fn find_place(&self, target: &Target<'_>, permit: &Permit<'_>) -> Result<Place, Failure> {
+        let (client, action) = (&self.client, &target.tool.action);
+        let Seat { connection, turn } = self.slot(target.server).seat_for_call(permit).await?;
+        if action.tool.is_some() {
+            let offers = connection.offers_during(&turn, tools::FRESH_FOR_A_CALL).await.map_err(Failure::unsent)?;
+            tools::report_changes(client.gateway, target.server, client.era, &offers);
+            let admitted = client.authority().admit(action, offers.of(&action.definition));
+            admitted.map_err(|finding| Failure::Refused(finding.reason))?;
+        }
+        if client.caller.task.closed.is_cancelled() {
+            return Err(Failure::Refused("its task has closed".into()));
+        }
+        Ok(Place { link: connection.link.clone(), turn })
+    }
+
+    fn note_task(&self, server: &Server, exchange: &Exchange, response: Message) -> Result<Message, Failure> {
+        if let Some(id) = server.upstream.takes_turns().then(|| server_tasks::started_by(&response)).flatten() {
+            if server.upstream.is_per_call() {
+                return Err(Failure::Lost(format!(
+                    "it put the work off as an MCP task, which ended with its process (`mcpServers.{}.sandbox.isolation`)",
+                    server.name
+                )));
+            }
+            self.slot(server).note_task(&id, exchange.link());
+        }
+        Ok(response)
+    }
+}
+
+pub(super) fn ending(ran: &Result<Ran, Failure>) -> Ending {
+    match ran {
+        Err(Failure::Lost(_)) => Ending::Unknown,
+        Err(_) => Ending::NotRun,
+        Ok(Ran::Parked(_) | Ran::Asked(..)) => Ending::InputRequired,
+        Ok(Ran::Answered(response)) if has_failed(response) => Ending::Error,
+        Ok(Ran::Answered(response)) if server_tasks::started_by(response).is_some() => Ending::Deferred,
+        Ok(Ran::Answered(_)) => Ending::Ok,
+    }
+}
+
+fn has_failed(response: &Message) -> bool {
+    response.shape() == Shape::Error || response.get("isError").and_then(Json::as_bool) == Some(true)
+}
+
+/// What the agent is told of violations, the worst first.
+pub(super) fn account(server: &Server, violations: &[Violation]) -> String {
+    let (fatal, others): (Vec<_>, Vec<_>) = violations.iter().partition(|violation| violation.killed);
+    let told = fatal.into_iter().chain(others.into_iter().rev()).take(MOST_TOLD);
+    told.map(|violation| server.upstream.explain(violation)).collect::<Vec<_>>().join("\n")
+}
+
+/// Adds an account of the violations to a response, unless the call went well in spite of them.
+pub(super) fn annotated(server: &Server, response: Message, violations: &[Violation]) -> Message {
+    if violations.is_empty() || !(has_failed(&response) || violations.iter().any(|violation| violation.killed)) {
+        return response;
+    }
+    let account = account(server, violations);
+    let (member, key, value) = match (response.shape(), response.get("content")) {
+        (Shape::Error, _) => {
+            let message = format!("{}\n{account}", response.get_str("message").unwrap_or_default());
+            ("error", "message", warden_model::json::quoted(&message))
+        }
+        (_, Some(content)) => {
+            let added = bridge::text_content(&account);
+            ("result", "content", envelope::array(content.items().map(Json::raw).chain([&added[1..added.len() - 1]])))
+        }
+        (_, None) => return response,
+    };
+    let body = bridge::edited(response.body(), &[(key, Some(&value))]);
+    Message::from_server(envelope::response("0", member, &body)).unwrap_or(response)
+}
