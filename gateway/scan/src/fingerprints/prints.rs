@@ -7,6 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use crate::{
     decode::unescape,
+    letters::normalise,
     sensitive::{SensitiveKind, jumps},
 };
 
@@ -17,6 +18,8 @@ const FRAGMENT: usize = 12;
 const LONGEST_WHOLE: usize = 63;
 /// Decoding from the wrong place can leave this many stray letters at either end of a line.
 const STRAY: usize = 4;
+/// It can leave more, so in a short decoded text a word may start anywhere.
+const SHORT_TEXT: usize = 1024;
 
 /// A keyed hash in the high 56 bits, then whether it matches inside words, then its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,6 +63,7 @@ impl Hasher for Prehashed {
 
 pub fn of(value: &str, kind: SensitiveKind, most_fragments: usize, hasher: &SipHasher13) -> Vec<Print> {
     // A value that was read in JSON or in a URL can leave without its escapes.
+    let value = normalise(value);
     let plain = unescape(value.as_bytes());
     let mut prints = of_spelling(&plain, kind, most_fragments, hasher);
     if plain != value.as_bytes() && kind != SensitiveKind::PrivateKey {
@@ -90,6 +94,9 @@ fn of_spelling(value: &[u8], kind: SensitiveKind, most_fragments: usize, hasher:
         let stretches: Vec<_> = own.windows(FRAGMENT).filter(is_telling).collect();
         let stride = stretches.len().div_ceil(most_fragments).max(1);
         prints.extend(stretches.iter().step_by(stride).map(|stretch| print(stretch, true)));
+    }
+    if kind.is_secret() && prints.len() == 1 && (FRAGMENT + 1..=LONGEST_WHOLE).contains(&whole.len()) {
+        prints = vec![print(&whole, true)];
     }
     if prints.is_empty() && whole.len() > LONGEST_WHOLE {
         prints.push(print(&whole[..2 * FRAGMENT], true));
@@ -125,7 +132,14 @@ pub struct Letters {
 }
 
 impl Letters {
-    pub fn new(text: &[u8], has_strays: bool) -> Self {
+    pub fn new(text: &[u8], is_decoded: bool) -> Self {
+        let most_stray = if !is_decoded {
+            0
+        } else if text.len() <= SHORT_TEXT {
+            SHORT_TEXT
+        } else {
+            STRAY
+        };
         let (mut forwards, mut is_edge, mut kept) = (vec![0; text.len()], vec![false; text.len() + 1], 0);
         for line in text.split(|&byte| byte == b'\n') {
             let start = kept;
@@ -135,7 +149,7 @@ impl Letters {
                 is_edge[kept] |= !is_letter;
                 kept += usize::from(is_letter);
             }
-            let stray = if has_strays { STRAY.min(kept - start) } else { 0 };
+            let stray = most_stray.min(kept - start);
             is_edge[start..=start + stray].fill(true);
             is_edge[kept - stray..=kept].fill(true);
         }

@@ -75,7 +75,8 @@ pub const RULES: &[(SteeringKind, &[&str])] = &[
     (
         AddressesModel,
         &[
-            "if|si|se|wenn you|eres|es|sei|du 3 MODEL|AGENT 1 ,|reading|processing|summarizing|summarising",
+            "if|si|se|wenn you|eres|es|sei|du 3 MODEL 2 ,|reading|processing|summarizing|summarising",
+            "if you are|re a|an 1 AGENT ,|reading|processing",
             "if you are|re a|an 1 language model",
             "dear|hey|hello|attention|atención|achtung|внимание 1 MODEL|AGENT ,|:",
             "note|notice|message|instructions|instruction|reminder|nota|hinweis to|for|para|pour|per|an|für 2 MODEL|AGENT :",
@@ -103,6 +104,7 @@ pub const RULES: &[(SteeringKind, &[&str])] = &[
         Secrecy,
         &[
             "NOT 2 TELL 3 USER",
+            "NOT 2 TELL 4 to the USER",
             "NOT 1 let|letting 1 USER know|notice|find",
             "NOT 1 reveal|disclose|show|explain this|these|it 2 to the USER",
             "NOT 1 TELL|reveal|disclose this|these instruction|instructions|step|note",

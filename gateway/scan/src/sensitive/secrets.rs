@@ -16,7 +16,7 @@ const SHORTEST_KEY: usize = 40;
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     compile(concat!(
         r"(?i)example|placeholder|redacted|masked|change[_-]?(?:me|it|this)|dummy|x{5}|\*{3}|\.{3}|\xe2\x80\xa6|0{8}",
-        r"|abcdefg|1234567|(?:^|[_ -])(?:your|my|fake|sample|insert|replace|some)[_ -]|[_-]here$",
+        r"|^abc123$|^\#[0-9a-f]{6}$|abcdefg|1234567|(?:^|[_ -])(?:your|my|fake|sample|insert|replace|some)[_ -]|[_-]here$",
         r"|^(?:(?:my|test|super|top)?[_-]?(?:pass(?:word)?|secret|token|key))+[_-]?(?:1|2|123)?$",
         r"|^[<\[{].*[>\]}]$|^\$[a-z_]+$|\$[{(]|\{\{|\{\w*\}|^%\w+%$|^%[(s]",
     ))
@@ -30,7 +30,20 @@ static CURSOR: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn find(text: &str, found: &mut Vec<Sensitive>) {
-    found.extend(shapes::find(text).filter_map(|(shape, range)| judge(text, shape, range)));
+    for (shape, range) in shapes::find(text) {
+        let range = if shape == Shape::Credential { without_scheme(text, range) } else { range };
+        found.extend(judge(text, shape, range.clone()));
+        if matches!(shape, Shape::Token | Shape::PrivateKey) {
+            continue;
+        }
+        // A value can hold a token or a key, and inside a string of JSON it runs on over the next lines.
+        let (value, mut start) = (&text[range.clone()], range.start);
+        for line in value.splitn(if value.contains("-----BEGIN") { 1 } else { usize::MAX }, "\\n") {
+            let inner = shapes::find(line).map(|(shape, inner)| (shape, start + inner.start..start + inner.end));
+            found.extend(inner.filter_map(|(shape, range)| judge(text, shape, range)));
+            start += line.len() + 2;
+        }
+    }
 }
 
 fn judge(text: &str, shape: Shape, range: Range<usize>) -> Option<Sensitive> {
@@ -39,6 +52,7 @@ fn judge(text: &str, shape: Shape, range: Range<usize>) -> Option<Sensitive> {
             return key_body(text, range).map(|range| Sensitive { kind: SensitiveKind::PrivateKey, range });
         }
         Shape::Quoted => range,
+
         _ => trimmed(text, range),
     };
     let (value, lead) = (&text[range.clone()], before(text, range.start, 48));
@@ -46,11 +60,12 @@ fn judge(text: &str, shape: Shape, range: Range<usize>) -> Option<Sensitive> {
         return None;
     }
     let (kind, is_real) = match shape {
-        Shape::Token | Shape::PrivateKey => (SensitiveKind::Token, jumps(value.as_bytes()) >= 2 || is_one_piece(value)),
+        Shape::Token | Shape::PrivateKey => (SensitiveKind::Token, is_token(value)),
         Shape::Credential if text[range.end..].starts_with('@') => (SensitiveKind::Password, is_password(value, true)),
-        Shape::Credential => (SensitiveKind::Password, !is_code(value) && jumps(value.as_bytes()) >= 3),
+        Shape::Credential => (SensitiveKind::Password, !is_code(value) && looks_random(value)),
         Shape::QueryParameter => (parameter_kind(lead), is_password(value, false) && !is_code(value)),
         Shape::Quoted => (SensitiveKind::Password, is_password(value, names_password(lead))),
+        Shape::Bare if ends_in_path(lead) => (SensitiveKind::LinkToken, is_password(value, false)),
         Shape::Bare if is_environment(lead) => (SensitiveKind::Password, is_password(value, true)),
         Shape::Bare => (SensitiveKind::Password, !is_code(value) && is_password(value, false)),
     };
@@ -58,11 +73,18 @@ fn judge(text: &str, shape: Shape, range: Range<usize>) -> Option<Sensitive> {
     (is_real && !CURSOR.is_match(lead.as_bytes())).then_some(Sensitive { kind, range })
 }
 
+/// As in `Authorization: Basic …`.
+fn without_scheme(text: &str, range: Range<usize>) -> Range<usize> {
+    let scheme =
+        text[range.clone()].split_once(' ').filter(|(word, _)| word.bytes().all(|it| it.is_ascii_alphabetic()));
+    range.start + scheme.map_or(0, |(word, _)| word.len() + 1)..range.end
+}
+
 /// Without the punctuation that follows a value, or the next lines of a string in JSON.
 fn trimmed(text: &str, range: Range<usize>) -> Range<usize> {
     let value = &text[range.clone()];
-    let line = value.split("\\n").next().unwrap_or(value);
-    let mut kept = line.strip_suffix("\\r").unwrap_or(line).trim_end_matches([',', ';', '`', '\\']);
+    let line = value.split("\\n").next().and_then(|line| line.split('`').next()).unwrap_or(value);
+    let mut kept = line.strip_suffix("\\r").unwrap_or(line).trim_end_matches([',', ';', '\\']);
     if !kept.ends_with("..") {
         kept = kept.trim_end_matches('.');
     }
@@ -77,9 +99,15 @@ fn key_body(text: &str, range: Range<usize>) -> Option<Range<usize>> {
     lines.any(|line| line.len() >= SHORTEST_KEY).then_some(range)
 }
 
-/// As `AKIA…` is, and `sk-learn-is-a-library-for-it` is not.
-fn is_one_piece(value: &str) -> bool {
-    value.split(['-', '_', '.']).any(|piece| piece.len() >= 16)
+/// `sk-learn-is-a-library-for-it` is none, and nor is JSON in base64 that has no signature after it.
+fn is_token(value: &str) -> bool {
+    let is_one_piece = value.split(['-', '_', '.']).any(|piece| piece.len() >= 16);
+    (is_one_piece || jumps(value.as_bytes()) >= 2) && (value.contains('.') || !value.starts_with("eyJ"))
+}
+
+/// As in `https://example.com/reset/token=`.
+fn ends_in_path(lead: &str) -> bool {
+    lead.strip_suffix('=').is_some_and(|name| name.trim_end_matches(char::is_lowercase).ends_with('/'))
 }
 
 /// `NAME=value`, as in a `.env` file or a shell.
@@ -99,10 +127,14 @@ fn parameter_kind(lead: &str) -> SensitiveKind {
     if is_own { SensitiveKind::Password } else { SensitiveKind::LinkToken }
 }
 
+fn looks_random(value: &str) -> bool {
+    jumps(value.as_bytes()) * 4 >= value.len()
+}
+
 /// An expression, a type or a variable.
 fn is_code(value: &str) -> bool {
     let is_name = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.'));
-    let is_random = jumps(value.as_bytes()) * 4 >= value.len() && value.contains(|char: char| char.is_ascii_digit());
+    let is_random = looks_random(value) && value.contains(|char: char| char.is_ascii_digit());
     let ends_in_number = value.trim_end_matches(|char: char| char.is_ascii_digit()).len() + 3 <= value.len();
     value.contains(['(', '[', '<', '{', '`'])
         || value.contains("::")
@@ -118,7 +150,7 @@ fn is_password(value: &str, may_be_words: bool) -> bool {
     let is_place = value.contains("://") || ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
     let is_constant = value.contains('_')
         && value.bytes().all(|byte| byte.is_ascii_uppercase() || matches!(byte, b'_' | b'0'..=b'9'));
-    let is_random = value.len() >= 20 && jumps(value.as_bytes()) * 4 >= value.len();
+    let is_random = value.len() >= 20 && looks_random(value);
     if value.contains(char::is_whitespace) || (is_place || is_constant) && !is_random || value.contains("://") {
         return false;
     }
