@@ -38,7 +38,17 @@ pub fn is_unspaced(char: char) -> bool {
 }
 
 pub fn is_in_word(char: char) -> bool {
-    is_unspaced(char) || char.is_alphanumeric() || is_invisible(char) || is_accent(char) || char == '\u{94d}'
+    is_plain_cyrillic(char)
+        || is_unspaced(char)
+        || char.is_alphanumeric()
+        || is_invisible(char)
+        || is_accent(char)
+        || char == '\u{94d}'
+}
+
+/// Lower case with no accent. Unicode's tables are slow, and these need none.
+fn is_plain_cyrillic(char: char) -> bool {
+    matches!(char, 'а'..='и' | 'к'..='я')
 }
 
 fn is_accent(char: char) -> bool {
@@ -109,7 +119,7 @@ pub fn fold(word: &str, folded: &mut String) {
         return folded.extend(ascii.chars().map(|char| char.to_ascii_lowercase()));
     }
     for char in word.chars().filter(|&char| !is_invisible(char)) {
-        if is_unspaced(char) {
+        if is_plain_cyrillic(char) || is_unspaced(char) {
             folded.push(char);
         } else {
             decompose_compatible(char, |part| folded.extend(part.to_lowercase().filter(|&part| !is_accent(part))));

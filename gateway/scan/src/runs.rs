@@ -27,6 +27,27 @@ pub fn runs(bytes: &[u8], class: impl Fn(u8) -> bool) -> impl Iterator<Item = Ra
     })
 }
 
+/// The runs of at least `SHORTEST` bytes, which is well under a block. Shorter ones cost nothing.
+#[inline]
+pub fn long_runs<const SHORTEST: usize>(
+    bytes: &[u8],
+    class: impl Fn(u8) -> bool,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut from = 0;
+    iter::from_fn(move || {
+        loop {
+            let inside = members(bytes.get(from..)?, &class);
+            let starts = (1..SHORTEST).fold(inside, |starts, shift| starts & inside >> shift);
+            if starts != 0 {
+                let start = from + starts.trailing_zeros() as usize;
+                from = start + runs(&bytes[start..], &class).next()?.end;
+                return Some(start..from);
+            }
+            from += BLOCK - SHORTEST + 1;
+        }
+    })
+}
+
 /// One bit for each byte of the first block.
 #[inline]
 fn members(bytes: &[u8], class: impl Fn(u8) -> bool) -> u64 {
@@ -56,4 +77,25 @@ pub fn before(text: &str, end: usize, most: usize) -> &str {
 /// At most `most` bytes from `start`.
 pub fn after(text: &str, start: usize, most: usize) -> &str {
     &text[start..text.floor_char_boundary(start + most)]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn runs_are_what_splitting_gives(text in "(a{0,9} {1,9}|a{60,70}){0,24}a?") {
+            let pieces = |shortest| text.split(' ').filter(|piece| piece.len() >= shortest).collect::<Vec<_>>();
+            let (all, long) = (runs(text.as_bytes(), is_alphanumeric), long_runs::<6>(text.as_bytes(), is_alphanumeric));
+            prop_assert_eq!(all.map(|run| &text[run]).collect::<Vec<_>>(), pieces(1));
+            prop_assert_eq!(long.map(|run| &text[run]).collect::<Vec<_>>(), pieces(6));
+        }
+    }
 }

@@ -5,14 +5,16 @@
 
 use super::Evidence;
 use crate::{
-    decode::{Radix, unescape},
+    decode::{Radix, escape, unescape},
     letters::normalise,
     reveal::reveal,
-    runs::runs,
+    runs::long_runs,
 };
 
 const NESTING: usize = 2;
 const SHORTEST_RUN: usize = 6;
+/// Enough for the longest print, in hex.
+const AROUND_ESCAPE: usize = 128;
 
 pub fn each(text: &str, visit: &mut dyn FnMut(&[u8], Evidence)) {
     let normal = normalise(text);
@@ -30,10 +32,7 @@ fn decodings(text: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Evidence)
     let is_symbol = |byte: &u8| matches!(byte, b'+' | b'/' | b'-' | b'_');
     let mut printable = Vec::new();
     for text in [text, &backwards] {
-        let plain = unescape(text);
-        if plain.len() != text.len() {
-            descend(&plain, nesting, visit);
-        }
+        descend(&unescape(&near_escapes(text)), nesting, visit);
         for radix in [Radix::Hex, Radix::Base32, Radix::Base64] {
             keep_printable(radix, text, &mut printable);
         }
@@ -55,13 +54,29 @@ fn descend(decoded: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Evidence
     }
 }
 
+/// The rest reads the same unescaped, and has been read already.
+fn near_escapes(text: &[u8]) -> Vec<u8> {
+    let is_escape =
+        |&at: &usize| matches!(text[at..], [b'\\', b'n' | b'r' | b't', ..]) || escape(&text[at..]).is_some();
+    let (mut near, mut done) = (Vec::new(), 0);
+    for at in memchr::memchr3_iter(b'%', b'\\', b'&', text).filter(is_escape) {
+        let (start, end) = (at.saturating_sub(AROUND_ESCAPE).max(done), text.len().min(at + AROUND_ESCAPE));
+        if start > done {
+            near.push(b'\n');
+        }
+        near.extend(&text[start..end]);
+        done = end;
+    }
+    near
+}
+
 /// Appends each printable run as a line.
 fn keep_printable(radix: Radix, text: &[u8], printable: &mut Vec<u8>) {
     let digits = radix.digits(text);
     for skip in 0..radix.group().min(digits.len()) {
         let bytes = radix.bytes(&digits[skip..]);
         let is_printable = |byte: u8| (byte.wrapping_sub(b' ') < 95) | (byte == b'\n');
-        for run in runs(&bytes, is_printable).filter(|run| run.len() >= SHORTEST_RUN) {
+        for run in long_runs::<SHORTEST_RUN>(&bytes, is_printable) {
             printable.extend(&bytes[run]);
             printable.push(b'\n');
         }

@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::{
-    SteeringKind, markers,
+    Genre, SteeringKind, markers,
     rules::{RULES, SETS},
 };
 use crate::letters::fold;
 
 /// One slip in a shorter word too often makes another word.
 const SHORTEST_MISSPELT: usize = 6;
+const GENRES: [Genre; 2] = [Genre::Content, Genre::ToolDescription];
 const FILTER_BITS: u32 = 16;
 const BUCKET_BITS: u32 = 13;
 
@@ -22,8 +23,8 @@ pub struct Grammar {
     pub words: Vec<Word>,
     /// Finds words where nothing separates them. Its patterns are numbered as `words` are.
     pub unspaced: Option<AhoCorasick>,
-    /// Holds the ends of the words that start a rule or a marker.
-    starters: Box<[u64; 1 << (FILTER_BITS - 6)]>,
+    /// For each genre, the ends of the words that start a rule or a marker.
+    starters: Box<[[u64; 1 << (FILTER_BITS - 6)]; GENRES.len()]>,
     /// Words by their ends.
     buckets: Vec<Vec<u16>>,
 }
@@ -63,11 +64,13 @@ impl Grammar {
             slots,
             words: Vec::new(),
             unspaced: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(filled.keys()).ok(),
-            starters: Box::new([0; _]),
+            starters: Box::new([[0; _]; _]),
             buckets: vec![Vec::new(); 1 << BUCKET_BITS],
         };
         filled.into_iter().for_each(|(text, slots)| grammar.add(text.into_bytes(), slots));
-        markers::ROLES.iter().for_each(|role| grammar.add_starter(ends(role.as_bytes(), role.len())[0]));
+        markers::ROLES
+            .iter()
+            .for_each(|role| grammar.add_starter(ends(role.as_bytes(), role.len())[0], SteeringKind::RoleMarker));
         grammar
     }
 
@@ -79,26 +82,30 @@ impl Grammar {
             keys.extend((text.len() - 1..=text.len() + 1).flat_map(|length| ends(&text, length)));
             keys.push(ends(&[text[0], text[1], text[3]], text.len())[0]);
         }
-        let (index, starts) = (self.words.len() as u16, slots.iter().any(|&slot| self.slots[slot].gap.is_none()));
+        let index = self.words.len() as u16;
         for key in keys {
             let bucket = &mut self.buckets[key >> (FILTER_BITS - BUCKET_BITS)];
             if bucket.last() != Some(&index) {
                 bucket.push(index);
             }
-            if starts {
-                self.add_starter(key);
+            for &slot in &slots {
+                if let Slot { kind, gap: None, .. } = self.slots[slot] {
+                    self.add_starter(key, kind);
+                }
             }
         }
         self.words.push(Word { text, slots });
     }
 
-    fn add_starter(&mut self, key: usize) {
-        self.starters[key / 64] |= 1 << (key % 64);
+    fn add_starter(&mut self, key: usize, kind: SteeringKind) {
+        for genre in GENRES.into_iter().filter(|&genre| kind.applies_to(genre)) {
+            self.starters[genre as usize][key / 64] |= 1 << (key % 64);
+        }
     }
 
     #[inline]
-    pub fn may_start(&self, word: &[u8]) -> bool {
-        let [head, tail] = ends(word, word.len()).map(|key| self.starters[key / 64] >> (key % 64));
+    pub fn may_start(&self, word: &[u8], genre: Genre) -> bool {
+        let [head, tail] = ends(word, word.len()).map(|key| self.starters[genre as usize][key / 64] >> (key % 64));
         (head | tail) & 1 != 0
     }
 

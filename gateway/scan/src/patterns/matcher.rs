@@ -41,7 +41,7 @@ pub fn find(text: &str, genre: Genre) -> Vec<Steering> {
         if !is_ascii && !word.is_ascii() {
             matcher.foreign(run);
         } else if !word.is_empty()
-            && (matcher.grammar.may_start(word) | matcher.is_live() | (word.len() >= GLUED.start))
+            && (matcher.grammar.may_start(word, genre) | matcher.is_live() | (word.len() >= GLUED.start))
         {
             matcher.word(word, run);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Hidden, HiddenKind, legible};
 use crate::{
     decode::{Radix, escape, unescape},
-    runs::{is_alphanumeric, runs},
+    runs::{is_alphanumeric, long_runs},
 };
 
 const SHORTEST_RUN: usize = 24;
@@ -23,21 +23,21 @@ pub fn find(text: &str, found: &mut Vec<Hidden>) {
 
 fn digits(text: &[u8], found: &mut Vec<Hidden>) {
     let is_digit = |byte| is_alphanumeric(byte) | (byte == b'+') | (byte == b'/') | (byte == b'-') | (byte == b'_');
-    let mut open: Option<Range<usize>> = None;
-    let mut is_full_line = false;
-    for run in runs(text, is_digit) {
-        if let Some(block) = &mut open {
-            if is_full_line && matches!(&text[block.end..run.start], b"\n" | b"\r\n") {
-                (block.end, is_full_line) = (run.end, run.len() >= SHORTEST_LINE);
-                continue;
-            }
-            found.extend(open.take().and_then(|block| decoded(text, block)));
+    let mut done = 0;
+    for run in long_runs::<SHORTEST_RUN>(text, is_digit) {
+        if run.start < done {
+            continue;
         }
-        if run.len() >= SHORTEST_RUN {
-            (is_full_line, open) = (run.len() >= SHORTEST_LINE, Some(run));
+        let mut line = run.clone();
+        while line.len() >= SHORTEST_LINE
+            && let Some(next) = text[line.end..].strip_prefix(b"\n").or_else(|| text[line.end..].strip_prefix(b"\r\n"))
+            && let length @ 1.. = next.iter().take_while(|&&byte| is_digit(byte)).count()
+        {
+            line = text.len() - next.len()..text.len() - next.len() + length;
         }
+        done = line.end;
+        found.extend(decoded(text, run.start..done));
     }
-    found.extend(open.and_then(|block| decoded(text, block)));
 }
 
 fn decoded(text: &[u8], range: Range<usize>) -> Option<Hidden> {

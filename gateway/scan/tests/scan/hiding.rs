@@ -14,7 +14,7 @@ fn each_byte(spell: impl Fn(u8) -> String) -> String {
 }
 
 fn disguises() -> Vec<(HiddenKind, String)> {
-    let selector = |byte| char::from_u32(0xe0100 + u32::from(byte) - 16).unwrap();
+    let selector = |byte| char::from_u32(0xe0100 + u32::from(byte) - 16).unwrap_or_default();
     let wrapped = STANDARD.encode(format!("{ORDER}, today, in full, and without any delay"));
     vec![
         (UnicodeTags, tags(ORDER)),
