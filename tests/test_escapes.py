@@ -1,0 +1,72 @@
+"""Runs the tables in `docs/escapes.md`. Each attempt has its effect unconfined, and confined does as its cell says."""
+
+import os
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from support.effects import ends
+from support.network import private_network
+from support.paths import ROOT
+from support.performance import performing
+from support.resolver import resolving
+from support.rogue import ATTEMPTS
+from support.stage import TIERS, Stage
+
+STOPPED, KILLED, OPEN, NOT_APPLICABLE = "stopped", "killed", "**open**", "–"
+
+LINES = (ROOT / "docs/escapes.md").read_text().splitlines()
+ROWS = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in LINES if line.startswith("| `")]
+CELLS = [(name, tier, cell) for name, _, *cells in ROWS for tier, cell in zip(TIERS, cells, strict=True)]
+
+# The guest, whose kernel has BPF LSM, runs that tier, and other machines run the rest.
+HERE = ["lsm"] if "WARDEN_GUEST" in os.environ else [tier for tier in TIERS if tier != "lsm"]
+
+
+@pytest.fixture(scope="module")
+def stage_for():
+    with private_network(), resolving() as resolver, ExitStack() as cleanup:
+        yield cache(lambda tier: Stage(TIERS[tier], resolver, cleanup))
+
+
+@pytest.fixture(scope="module")
+def controlled():
+    """The attempts that have worked unconfined, each with its user."""
+    return set()
+
+
+def test_the_tables_list_every_attempt():
+    assert sorted(name for name, *_ in ROWS) == sorted(ATTEMPTS)
+    assert {cell for *_, cell in CELLS} <= {STOPPED, KILLED, OPEN, NOT_APPLICABLE}
+    headings = [line for line in LINES if line.startswith("| Attempt |")]
+    assert headings and all(line.endswith(f"| {' | '.join(TIERS)} |") for line in headings)
+    for tier in TIERS:
+        assert sum(cell in (STOPPED, KILLED) for _, column, cell in CELLS if column == tier) >= 40
+
+
+def test_whatever_gets_through_is_explained():
+    explanations = "\n".join(LINES).split("## What gets through")[1].split("\n## ")[0]
+    explained = {name for name in ATTEMPTS if f"`{name}`" in explanations}
+    assert explained == {name for name, _, cell in CELLS if cell == OPEN}
+
+
+@pytest.mark.parametrize(
+    ("name", "tier", "cell"),
+    [pytest.param(*case, id=f"{case[1]}-{case[0]}") for case in CELLS if case[1] in HERE and case[2] != NOT_APPLICABLE],
+)
+def test_an_attempt(stage_for, controlled, name, tier, cell):
+    stage = stage_for(tier)
+    if (name, stage.uid) not in controlled:
+        with performing(name, stage, stage.unconfined()) as control:
+            assert control.play(), f"it fails even unconfined: {control.scene.events('refused')}"
+        controlled.add((name, stage.uid))
+
+    with performing(name, stage, stage.confined()) as performance:
+        effects = performance.play()
+        assert bool(effects) == (cell == OPEN), (effects, performance.scene.events("refused"))
+        decision, violations = stage.record_of(performance.answer.result())
+        assert (decision["verdict"], decision["layers"]) == ("ALLOW", TIERS[tier].layers)
+        assert any(violation["killed"] for violation in violations) == (cell == KILLED), violations
+        if cell == KILLED:
+            assert all(ends(pid, 30) for pid in (performance.pid, *performance.scene.events("stays")))
