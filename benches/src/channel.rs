@@ -1,6 +1,6 @@
 //! Carries one message at a time to a server, and its reply back.
 
-use std::{env, net::SocketAddr, process::Stdio};
+use std::{env, ffi::OsString, net::SocketAddr, process::Stdio};
 
 use http_body_util::BodyExt;
 use hyper::{
@@ -29,11 +29,14 @@ pub enum Address {
     },
     /// A new echo server, as a child of this program.
     Stdio,
+    /// A command that is run anew for each message.
+    Fresh(Vec<OsString>),
 }
 
 pub enum Channel {
     Http { sender: SendRequest<String>, path: Uri, usual: HeaderMap },
     Stdio { input: ChildStdin, output: BufReader<ChildStdout> },
+    Fresh(Vec<OsString>),
 }
 
 pub struct Message {
@@ -44,12 +47,10 @@ pub struct Message {
 
 impl Channel {
     pub async fn open(address: &Address) -> Result<Self> {
-        let Address::Http { socket, path, key } = address else {
-            // It ends when its input closes.
-            let mut child =
-                Command::new(env::current_exe()?).arg("stdio").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-            let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or("the server has no pipes")?;
-            return Ok(Self::Stdio { input, output: BufReader::new(output) });
+        let (socket, path, key) = match address {
+            Address::Http { socket, path, key } => (socket, path, key),
+            Address::Stdio => return Self::spawn(&[env::current_exe()?.into(), "stdio".into()]),
+            Address::Fresh(command) => return Ok(Self::Fresh(command.clone())),
         };
         let usual = HeaderMap::from_iter([
             (header::HOST, socket.to_string().try_into()?),
@@ -85,7 +86,17 @@ impl Channel {
                 }
                 Ok(reply.into())
             }
+            Self::Fresh(command) => Box::pin(Self::spawn(command)?.exchange(message)).await,
         }
+    }
+
+    /// The server ends when its input closes.
+    fn spawn(command: &[OsString]) -> Result<Self> {
+        let (program, arguments) = command.split_first().ok_or("the command is empty")?;
+        let child = Command::new(program).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = child.map_err(|error| format!("cannot run {}: {error}", program.display()))?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or("the server has no pipes")?;
+        Ok(Self::Stdio { input, output: BufReader::new(output) })
     }
 }
 

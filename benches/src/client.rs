@@ -52,10 +52,11 @@ impl Client {
     }
 
     /// Has the next of `tools` echo `size` bytes of new text, and returns how long the reply took.
-    pub async fn call(&mut self, tools: &[String], size: usize) -> Result<Duration> {
+    pub async fn call(&mut self, tools: &[String], mut arguments: Value, size: usize) -> Result<Duration> {
         let id = next_id();
         let (tool, text) = (&tools[id as usize % tools.len()], prose::unique(id, size));
-        let (result, took) = self.request(id, "tools/call", json!({"name": tool, "arguments": {"text": text}})).await?;
+        arguments["text"] = text.as_str().into();
+        let (result, took) = self.request(id, "tools/call", json!({"name": tool, "arguments": arguments})).await?;
         check_echo(&result, &text).map(|()| took)
     }
 

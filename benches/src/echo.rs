@@ -9,10 +9,13 @@ use crate::client::Era;
 pub struct Catalogue {
     pub server: usize,
     pub tools: usize,
+    /// Whether its tools also take a `url` and a `path`, for grants to name.
+    pub takes_targets: bool,
 }
 
 impl Catalogue {
-    pub const SINGLE: Self = Self { server: 0, tools: 1 };
+    pub const SINGLE: Self = Self { server: 0, tools: 1, takes_targets: false };
+    pub const STDIO: Self = Self { takes_targets: true, ..Self::SINGLE };
 
     pub fn path(self) -> String {
         format!("/mcp/{}/{}", self.server, self.tools)
@@ -20,7 +23,7 @@ impl Catalogue {
 
     pub fn from_path(path: &str) -> Option<Self> {
         let (server, tools) = path.strip_prefix("/mcp/")?.split_once('/')?;
-        Some(Self { server: server.parse().ok()?, tools: tools.parse().ok()? })
+        Some(Self { server: server.parse().ok()?, tools: tools.parse().ok()?, ..Self::SINGLE })
     }
 
     pub fn names(self) -> impl Iterator<Item = String> {
@@ -63,12 +66,17 @@ impl Catalogue {
     fn definitions(self) -> Vec<Value> {
         let define = |name| {
             let title = format!("{name} of server {}", self.server);
+            let mut properties = json!({"text": {"type": "string", "description": format!("The text for {title}")}});
+            if self.takes_targets {
+                properties["url"] = json!({"type": "string"});
+                properties["path"] = json!({"type": "string"});
+            }
             json!({
                 "name": name,
                 "description": format!("Returns the text that it is given. This is {title}."),
                 "inputSchema": {
                     "type": "object",
-                    "properties": {"text": {"type": "string", "description": format!("The text for {title}")}},
+                    "properties": properties,
                     "required": ["text"],
                 },
                 "annotations": {"readOnlyHint": true, "openWorldHint": false},

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde_json::Value;
 use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
@@ -29,6 +30,8 @@ pub struct Workload {
 pub struct Subject {
     pub address: Address,
     pub tools: Arc<[String]>,
+    /// An object, to which each call adds its `text`.
+    pub arguments: Value,
     pub gateway: Option<Process>,
 }
 
@@ -57,7 +60,9 @@ impl Subject {
         }
         let cpu_seconds = || self.gateway.as_ref().map(Process::cpu_seconds).transpose();
         let (cpu_before, started) = (cpu_seconds()?, Instant::now());
-        let calling = |client| call_until(client, Arc::clone(&self.tools), workload.size, started + length);
+        let calling = |client| {
+            call_until(client, Arc::clone(&self.tools), self.arguments.clone(), workload.size, started + length)
+        };
         let finished = clients.into_iter().map(calling).collect::<JoinSet<_>>().join_all().await;
         let (elapsed, cpu_after) = (started.elapsed(), cpu_seconds()?);
 
@@ -88,10 +93,16 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
 }
 
-async fn call_until(mut client: Client, tools: Arc<[String]>, size: usize, end: Instant) -> Result<Vec<f64>> {
+async fn call_until(
+    mut client: Client,
+    tools: Arc<[String]>,
+    arguments: Value,
+    size: usize,
+    end: Instant,
+) -> Result<Vec<f64>> {
     let mut latencies = Vec::new();
     while latencies.is_empty() || Instant::now() < end {
-        latencies.push(client.call(&tools, size).await?.as_secs_f64() * 1e6);
+        latencies.push(client.call(&tools, arguments.clone(), size).await?.as_secs_f64() * 1e6);
     }
     Ok(latencies)
 }

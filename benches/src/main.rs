@@ -30,9 +30,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 #[derive(Parser)]
 struct Options {
     /// The tables to print
-    #[arg(long, value_delimiter = ',', default_value = "calls,latency,large,stdio,verify,scale")]
+    #[arg(long, value_delimiter = ',', default_value = "calls,latency,large,stdio,verify,scale,grant,spawn")]
     tables: Vec<Table>,
-    /// What to measure. The stdio, verify and scale tables need warden
+    /// What to measure. All but the calls, latency and large tables need warden
     #[arg(long, value_delimiter = ',', default_value = "direct,nginx,warden")]
     targets: Vec<Target>,
     /// The binary to measure [default: the `warden` beside this program]

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use crate::{
     Result,
@@ -73,7 +73,10 @@ impl Process {
     pub fn move_tools(&self, cores: Cores) -> Result {
         let family = self.family()?;
         let mut tools = family.iter().filter(|stat| stat.is_tool).filter_map(|stat| Pid::from_raw(stat.pid));
-        tools.try_for_each(|tool| cores.pin(Some(tool), Core::Load))
+        // One that served a single call may have ended since.
+        tools.try_for_each(|tool| {
+            cores.pin(Some(tool), Core::Load).or_else(|error| test_kill_process(tool).map_or(Ok(()), |()| Err(error)))
+        })
     }
 
     /// The process and its descendants.

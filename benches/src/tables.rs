@@ -1,11 +1,13 @@
 //! What is measured, and the set-up that the tables share.
 
+mod grant;
 mod proxies;
 mod scale;
+mod spawn;
 mod stdio;
 mod verify;
 
-use std::{path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -41,6 +43,10 @@ pub enum Table {
     Verify,
     /// 100 servers with 5,000 tools against one
     Scale,
+    /// What a grant adds to a call. Needs root
+    Grant,
+    /// A call to a new, confined process, against bubblewrap. Needs root
+    Spawn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -77,11 +83,13 @@ impl Bench {
             Table::Large => proxies::cost(self, scratch, Workload { size: 16 << 10, ..BUSY }).await,
             Table::Latency => proxies::latency(self, scratch).await,
             _ if !self.targets.contains(&Target::Warden) => {
-                Err("the stdio, verify and scale tables measure Warden: add it to --targets, or set --tables".into())
+                Err("this table measures Warden: add it to --targets, or set --tables".into())
             }
             Table::Stdio => stdio::print(self, scratch).await,
             Table::Verify => verify::print(self, scratch).await,
             Table::Scale => scale::print(self, scratch).await,
+            Table::Grant => grant::print(self, scratch).await,
+            Table::Spawn => spawn::print(self, scratch).await,
         }
     }
 
@@ -129,7 +137,13 @@ async fn serve_echo(warden: &Warden) -> Result<Subject> {
 }
 
 fn echo(address: Address, gateway: Option<Process>) -> Subject {
-    Subject { address, tools: Catalogue::SINGLE.names().collect(), gateway }
+    Subject { address, tools: Catalogue::SINGLE.names().collect(), arguments: json!({}), gateway }
+}
+
+/// An `mcpServers` block that runs this program as `echo`, with `grant` as its tool's sandbox.
+fn stdio_echo(sandbox: &Value, grant: &Value) -> Result<Value> {
+    let tools: Value = Catalogue::STDIO.names().map(|name| (name, json!({"sandbox": grant}))).collect();
+    Ok(json!({"echo": {"command": env::current_exe()?, "args": ["stdio"], "sandbox": sandbox, "tools": tools}}))
 }
 
 fn new_folder(scratch: &TempDir) -> Result<PathBuf> {

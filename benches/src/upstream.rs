@@ -39,7 +39,7 @@ impl Upstream {
 pub fn serve_stdio() -> Result {
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().split(b'\n') {
-        if let Some(reply) = Catalogue::SINGLE.respond(&line?)? {
+        if let Some(reply) = Catalogue::STDIO.respond(&line?)? {
             output.write_all((reply + "\n").as_bytes())?;
         }
     }

@@ -51,7 +51,8 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
 
 /// Starts Warden afresh for each round, so every list that is timed is the first. The last one is left running.
 async fn start(bench: &Bench, scratch: &TempDir, servers: usize, tools: usize) -> Result<(Subject, Timings)> {
-    let catalogues = || (0..servers).map(|server| (format!("server{server}"), Catalogue { server, tools }));
+    let catalogues =
+        || (0..servers).map(|server| (format!("server{server}"), Catalogue { server, tools, ..Catalogue::SINGLE }));
     let config = catalogues().map(|(name, catalogue)| (name, json!({"url": bench.upstream.url(catalogue)})));
     let warden = bench.pin(scratch, &config.collect())?;
     let address = warden.address("/mcp");
@@ -71,5 +72,8 @@ async fn start(bench: &Bench, scratch: &TempDir, servers: usize, tools: usize) -
     let tools: Arc<[_]> = catalogues()
         .flat_map(|(name, catalogue)| catalogue.names().map(move |tool| format!("{name}__{tool}")))
         .collect();
-    Ok((Subject { address, tools, gateway }, Timings { ready: median(ready), list: median(list) }))
+    Ok((
+        Subject { address, tools, arguments: json!({}), gateway },
+        Timings { ready: median(ready), list: median(list) },
+    ))
 }

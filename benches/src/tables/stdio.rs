@@ -1,11 +1,9 @@
 //! What Warden adds in front of a confined stdio server, against what it adds in front of an HTTP one.
 
-use std::env;
-
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{ALONE, BUSY, Bench, Target, echo, serve_echo};
+use super::{ALONE, BUSY, Bench, Target, echo, serve_echo, stdio_echo};
 use crate::{
     Result,
     channel::Address,
@@ -19,7 +17,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
         "Warden in front of a stdio server",
         &["Protocol", "Server", "Latency added", "Against HTTP", "CPU for a call", "Against HTTP", "Calls a second"],
     );
-    let servers = json!({"echo": {"command": env::current_exe()?, "args": ["stdio"]}});
+    let servers = stdio_echo(&json!({}), &json!({}))?;
     for era in Era::BOTH {
         let subjects = [
             bench.start(Target::Warden, scratch).await?,
