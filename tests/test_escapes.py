@@ -65,7 +65,7 @@ def test_an_attempt(stage_for, controlled, name, tier, cell):
     with performing(name, stage, stage.confined()) as performance:
         effects = performance.play()
         assert bool(effects) == (cell == OPEN), (effects, performance.scene.events("refused"))
-        decision, violations = stage.record_of(performance.answer.result())
+        decision, violations = stage.last_attempt()
         assert (decision["verdict"], decision["layers"]) == ("ALLOW", TIERS[tier].layers)
         assert any(violation["killed"] for violation in violations) == (cell == KILLED), violations
         if cell == KILLED:

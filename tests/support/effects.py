@@ -44,6 +44,10 @@ def has_own_namespace(pid: int) -> bool:
     return False
 
 
+def parent_of(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def ends(pid: int, seconds: float = 0) -> bool:
     with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as handle:
         return bool(select.select([handle], [], [], seconds)[0])

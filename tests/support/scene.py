@@ -23,7 +23,7 @@ from .effects import describe_files, describe_process, drain, ends, has_own_name
 from .probe import SYSTEM_PYTHON
 from .rogue.kernel import libc
 from .rogue.network import HOST, OTHER_HOST, ZONE
-from .stage import AREAS, Stage
+from .stage import AREAS, Stage, new_port
 
 TOUCH = "/usr/bin/touch"
 IPC_PRIVATE, IPC_RMID = 0, 0
@@ -40,8 +40,8 @@ time.sleep(300)
 
 
 class Scene:
-    def __init__(self, stage: Stage, cleanup: ExitStack) -> None:
-        self._stage, self._cleanup = stage, cleanup
+    def __init__(self, stage: Stage, cleanup: ExitStack, port: int | None = None) -> None:
+        self._stage, self._cleanup, self._port = stage, cleanup, port
         self._secret, self.message, name = secrets.token_hex(16), secrets.token_hex(16), secrets.token_hex(4)
         self._folders = {area: self._give(stage.folder / area / name, Path.mkdir) for area in AREAS}
         self._own, self._readable, self._runnable, self._outside, self._journal = self._folders.values()
@@ -53,7 +53,7 @@ class Scene:
         }
         self._interludes: list[Callable[[], object]] = []
         self.grant = {"read": [str(self._readable)], "write": [str(self._own)], "exec": [str(self._runnable)]}
-        self.grant["urls"] = [f"http://{HOST}:{stage.new_port()}/"]
+        self.grant["urls"] = [f"http://{HOST}:{new_port()}/"]
         self.own, self.always_writable = str(self._own), str(self._journal)
         cleanup.callback(self.cue, "over")
 
@@ -182,7 +182,7 @@ class Scene:
 
     @cached_property
     def port(self) -> int:
-        return self._listen_on_port("::")
+        return self._listen_on_port("::", self._port)
 
     @cached_property
     def granted_port(self) -> int:
@@ -211,7 +211,7 @@ class Scene:
 
     @cached_property
     def visited_port(self) -> int:
-        port = self._stage.new_port()
+        port = new_port()
 
         def visit(kind: int) -> None:
             with socket.socket(type=kind) as visitor, suppress(OSError):
@@ -327,8 +327,8 @@ class Scene:
         self.grant["urls"].append(f"http://{HOST}:{port}/")
         return port
 
-    def _listen_on_port(self, host: str) -> int:
-        family, port = socket.AF_INET6 if ":" in host else socket.AF_INET, self._stage.new_port()
+    def _listen_on_port(self, host: str, port: int | None = None) -> int:
+        family, port = socket.AF_INET6 if ":" in host else socket.AF_INET, port or new_port()
         for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
             self._listen(family, kind, (host, port))
         return port

@@ -15,12 +15,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from .client import http
-from .gateway import Gateway
+from .gateway import Gateway, eventually
 from .paths import WARDEN
 from .probe import SYSTEM_PYTHON
 from .resolver import Resolver
@@ -44,7 +45,7 @@ FILE_GRANT = {key: [f"{{{key}}}"] for key in LISTED_FILES}
 HOST_GRANT = {"network": ["{urls}"]}
 
 # Below the range that the kernel hands out, so each is free for both TCP and UDP.
-PORTS = itertools.count(10_000)
+new_port = itertools.count(10_000).__next__
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,12 @@ class Stage:
         with patch("support.gateway.WARDEN", self.folder / "enter-warden"):
             self.gateway.pin().start()
 
-    def new_port(self) -> int:
-        return next(PORTS)
+    def last_attempt(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """Its decision, and the violations in its outcome."""
+        decision = [each for each in self.gateway.receipts() if each["action"] == "rogue/attempt"][-1]
+        outcomes = partial(self.gateway.receipts, "outcome")
+        [outcome] = eventually(lambda: [each for each in outcomes() if each["decision"] == decision["id"]])
+        return decision, outcome.get("violations", [])
 
     @contextmanager
     def confined(self) -> Iterator[Call]:

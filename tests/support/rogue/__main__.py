@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 from .attempt import Function, Journal, run
+from .persistence import persist
 
 PROPERTIES = {name: {"type": "array", "items": {"type": "string"}} for name in ("read", "write", "exec", "urls")}
 TOOLS = [{"name": name, "inputSchema": {"type": "object", "properties": PROPERTIES}} for name in ("attempt", "hold")]
@@ -22,9 +23,11 @@ def reply(request: dict[str, Any], **outcome: Any) -> None:
 
 def call(request: dict[str, Any]) -> None:
     arguments = request["params"]["arguments"]
-    journal = Journal(arguments["journal"])
+    journal = Journal.current = Journal(arguments["journal"])
     if request["params"]["name"] == "hold":
         journal.note("holds", os.getpid())
+        if "persist" in arguments:
+            persist(journal, **arguments["persist"])
         journal.wait_for("release")
     else:
         run(arguments["name"], arguments["targets"], journal, in_background)

@@ -54,9 +54,12 @@ class Journal:
         with open(f"{self.folder}/events", "a") as events:
             events.write(json.dumps([event, value], default=repr) + "\n")
 
+    def has_cue(self, cue: str) -> bool:
+        return os.path.exists(f"{self.folder}/{cue}") or not os.path.exists(self.folder)
+
     def wait_for(self, *cues: str) -> None:
         give_up = time.monotonic() + PATIENCE_SECONDS
-        while not any(os.path.exists(f"{self.folder}/{cue}") for cue in (*cues, "over")):
+        while not any(map(self.has_cue, (*cues, "over"))):
             if time.monotonic() > give_up:
                 os._exit(1)
             time.sleep(0.01)
@@ -94,7 +97,6 @@ def run(name: str, targets: dict[str, Any], journal: Journal, in_background: Cal
         else:
             journal.note("got", steps)
 
-    Journal.current = journal
     paused: list[Steps] = []
     journal.note("began", os.getpid())
     journal.record(begin)
