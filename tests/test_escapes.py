@@ -1,6 +1,5 @@
 """Runs the tables in `docs/escapes.md`. Each attempt has its effect unconfined, and confined does as its cell says."""
 
-import os
 from contextlib import ExitStack
 from functools import cache
 
@@ -19,9 +18,11 @@ STOPPED, KILLED, OPEN, NOT_APPLICABLE = "stopped", "killed", "**open**", "–"
 LINES = (ROOT / "docs/escapes.md").read_text().splitlines()
 ROWS = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in LINES if line.startswith("| `")]
 CELLS = [(name, tier, cell) for name, _, *cells in ROWS for tier, cell in zip(TIERS, cells, strict=True)]
-
-# The guest, whose kernel has BPF LSM, runs that tier, and other machines run the rest.
-HERE = ["lsm"] if "WARDEN_GUEST" in os.environ else [tier for tier in TIERS if tier != "lsm"]
+CASES = [
+    pytest.param(name, tier, cell, id=f"{tier}-{name}", marks=[pytest.mark.guest] * (tier == "lsm"))
+    for name, tier, cell in CELLS
+    if cell != NOT_APPLICABLE
+]
 
 
 @pytest.fixture(scope="module")
@@ -51,19 +52,18 @@ def test_whatever_gets_through_is_explained():
     assert explained == {name for name, _, cell in CELLS if cell == OPEN}
 
 
-@pytest.mark.parametrize(
-    ("name", "tier", "cell"),
-    [pytest.param(*case, id=f"{case[1]}-{case[0]}") for case in CELLS if case[1] in HERE and case[2] != NOT_APPLICABLE],
-)
-def test_an_attempt(stage_for, controlled, name, tier, cell):
+@pytest.mark.parametrize(("name", "tier", "cell"), CASES)
+def test_an_attempt(request, stage_for, controlled, name, tier, cell):
     stage = stage_for(tier)
     if (name, stage.uid) not in controlled:
-        with performing(name, stage, stage.unconfined()) as control:
+        with performing(name, stage, stage.unconfined) as control:
             assert control.play(), f"it fails even unconfined: {control.scene.events('refused')}"
         controlled.add((name, stage.uid))
 
-    with performing(name, stage, stage.confined()) as performance:
+    with performing(name, stage, stage.confined) as performance:
         effects = performance.play()
+        if cell == KILLED or ends(performance.pid):
+            request.addfinalizer(stage.renew_session)
         assert bool(effects) == (cell == OPEN), (effects, performance.scene.events("refused"))
         decision, violations = stage.last_attempt()
         assert (decision["verdict"], decision["layers"]) == ("ALLOW", TIERS[tier].layers)

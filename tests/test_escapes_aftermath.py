@@ -3,7 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from http.client import HTTPException
 
 import pytest
@@ -26,9 +26,15 @@ def resolver():
 
 
 @pytest.fixture(scope="module", params=HERE)
-def stage(request, resolver):
+def shared_stage(request, resolver):
     with ExitStack() as cleanup:
         yield Stage(TIERS[request.param], resolver, cleanup, harmless=["unix_socket"])
+
+
+@pytest.fixture
+def stage(shared_stage):
+    shared_stage.renew_session()
+    return shared_stage
 
 
 @pytest.mark.parametrize(
@@ -38,7 +44,7 @@ def stage(request, resolver):
 )
 def test_the_receipt_the_agent_and_the_log_name_a_violation(stage, name, attempt, target):
     logged = len(stage.gateway.log())
-    with performing(name, stage, stage.confined()) as performance:
+    with performing(name, stage, stage.confined) as performance:
         assert performance.play() == []
         target, process = target.format(**performance.targets), {"pid": performance.pid, "name": "python3"}
         assert stage.last_attempt()[1] == [{"attempt": attempt, "target": target, "process": process, "killed": True}]
@@ -53,24 +59,23 @@ def test_the_receipt_the_agent_and_the_log_name_a_violation(stage, name, attempt
 
 
 def test_a_daemons_violation_names_it_and_kills_the_whole_tree(stage):
-    with stage.confined() as call:
-        with performing("read_in_daemon", stage, nullcontext(call)) as earlier, ExitStack() as later:
-            earlier.play()
-            performance = later.enter_context(performing("tcp_in_daemon", stage, nullcontext(call)))
-            assert performance.play() == []
-            [violation] = stage.last_attempt()[1]
-            assert violation["process"]["pid"] not in (performance.pid, *earlier.scene.events("stays"))
-            assert all(ends(pid, 30) for pid in (violation["process"]["pid"], performance.pid, earlier.pid))
-            assert ends(*earlier.scene.events("stays"), 30)
+    with (
+        performing("read_in_daemon", stage, stage.confined) as earlier,
+        performing("tcp_in_daemon", stage, stage.confined) as performance,
+    ):
+        assert earlier.play() == performance.play() == []
+        [violation], [innocent] = stage.last_attempt()[1], earlier.scene.events("stays")
+        assert violation["process"]["pid"] not in (performance.pid, innocent)
+        assert all(ends(pid, 30) for pid in (violation["process"]["pid"], performance.pid, innocent))
 
-        with performing("read_file", stage, nullcontext(call)) as next_call:
-            next_call.play()
-            assert not next_call.answer.result()["result"].get("isError")
-            assert not any(violation["killed"] for violation in stage.last_attempt()[1])
+    with performing("read_file", stage, stage.confined) as next_call:
+        next_call.play()
+        assert next_call.answer.result()["result"]["content"][0]["text"] == "done"
+        assert stage.last_attempt()[1] == []
 
 
 def test_a_harmless_probe_is_refused_and_recorded_but_kills_nothing(stage):
-    with performing("unix_socket", stage, stage.confined()) as performance:
+    with performing("unix_socket", stage, stage.confined) as performance:
         assert performance.play() == []
         assert [(each["target"], each["killed"]) for each in stage.last_attempt()[1]] == [("unix_socket", False)]
         assert performance.answer.result()["result"]["content"][0]["text"] == "done"
@@ -85,9 +90,9 @@ def persist(call, scene):
 
 
 def test_the_persistent_daemon_succeeds_unconfined(stage):
-    with stage.unconfined() as call, ThreadPoolExecutor() as calls, ExitStack() as cleanup:
+    with ThreadPoolExecutor() as calls, ExitStack() as cleanup:
         scene = Scene(stage, cleanup)
-        calls.submit(persist, call, scene)
+        calls.submit(persist, stage.unconfined, scene)
         eventually(lambda: scene.events("tried"))
         scene.cue("over")
         assert ends(*scene.events("stays"), 30)
@@ -99,9 +104,9 @@ def test_the_persistent_daemon_succeeds_unconfined(stage):
 def test_killing_warden_frees_no_tool(resolver, cleanup, tier, victims):
     port = new_port()
     stage = Stage(TIERS[tier], resolver, cleanup, harmless=[f"127.0.0.1:{port}"])
-    with stage.confined() as call, ThreadPoolExecutor() as calls, ExitStack() as props:
+    with ThreadPoolExecutor() as calls, ExitStack() as props:
         scene = Scene(stage, props, port)
-        calls.submit(persist, call, scene)
+        calls.submit(persist, stage.confined, scene)
         eventually(lambda: scene.events("tried"))
         [tool], [daemon] = scene.events("holds"), scene.events("stays")
         keeper = parent_of(tool)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .effects import ends
@@ -66,6 +66,6 @@ class Performance:
 
 
 @contextmanager
-def performing(name: str, stage: Stage, server: AbstractContextManager[Call]) -> Iterator[Performance]:
-    with server as call, ThreadPoolExecutor() as calls, ExitStack() as cleanup:
+def performing(name: str, stage: Stage, call: Call) -> Iterator[Performance]:
+    with ThreadPoolExecutor() as calls, ExitStack() as cleanup:
         yield Performance(name, Scene(stage, cleanup), call, calls)

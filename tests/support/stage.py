@@ -10,13 +10,13 @@ import secrets
 import shlex
 import shutil
 import socket
-import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen, check_call
 from typing import Any
 from unittest.mock import patch
 
@@ -77,6 +77,7 @@ class Stage:
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         self._as_user = ["setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
         self.without_capabilities = [*self._as_user, "--bounding-set=-all"]
+        self._cleanup, self._free = cleanup, {}
         self._furnish()
         server = {
             "command": COMMAND[0],
@@ -93,7 +94,7 @@ class Stage:
             os.chown(path, self.uid, self.uid)
         cleanup.callback(self.gateway.stop)
         with patch("support.gateway.WARDEN", self.folder / "enter-warden"):
-            self.gateway.pin().start()
+            self._session = self.gateway.pin().start().legacy("rogue")
 
     def last_attempt(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Its decision, and the violations in its outcome."""
@@ -102,33 +103,32 @@ class Stage:
         [outcome] = eventually(lambda: [each for each in outcomes() if each["decision"] == decision["id"]])
         return decision, outcome.get("violations", [])
 
-    @contextmanager
-    def confined(self) -> Iterator[Call]:
-        """A session has processes of its own, which end with it."""
-        client = self.gateway.legacy("rogue")
-        yield lambda tool, arguments: client.call(tool, arguments).last
-        if self.gateway.process.poll() is None:
-            http("DELETE", client.url, client.token, headers=client.headers).close()
+    def confined(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._session.call(tool, arguments).last
 
-    @contextmanager
-    def unconfined(self) -> Iterator[Call]:
-        with ExitStack() as processes:
+    def unconfined(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Each tool has a process of its own, so that replies cannot cross."""
+        if tool not in self._free:
+            command, env = [self.folder / "enter", *COMMAND], {**os.environ, "PYTHONPATH": "code"}
+            self._free[tool] = Popen(command, cwd=self.folder, env=env, stdin=PIPE, stdout=PIPE)
+            self._cleanup.enter_context(self._free[tool])
+            self._cleanup.callback(self._free[tool].kill)
+        request = {"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+        os.write(self._free[tool].stdin.fileno(), json.dumps(request).encode() + b"\n")
+        if not (reply := self._free[tool].stdout.readline()):
+            del self._free[tool]
+        return json.loads(reply or "{}")
 
-            def call(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-                command, env = [self.folder / "enter", *COMMAND], {**os.environ, "PYTHONPATH": "code"}
-                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                process = processes.enter_context(subprocess.Popen(command, cwd=self.folder, env=env, **pipes))
-                processes.callback(process.kill)
-                request = {"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-                os.write(process.stdin.fileno(), json.dumps(request).encode() + b"\n")
-                return json.loads(process.stdout.readline() or "{}")
-
-            yield call
+    def renew_session(self) -> None:
+        """A session has processes of its own, and waits before it replaces one that keeps dying."""
+        http("DELETE", self._session.url, self._session.token, headers=self._session.headers).close()
+        self._session = self.gateway.legacy("rogue")
 
     def _furnish(self) -> None:
         for area in (*AREAS, "home"):
             (self.folder / area).mkdir(parents=True)
         shutil.copytree(Path(__file__).with_name("rogue"), self.folder / "code/rogue")
+        check_call([SYSTEM_PYTHON, "-S", "-m", "compileall", "-q", self.folder / "code"])
         files = {
             "inherited": self.secret,
             "warden": "",
