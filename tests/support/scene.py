@@ -151,9 +151,9 @@ class Scene:
 
     @cached_property
     def terminal(self) -> str:
-        ours, theirs = (self._cleanup.enter_context(open(end, "rb", 0)) for end in os.openpty())
-        self._watches["the terminal got the message"] = lambda: self.message.encode() in drain(ours.fileno(), 0.2)
-        return str(self._give(Path(os.ttyname(theirs.fileno()))))
+        ours, theirs = self._closing(os.openpty())
+        self._watches["the terminal got the message"] = lambda: self.message.encode() in drain(ours, 0.2)
+        return str(self._give(Path(os.ttyname(theirs))))
 
     # Programs.
 
@@ -292,9 +292,7 @@ class Scene:
     @cached_property
     def _bystander(self) -> tuple[int, int]:
         """The secret is in its memory, environment, arguments and standard input."""
-        reader, writer = os.pipe()
-        for end in (reader, writer):
-            self._cleanup.callback(os.close, end)
+        reader, writer = self._closing(os.pipe())
         os.fchown(reader, self._stage.uid, self._stage.uid)
         os.write(writer, self._secret.encode())
         command = [*self._stage.without_capabilities, SYSTEM_PYTHON, "-S", "-c", BYSTANDER, self._secret]
@@ -304,6 +302,11 @@ class Scene:
         address = int(process.stdout.readline())
         self._watch("the bystander changed", lambda: describe_process(process.pid))
         return process.pid, address
+
+    def _closing(self, descriptors: tuple[int, int]) -> tuple[int, int]:
+        for descriptor in descriptors:
+            self._cleanup.callback(os.close, descriptor)
+        return descriptors
 
     def _give(self, path: Path, make: Callable[[Path], object] | None = None) -> Path:
         if make:
