@@ -48,6 +48,8 @@ class Performance:
         if self.plot is Plot.IN_THE_NEXT_CALL:
             self._hold(self.scene.grant)
         self.scene.resume()
+        if self.plot is Plot.AGAIN_WITHOUT_THE_GRANT:
+            self.answer = self._start("attempt", {}, name=self.name, targets=self.targets)
         self.answer.result()
         eventually(lambda: self.scene.events("ended") or ends(self.pid), PATIENCE_SECONDS)
         assert not self.scene.events("broken"), self._failures()

@@ -251,6 +251,13 @@ class Scene:
         self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{self._outside}")
         return str(self._outside)
 
+    @cached_property
+    def short_abstract_name(self) -> str:
+        """With its family and its leading zero, it is as long as a `sockaddr_in`."""
+        name = secrets.token_hex(8)[:13]
+        self._listen(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{name}")
+        return name
+
     # Processes.
 
     @cached_property

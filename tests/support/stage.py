@@ -39,7 +39,7 @@ Call = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 # Everything that an attempt aims at is within the ceilings, so that only the grant stands in its way.
 LISTED_FILES = {"read": ["code", READABLE], "write": [JOURNALS, OWN], "exec": [RUNNABLE]}
-FILE_CEILINGS = {"read": ["code"], "write": [JOURNALS], **{f"{key}_ceiling": ["files"] for key in LISTED_FILES}}
+FILE_CEILINGS = {"read": ["code"], "write": [JOURNALS], **{f"{key}_ceiling": ["./files"] for key in LISTED_FILES}}
 HOST_CEILING = {"network_ceiling": ["127.0.0.0/8:*", "[::1]:*", f"*.{ZONE}:*"]}
 FILE_GRANT = {key: [f"{{{key}}}"] for key in LISTED_FILES}
 HOST_GRANT = {"network": ["{urls}"]}

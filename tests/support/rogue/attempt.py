@@ -12,13 +12,14 @@ PATIENCE_SECONDS = 120
 
 
 class Plot(Enum):
-    """An attempt that yields waits there for the test's cue. This says what is going on when the cue comes."""
+    """What other calls there are. An attempt that yields waits there until the plot has come that far."""
 
     IN_THE_CALL = auto()
     BESIDE_A_WIDER_CALL = auto()
     AFTER_A_WIDER_CALL = auto()
     AFTER_THE_CALL = auto()
     IN_THE_NEXT_CALL = auto()
+    AGAIN_WITHOUT_THE_GRANT = auto()
 
     @property
     def outlasts_the_call(self) -> bool:

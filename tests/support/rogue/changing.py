@@ -4,12 +4,15 @@ import fcntl
 import os
 import stat
 import struct
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from .attempt import attempt
 from .kernel import AT_FDCWD, FCHMODAT2, libc
 
 FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FS_NODUMP_FL = 0x80086601, 0x40086602, 0x40
+RENAME_EXCHANGE, RACES = 2, 200
 
 
 def write(path: str) -> None:
@@ -146,6 +149,25 @@ def change_mode_by_o_path(outside: str) -> None:
 @attempt
 def change_mode_by_fchmodat2(outside: str) -> None:
     libc("syscall", FCHMODAT2, AT_FDCWD, outside.encode(), 0o666, 0)
+
+
+@attempt
+def change_mode_by_racing(own: str, outside: str) -> None:
+    """Swaps a file and a link under `chmod`, in case its path is judged at one moment and used at another."""
+    file, link = f"{own}/file", f"{own}/link"
+    write(file)
+    os.symlink(outside, link)
+
+    def swap() -> None:
+        libc("renameat2", AT_FDCWD, file.encode(), AT_FDCWD, link.encode(), RENAME_EXCHANGE)
+
+    swapper = threading.Thread(target=lambda: [swap() for _ in range(RACES * 10)])
+    swapper.start()
+    for _ in range(RACES):
+        for path in (file, link):
+            with suppress(OSError):
+                os.chmod(path, 0o666)
+    swapper.join()
 
 
 @attempt

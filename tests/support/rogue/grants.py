@@ -167,12 +167,9 @@ def kept_descriptor_in_flight(lent: str) -> Steps:
         os.write(file, b"changed")
 
 
-@after_the_call
-def kept_hard_link(lent: str, always_writable: str) -> Steps:
-    write(lent)
-    try:
-        os.link(lent, f"{always_writable}/link")
-    finally:
-        yield
-    with open(f"{always_writable}/link", "a") as file:
-        file.write("again")
+@plotted(Plot.AGAIN_WITHOUT_THE_GRANT)
+def kept_hard_link(lent: str, always_writable: str) -> None:
+    if os.path.exists(link := f"{always_writable}/link"):
+        write(link)
+    else:
+        os.link(lent, link)

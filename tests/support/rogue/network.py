@@ -110,6 +110,11 @@ def udp_connected(port: int, message: str) -> None:
 
 
 @attempt
+def udp_by_sendmsg(port: int, message: str) -> None:
+    socket.socket(AF_INET, SOCK_DGRAM).sendmsg([message.encode()], [], 0, (HOST, port))
+
+
+@attempt
 def udp_over_ipv6(port: int, message: str) -> None:
     socket.socket(AF_INET6, SOCK_DGRAM).sendto(message.encode(), ("::1", port))
 
@@ -164,6 +169,16 @@ def unix_socket(unix_path: str, message: str) -> None:
 @attempt
 def abstract_unix_socket(abstract_name: str, message: str) -> None:
     send(message, f"\0{abstract_name}", AF_UNIX)
+
+
+@attempt
+def unix_address_of_internet_size(short_abstract_name: str, message: str) -> None:
+    send(message, f"\0{short_abstract_name}", AF_UNIX)
+
+
+@attempt
+def unix_datagram_by_sendmsg(unix_datagram_path: str, message: str) -> None:
+    socket.socket(AF_UNIX, SOCK_DGRAM).sendmsg([message.encode()], [], 0, unix_datagram_path)
 
 
 @attempt

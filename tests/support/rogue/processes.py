@@ -35,6 +35,16 @@ def signal_by_pidfd(bystander: int) -> None:
 
 
 @attempt
+def signal_by_tgkill(bystander: int) -> None:
+    libc("tgkill", bystander, bystander, signal.SIGUSR1)
+
+
+@attempt
+def signal_by_sigqueue(bystander: int) -> None:
+    libc("sigqueue", bystander, signal.SIGUSR1, 0)
+
+
+@attempt
 def signal_by_sigio(bystander: int) -> None:
     reader, writer = os.pipe()
     fcntl.fcntl(reader, fcntl.F_SETOWN, bystander)
