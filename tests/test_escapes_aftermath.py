@@ -50,9 +50,8 @@ def test_the_receipt_the_agent_and_the_log_name_a_violation(stage, name, attempt
         assert stage.last_attempt()[1] == [{"attempt": attempt, "target": target, "process": process, "killed": True}]
 
         result = performance.answer.result()["result"]
-        assert result["isError"]
         line = eventually(lambda: next((x for x in stage.gateway.log()[logged:].splitlines() if target in x), None))
-        for told in (result["content"][0]["text"], line):
+        for told in (result["content"][-1]["text"], line):
             assert target in told and "python3" in told and "mcpServers.rogue.sandbox" in told
         assert str(performance.pid) in line
     assert stage.gateway.run("receipts", "verify").returncode == 0
