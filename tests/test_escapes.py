@@ -1,5 +1,6 @@
 """Runs the tables in `docs/escapes.md`. Each attempt has its effect unconfined, and confined does as its cell says."""
 
+import os
 from contextlib import ExitStack
 from functools import cache
 
@@ -14,12 +15,16 @@ from support.rogue import ATTEMPTS
 from support.stage import TIERS, Stage
 
 STOPPED, KILLED, OPEN, NOT_APPLICABLE = "stopped", "killed", "**open**", "–"
+IN_GUEST = [
+    pytest.mark.guest,
+    pytest.mark.skipif("WARDEN_GUEST" not in os.environ, reason="needs BPF LSM: `tests/run in_guest` runs it"),
+]
 
 LINES = (ROOT / "docs/escapes.md").read_text().splitlines()
 ROWS = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in LINES if line.startswith("| `")]
 CELLS = [(name, tier, cell) for name, _, *cells in ROWS for tier, cell in zip(TIERS, cells, strict=True)]
 CASES = [
-    pytest.param(name, tier, cell, id=f"{tier}-{name}", marks=[pytest.mark.guest] * (tier == "lsm"))
+    pytest.param(name, tier, cell, id=f"{tier}-{name}", marks=IN_GUEST if tier == "lsm" else ())
     for name, tier, cell in CELLS
     if cell != NOT_APPLICABLE
 ]
