@@ -1,11 +1,8 @@
-use tokenizers::{EncodeOptions, Override, Tokenizer, TruncationParams};
-
 use crate::{
     Assets, Embedding, Error,
-    engine::{Engine, OnnxRuntime, Rten},
     error::Cause,
+    network::Network,
     pinned::{MODEL, MODEL_NAME, TOKENIZER},
-    telemetry,
 };
 
 /// An embedding covers this many word pieces, its start and end marks included.
@@ -14,29 +11,13 @@ pub const MAX_TOKENS: usize = 256;
 pub const MAX_BYTES: usize = 16 * 1024;
 
 /// The loaded model. It computes one embedding at a time, on one thread.
-pub struct Embedder {
-    tokenizer: Tokenizer,
-    encoding: EncodeOptions,
-    engine: Box<dyn Engine>,
-}
+pub struct Embedder(Network);
 
 impl Embedder {
     /// Blocks. Uses ONNX Runtime if its library is among the assets, and rten if not. An altered file is an error.
     pub fn load(assets: &Assets) -> Result<Self, Error> {
-        let runtime = assets.runtime()?;
-        let model = MODEL.read(assets.folder())?;
-        let tokenizer = tokenizers::from_bytes(TOKENIZER.read(assets.folder())?).map_err(Error::Model)?;
-        let engine: Box<dyn Engine> = match runtime {
-            Some(_) if !telemetry::opted_out() => return Err(Error::Telemetry),
-            Some(library) => Box::new(OnnxRuntime::load(&library, &model).map_err(Error::Model)?),
-            None => Box::new(Rten::load(model).map_err(Error::Model)?),
-        };
-        let encoding = EncodeOptions::default()
-            // `[SEP]` in a text is text.
-            .with_encode_special_tokens(true)
-            .with_padding(Override::Off)
-            .with_truncation(TruncationParams::new(MAX_TOKENS));
-        Ok(Self { tokenizer, encoding, engine })
+        let (model, tokenizer) = (MODEL.read(assets.folder())?, TOKENIZER.read(assets.folder())?);
+        Network::load(assets, model, tokenizer, Error::Model).map(Self)
     }
 
     /// Blocks. What lies past [`MAX_TOKENS`] or [`MAX_BYTES`] is ignored, so split a long text first.
@@ -50,12 +31,11 @@ impl Embedder {
 
     /// Its name and version. Similarities differ slightly between engines, so record it beside the model's name.
     pub fn engine(&self) -> &'static str {
-        self.engine.name()
+        self.0.engine.name()
     }
 
     fn embed_whole(&self, text: &str) -> Result<Embedding, Cause> {
-        let encodings = self.tokenizer.encode(text, &self.encoding).wait()?;
-        let tokens = encodings.first().ok_or("the tokenizer returned nothing")?.ids();
-        Ok(Embedding::pool(&self.engine.token_states(tokens)?).ok_or("its output has no direction")?)
+        let states = self.0.engine.run(&self.0.tokens(text)?, "last_hidden_state")?;
+        Ok(Embedding::pool(&states).ok_or("its output has no direction")?)
     }
 }

@@ -33,6 +33,12 @@ pub enum Error {
     },
     #[error("the embedding model failed")]
     Model(#[source] Cause),
+    #[error("the classifier in {folder:?} failed: it must be a text classification model, exported to ONNX")]
+    Classifier {
+        folder: PathBuf,
+        #[source]
+        source: Cause,
+    },
 }
 
 impl Error {

@@ -3,7 +3,7 @@ use std::path::Path;
 use ort::{environment::Environment, session::Session, value::Tensor};
 use parking_lot::Mutex;
 
-use super::{Engine, OUTPUT, inputs};
+use super::{Engine, input};
 use crate::error::Cause;
 
 pub struct OnnxRuntime(Mutex<Session>);
@@ -24,15 +24,14 @@ impl Engine for OnnxRuntime {
         "onnxruntime 1.32.0"
     }
 
-    fn token_states(&self, tokens: &[u32]) -> Result<Vec<f32>, Cause> {
-        let mut tensors = Vec::new();
-        for (name, values) in inputs::<i64>(tokens)? {
-            tensors.push((name, Tensor::from_array(([1, tokens.len()], values))?));
+    fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
+        let (mut session, mut tensors) = (self.0.lock(), Vec::new());
+        for name in session.inputs().iter().map(|input| input.name()) {
+            tensors.push((name.to_owned(), Tensor::from_array(([1, tokens.len()], input::<i64>(name, tokens)?))?));
         }
-        let mut session = self.0.lock();
         let outputs = session.run(tensors)?;
-        let (_, states) = outputs.get(OUTPUT).ok_or("it has no hidden states")?.try_extract_tensor::<f32>()?;
-        Ok(states.to_vec())
+        let value = outputs.get(output).ok_or_else(|| format!("it has no output named {output}"))?;
+        Ok(value.try_extract_tensor::<f32>()?.1.to_vec())
     }
 }
 

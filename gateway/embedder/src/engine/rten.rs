@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use rten::{Model, RunOptions, ThreadPool, Value};
 
-use super::{Engine, OUTPUT, inputs};
+use super::{Engine, input};
 use crate::error::Cause;
 
 pub struct Rten {
@@ -22,13 +22,14 @@ impl Engine for Rten {
         "rten 0.28.0"
     }
 
-    fn token_states(&self, tokens: &[u32]) -> Result<Vec<f32>, Cause> {
+    fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
         let mut tensors = Vec::new();
-        for (name, values) in inputs::<i32>(tokens)? {
-            tensors.push((self.model.node_id(name)?, Value::from_shape([1, tokens.len()], values)?.into()));
+        for &id in self.model.input_ids() {
+            let name = self.model.node_info(id).and_then(|node| node.name()).unwrap_or_default();
+            tensors.push((id, Value::from_shape([1, tokens.len()], input::<i32>(name, tokens)?)?.into()));
         }
         let options = RunOptions::default().with_thread_pool(Some(Arc::clone(&self.thread)));
-        let [states] = self.model.run_n(tensors, [self.model.node_id(OUTPUT)?], Some(options))?;
-        Ok(states.into_shape_vec::<f32, 3>()?.1)
+        let [value] = self.model.run_n(tensors, [self.model.node_id(output)?], Some(options))?;
+        Ok(value.into_tensor::<f32>().ok_or("its output is not of 32-bit floats")?.into_data())
     }
 }

@@ -1,6 +1,7 @@
 //! These tests use the real model on both engines. They fetch it into the user's cache, and need pip and uv.
 #![cfg(test)]
 
+mod classifying;
 mod embedding;
 mod fetching;
 
