@@ -7,11 +7,11 @@ use warden_model::{Layers, Sandbox};
 use crate::{
     Error, Launch,
     error::During,
-    files::{self, Access, Grant, Route},
+    files::{self, Access, Reach, Route},
     kernel::Kernel,
 };
 
-/// Warden's own files. Landlock cannot carve a hole in a grant, so no grant may overlap them.
+/// Warden's own files. Landlock cannot carve a hole in a grant, so no grant or ceiling may overlap them.
 #[derive(Clone, Debug, Default)]
 pub struct Protected {
     /// Out of every tool's reach.
@@ -26,28 +26,24 @@ pub struct Protected {
 pub fn check(launch: &Launch, protected: &Protected) -> Result<Layers, Error> {
     let program = files::program(launch)?;
     let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Layers::default()) };
-    let grants = files::grants(launch, &program, allowlist)?;
+    let reach = Reach::of(launch, &program, allowlist)?;
 
     let secret = protected.secret.iter().map(|path| (path, true));
     let read_only = protected.read_only.iter().map(|path| (path, false));
     for (path, is_secret) in secret.chain(read_only) {
         let route = Route::to(path).during(&format!("follow the path {path:?}"))?;
-        for grant in &grants {
-            if is_secret && overlaps(grant, &route) {
+        for grant in reach.always.iter().chain(&reach.ceiling) {
+            if is_secret && grant.overlaps(&route.end) {
                 let (implicit, grant, secret) = (grant.implicit, grant.path.clone(), path.clone());
                 return Err(match implicit {
                     true => Error::SecretInSystem { grant, secret },
                     false => Error::ExposesSecret { grant, secret },
                 });
             }
-            if grant.access == Access::Write && (overlaps(grant, &route) || route.passes_through(&grant.path)) {
+            if grant.access == Access::Write && (grant.overlaps(&route.end) || route.passes_through(&grant.path)) {
                 return Err(Error::Replaceable { grant: grant.path.clone(), protected: path.clone() });
             }
         }
     }
     Kernel::shared().layers(allowlist)
-}
-
-fn overlaps(grant: &Grant, route: &Route) -> bool {
-    route.end.starts_with(&grant.path) || grant.path.starts_with(&route.end)
 }

@@ -34,6 +34,8 @@ pub enum Error {
     Replaceable { grant: PathBuf, protected: PathBuf },
     #[error("{target:?} is beyond the server's `{list}_ceiling`")]
     BeyondCeiling { target: String, list: String },
+    #[error("{target:?} leads out of the server's `{list}_ceiling` by a link: add the link's target to that list")]
+    LinkBeyondCeiling { target: String, list: String },
     #[error("a call can be granted at most {limit} paths and hosts: split it into smaller calls")]
     LargeGrant { limit: usize },
     #[error("the process still holds a grant")]

@@ -1,4 +1,5 @@
-//! The files that a launch may touch: its allowlist, its own program and the harmless parts of the system.
+//! The files that a launch may touch: its allowlist, its own program, the harmless parts of the system, and what a
+//! call's grant opens beneath its ceiling.
 
 mod program;
 mod route;
@@ -6,13 +7,26 @@ mod system;
 
 use std::{
     fs,
+    io::ErrorKind,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+pub use warden_model::Access;
 use warden_model::Allowlist;
 
 pub use self::{program::program, route::Route};
-use crate::{Error, Launch};
+use crate::{Error, Launch, error::During};
+
+/// Opens a file only to name it.
+pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+pub struct Reach {
+    pub always: Vec<Grant>,
+    /// The most that a call's grant can open.
+    pub ceiling: Vec<Grant>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Grant {
@@ -23,43 +37,97 @@ pub struct Grant {
     pub implicit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-    Execute,
-}
+impl Reach {
+    pub fn of(launch: &Launch, program: &Path, allowlist: &Allowlist) -> Result<Self, Error> {
+        let programs = program::with_interpreters(launch, program);
+        let always = follow(allowlist.files().chain(programs.iter().map(|path| (path.as_path(), Access::Execute))))?;
+        let ceiling = follow(allowlist.ceiling.files())?;
+        refuse_writable_links(&always.iter().chain(&ceiling).collect::<Vec<_>>())?;
 
-pub fn grants(launch: &Launch, program: &Path, allowlist: &Allowlist) -> Result<Vec<Grant>, Error> {
-    let programs = program::with_interpreters(launch, program);
-    let lists = [
-        (&allowlist.write, Access::Write),
-        (&allowlist.read, Access::Read),
-        (&allowlist.exec, Access::Execute),
-        (&programs, Access::Execute),
-    ];
-    let mut listed = Vec::new();
-    for (paths, access) in lists {
-        for path in paths {
-            let route = Route::to(path)
-                .and_then(|route| fs::metadata(&route.end).map(|_| route))
-                .map_err(|cause| Error::MissingGrant { path: path.clone(), cause })?;
-            listed.push((path, route, access));
-        }
+        let grant = |listed: Listed| Grant { path: listed.route.end, access: listed.access, implicit: false };
+        Ok(Self {
+            always: always.into_iter().map(grant).chain(system::grants()).collect(),
+            ceiling: ceiling.into_iter().map(grant).collect(),
+        })
     }
 
-    // A tool that can rewrite a link on the way to a grant would choose what its next run is granted. Links to
-    // programs are let through, because every virtual environment reaches its interpreter by one.
-    for (_, writable, _) in listed.iter().filter(|(_, _, access)| *access == Access::Write) {
-        for (path, route, access) in &listed {
-            if let Some(link) = route.link_out_of(&writable.end)
+    /// What a call's grant adds to [`Self::always`], judged by where its paths lead.
+    pub fn admit(&self, grant: &warden_model::Grant) -> Result<Vec<Grant>, Error> {
+        let mut admitted = Vec::new();
+        for (path, access) in grant.files() {
+            let end = Route::to(path).map(|route| route.end).during(&format!("follow the path {path:?}"))?;
+            let covers = |grants: &[Grant], path: &Path| grants.iter().any(|grant| grant.covers(path, access));
+            if covers(&self.always, &end) {
+                continue;
+            }
+            let opened = existing(&end, access);
+            if !covers(&self.ceiling, opened.unwrap_or(&end)) {
+                let (target, list) = (path.display().to_string(), access.to_string());
+                return Err(match end != path && covers(&self.ceiling, path) {
+                    true => Error::LinkBeyondCeiling { target, list },
+                    false => Error::BeyondCeiling { target, list },
+                });
+            }
+            admitted.extend(opened.map(|path| Grant { path: path.to_owned(), access, implicit: false }));
+        }
+        Ok(admitted)
+    }
+}
+
+impl Grant {
+    /// The file that was judged. A link in its path can only have been put there since, so none is followed.
+    pub fn open(&self) -> Result<OwnedFd, Error> {
+        rustix::fs::openat2(CWD, &self.path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+            .map_err(|cause| Error::MissingGrant { path: self.path.clone(), cause: cause.into() })
+    }
+
+    pub fn overlaps(&self, path: &Path) -> bool {
+        path.starts_with(&self.path) || self.path.starts_with(path)
+    }
+
+    fn covers(&self, path: &Path, access: Access) -> bool {
+        self.access.includes(access) && path.starts_with(&self.path)
+    }
+}
+
+/// The kernel can only grant what exists. Creating a file takes the nearest folder that does. Any other use of a path
+/// that leads nowhere takes nothing, and the server gives its own error.
+fn existing(path: &Path, access: Access) -> Option<&Path> {
+    for nearest in path.ancestors() {
+        match fs::symlink_metadata(nearest) {
+            Ok(_) => return Some(nearest),
+            Err(error) if error.kind() == ErrorKind::NotFound && access == Access::Write => {}
+            Err(_) => break,
+        }
+    }
+    None
+}
+
+struct Listed<'a> {
+    path: &'a Path,
+    route: Route,
+    access: Access,
+}
+
+fn follow<'a>(paths: impl Iterator<Item = (&'a Path, Access)>) -> Result<Vec<Listed<'a>>, Error> {
+    let listed = paths.map(|(path, access)| {
+        let route = Route::to(path).and_then(|route| fs::metadata(&route.end).map(|_| route));
+        Ok(Listed { path, access, route: route.map_err(|cause| Error::MissingGrant { path: path.into(), cause })? })
+    });
+    listed.collect()
+}
+
+/// A tool that can rewrite a link on the way to a grant would choose what its next run is granted. Links to programs
+/// are let through, because every virtual environment reaches its interpreter by one.
+fn refuse_writable_links(listed: &[&Listed]) -> Result<(), Error> {
+    for writable in listed.iter().filter(|listed| listed.access == Access::Write) {
+        for Listed { path, route, access } in listed {
+            if let Some(link) = route.link_out_of(&writable.route.end)
                 && !(*access == Access::Execute && program::is_executable(&route.end))
             {
                 return Err(Error::WritableLink { path: path.to_path_buf(), link: link.to_owned() });
             }
         }
     }
-
-    let listed = listed.into_iter().map(|(_, route, access)| Grant { path: route.end, access, implicit: false });
-    Ok(listed.chain(system::grants()).collect())
+    Ok(())
 }

@@ -18,7 +18,7 @@ use warden_model::{Layers, Network};
 use crate::{Error, cgroup::Controls, error::During, keeper, ruleset::Ruleset, seccomp::Filter};
 
 pub fn landlock(abi: ABI) -> Result<(), Error> {
-    let ruleset = Ruleset::new(abi, &[])?;
+    let ruleset = Ruleset::new(abi, &[], &[])?;
     let open = || rustix::fs::open(c"/dev/null", OFlags::RDONLY, Mode::empty());
     prove("Landlock", || ruleset.enter(), open, Errno::ACCESS)
 }

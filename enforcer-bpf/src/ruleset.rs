@@ -1,26 +1,30 @@
 //! Landlock: turns grants into a ruleset, with every restriction that this kernel knows as a hard requirement.
 
-use std::{io, os::fd::OwnedFd, ptr};
+use std::{io, ptr};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use rustix::{
-    fs::{CWD, FileType, Mode, OFlags, ResolveFlags},
+    fs::{FileType, Mode},
     io::Errno,
 };
 
 use crate::{
     Error,
     error::During,
-    files::{Access, Grant},
+    files::{Access, Grant, HANDLE},
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-pub struct Ruleset(RulesetCreated);
+pub struct Ruleset {
+    rules: RulesetCreated,
+    fences: Vec<RulesetCreated>,
+}
+
+type Layer = Result<RulesetCreated, landlock::RulesetError>;
 
 /// The running kernel's Landlock. The first version is refused: under it no file can move between folders.
 pub fn abi() -> Result<ABI, Error> {
@@ -32,46 +36,84 @@ pub fn abi() -> Result<ABI, Error> {
 }
 
 impl Ruleset {
-    pub fn new(abi: ABI, grants: &[Grant]) -> Result<Self, Error> {
-        let mut ruleset = empty(abi).map_err(io::Error::other).during("create a Landlock ruleset")?;
-        for grant in grants {
-            let rule = rule(abi, grant).map_err(|cause| Error::MissingGrant { path: grant.path.clone(), cause })?;
-            ruleset = ruleset.add_rule(rule).map_err(io::Error::other).during(&format!("grant {:?}", grant.path))?;
+    /// `lent` is a call's grant, or the ceiling where BPF LSM narrows it.
+    pub fn new(abi: ABI, always: &[Grant], lent: &[Grant]) -> Result<Self, Error> {
+        let rules = always.iter().chain(lent).map(|grant| (grant, rights(abi, grant.access)));
+        Ok(Self { rules: filled(abi, empty(abi), rules)?, fences: Vec::new() })
+    }
+
+    /// Stops files from being linked or moved between what is lent and the writable folders that outlast the process:
+    /// by a hard link there, a later call would reach a file that it was not granted.
+    ///
+    /// Landlock refuses a move by which a file would gain a right in any layer. So each side gets a layer in which it
+    /// alone has a right, which is of no use as the other layers withhold it.
+    pub fn fenced(mut self, abi: ABI, always: &[Grant], lent: &[Grant]) -> Result<Self, Error> {
+        let is_lasting = |grant: &&Grant| grant.access == Access::Write && !grant.implicit;
+        let sides = [always, lent].map(|grants| grants.iter().filter(is_lasting).collect::<Vec<_>>());
+        if sides.iter().any(Vec::is_empty) {
+            return Ok(self);
         }
-        Ok(Self(ruleset))
+        let handled = AccessFs::Execute | AccessFs::Refer;
+        for side in sides {
+            let kept = always.iter().chain(lent).map(|grant| (grant, rights(abi, grant.access) & handled));
+            let rules = kept.chain(side.into_iter().map(|grant| (grant, handled)));
+            self.fences.push(filled(abi, strict().handle_access(handled).and_then(|layer| layer.create()), rules)?);
+        }
+        Ok(self)
     }
 
     /// Confines the calling process, which keeps its own folder in `/proc`. Does not allocate.
     pub fn enter(&self) -> io::Result<()> {
         let own = PathBeneath::new(rustix::fs::open(c"/proc/self", HANDLE, Mode::empty())?, read());
-        match self.0.try_clone()?.add_rule(own).and_then(RulesetCreated::restrict_self) {
-            Ok(status) if status.ruleset == RulesetStatus::FullyEnforced => Ok(()),
-            Ok(_) => Err(Errno::NOTSUP.into()),
-            Err(error) => Err(io::Error::from_raw_os_error(*landlock::Errno::from(error))),
-        }
+        restrict(self.rules.try_clone()?.add_rule(own))?;
+        self.fences.iter().try_for_each(|fence| restrict(Ok(fence.try_clone()?)))
     }
 }
 
-fn empty(abi: ABI) -> Result<RulesetCreated, landlock::RulesetError> {
-    let strict = landlock::Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let files = strict.handle_access(AccessFs::from_all(abi))?;
+fn restrict(layer: Layer) -> io::Result<()> {
+    match layer.and_then(RulesetCreated::restrict_self) {
+        Ok(status) if status.ruleset == RulesetStatus::FullyEnforced => Ok(()),
+        Ok(_) => Err(Errno::NOTSUP.into()),
+        Err(error) => Err(io::Error::from_raw_os_error(*landlock::Errno::from(error))),
+    }
+}
+
+fn strict() -> landlock::Ruleset {
+    landlock::Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
+}
+
+fn empty(abi: ABI) -> Layer {
+    let files = strict().handle_access(AccessFs::from_all(abi))?;
     let scopes = Scope::from_all(abi);
     if scopes.is_empty() { files.create() } else { files.scope(scopes)?.create() }
 }
 
-fn rule(abi: ABI, grant: &Grant) -> io::Result<PathBeneath<OwnedFd>> {
-    // A link in this path can only have been put there since the grant was judged.
-    let handle = rustix::fs::openat2(CWD, &grant.path, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+fn filled<'a>(
+    abi: ABI,
+    layer: Layer,
+    rules: impl Iterator<Item = (&'a Grant, BitFlags<AccessFs>)>,
+) -> Result<RulesetCreated, Error> {
+    let mut layer = layer.map_err(io::Error::other).during("create a Landlock ruleset")?;
+    for (grant, mut rights) in rules {
+        let handle = grant.open()?;
+        if !FileType::from_raw_mode(rustix::fs::fstat(&handle).during("examine a grant")?.st_mode).is_dir() {
+            rights &= AccessFs::from_file(abi);
+        }
+        if !rights.is_empty() {
+            let added = layer.add_rule(PathBeneath::new(handle, rights));
+            layer = added.map_err(io::Error::other).during(&format!("grant {:?}", grant.path))?;
+        }
+    }
+    Ok(layer)
+}
+
+fn rights(abi: ABI, access: Access) -> BitFlags<AccessFs> {
     let never = AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix;
-    let mut rights = match grant.access {
+    match access {
         Access::Read => read(),
         Access::Write => read() | (AccessFs::from_write(abi) & !never),
         Access::Execute => read() | AccessFs::Execute,
-    };
-    if !FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode).is_dir() {
-        rights &= AccessFs::from_file(abi);
     }
-    Ok(PathBeneath::new(handle, rights))
 }
 
 fn read() -> BitFlags<AccessFs> {

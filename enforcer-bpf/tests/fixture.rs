@@ -92,12 +92,17 @@ fn answer(line: &str) -> io::Result<()> {
 
 fn attempt(action: &str, target: &str) -> io::Result<String> {
     let peer = || target.parse::<SocketAddr>().map_err(io::Error::other);
+    let pair = || target.split_once(' ').ok_or(io::Error::from(io::ErrorKind::InvalidInput));
     let udp = || UdpSocket::bind(if peer()?.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" });
     match action {
         "pid" => return Ok(process::id().to_string()),
         "read" => return fs::read_to_string(target),
         "env" => return env::var(target).map_err(io::Error::other),
         "write" => fs::write(target, "written")?,
+        "list" => drop(fs::read_dir(target)?),
+        "mkdir" => fs::create_dir_all(target)?,
+        "link" => pair().and_then(|(from, to)| fs::hard_link(from, to))?,
+        "move" => pair().and_then(|(from, to)| fs::rename(from, to))?,
         "run" => drop(Command::new(target).status()?),
         "tcp" => drop(TcpStream::connect(target)?),
         "udp" => drop(udp()?.send_to(b"datagram", peer()?)?),

@@ -5,6 +5,9 @@ use std::{
 
 /// The kernel's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
+/// Bound what a hostile path and its links can cost.
+const MAX_BYTES: usize = libc::PATH_MAX as usize;
+const MAX_ENTRIES: usize = 1024;
 
 /// Where a path leads, and each entry on the way there. Whoever can replace one of those decides where it leads.
 #[derive(Debug, Default)]
@@ -40,6 +43,9 @@ impl Route {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     let entry = self.end.join(name);
+                    if entry.as_os_str().len() >= MAX_BYTES || self.entries.len() == MAX_ENTRIES {
+                        return Err(rustix::io::Errno::NAMETOOLONG.into());
+                    }
                     self.entries.push(entry.clone());
                     match fs::read_link(&entry) {
                         Ok(_) if self.links.len() == MAX_LINKS => return Err(rustix::io::Errno::LOOP.into()),

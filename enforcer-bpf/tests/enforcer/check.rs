@@ -2,7 +2,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use tempfile::TempDir;
 use warden_enforcer::{Error, Launch, Protected, check};
-use warden_model::{Allowlist, Layers, Network, Sandbox};
+use warden_model::{Allowlist, Ceiling, Isolation, Layers, Network, Sandbox};
 
 use crate::rig::{FIXTURE, launch, open_folder};
 
@@ -27,8 +27,15 @@ impl Site {
 
     fn check(&self, read: &[&str], write: &[&str]) -> Result<Layers, Error> {
         let paths = |names: &[&str]| names.iter().map(|name| self.path(name)).collect();
-        let allowlist =
-            Allowlist { read: paths(read), write: paths(write), network: Network::Any, ..Allowlist::default() };
+        self.judge(Allowlist { read: paths(read), write: paths(write), network: Network::Any, ..Allowlist::default() })
+    }
+
+    fn check_ceiling(&self, ceiling: Ceiling) -> Result<Layers, Error> {
+        self.judge(Allowlist { ceiling, isolation: Isolation::PerCall, network: Network::Any, ..Allowlist::default() })
+    }
+
+    fn judge(&self, allowlist: Allowlist) -> Result<Layers, Error> {
+        let paths = |names: &[&str]| names.iter().map(|name| self.path(name)).collect();
         let protected = Protected {
             secret: paths(&["site/state", "work/later/token"]),
             read_only: paths(&["links/config/warden.yaml"]),
@@ -59,6 +66,17 @@ fn a_grant_that_could_change_or_replace_the_config_is_refused() {
     for grant in ["config", "config/warden.yaml", "links", "links/config"] {
         assert!(matches!(site.check(&[], &[grant]), Err(Error::Replaceable { .. })), "{grant}");
     }
+}
+
+#[test]
+fn a_ceiling_is_judged_as_a_grant_is() {
+    let site = Site::new();
+    let read = |name| site.check_ceiling(Ceiling { read: vec![site.path(name)], ..Ceiling::default() });
+    let write = |name| site.check_ceiling(Ceiling { write: vec![site.path(name)], ..Ceiling::default() });
+    read("config").unwrap();
+    assert!(matches!(read("alias"), Err(Error::ExposesSecret { .. })));
+    assert!(matches!(read("absent"), Err(Error::MissingGrant { .. })));
+    assert!(matches!(write("links"), Err(Error::Replaceable { .. })));
 }
 
 #[test]

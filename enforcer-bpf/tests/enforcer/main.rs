@@ -6,6 +6,7 @@
 mod attributes;
 mod check;
 mod escapes;
+mod file_grants;
 mod files;
 mod grants;
 mod lifetime;
