@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Rebuilds probes.o, which the executor embeds. Needs micromamba and Rust 1.95.0, as rustup installs it.
-# With --check, lints the source and fails if the committed object differs from a fresh build.
+# Rebuilds probes.o and lsm.o, which the executor embeds. Needs micromamba and Rust 1.95.0, as rustup installs it.
+# With --check, lints the source and fails if a committed object differs from a fresh build.
 set -euo pipefail
 
 readonly RUST=1.95.0 LLVM=22 BPF_LINKER=0.13.0
@@ -40,19 +40,23 @@ done
 cargo_bpf() {
     PATH=$tools/bin:$PATH RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$library \
         CARGO_TARGET_DIR=$root/target/probes CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}") \
-        cargo "$1" --locked --release --target bpfel-unknown-none -Zbuild-std=core "${@:2}"
+        cargo "$1" --workspace --locked --release --target bpfel-unknown-none -Zbuild-std=core "${@:2}"
 }
 
 cargo_bpf build
-built=$root/target/probes/probes.o
-# Debugging sections and local symbols vary with the checkout's path.
-LD_LIBRARY_PATH=$sysroot/lib "$sysroot/lib/rustlib/$(rustc --print host-tuple)/bin/rust-objcopy" --strip-debug --discard-all \
-    "$root/target/probes/bpfel-unknown-none/release/warden-probes" "$built"
+for name in probes lsm; do
+    built=$root/target/probes/$name.o
+    # Debugging sections and local symbols vary with the checkout's path.
+    LD_LIBRARY_PATH=$sysroot/lib "$sysroot/lib/rustlib/$(rustc --print host-tuple)/bin/rust-objcopy" --strip-debug --discard-all \
+        "$root/target/probes/bpfel-unknown-none/release/warden-$name" "$built"
+    if [[ $# -eq 0 ]]; then
+        cp "$built" "$name.o"
+    else
+        cmp "$built" "$name.o" || fail "$name.o is out of date: run enforcer-bpf/probes/build.sh and commit it"
+    fi
+done
 
-if [[ $# -eq 0 ]]; then
-    cp "$built" probes.o
-else
-    cargo fmt --check
+if [[ $# -ne 0 ]]; then
+    cargo fmt --all --check
     cargo_bpf clippy -- -D warnings
-    cmp "$built" probes.o || fail "probes.o is out of date: run enforcer-bpf/probes/build.sh and commit it"
 fi

@@ -9,7 +9,6 @@ use std::{
             process::{CommandExt, ExitStatusExt},
         },
     },
-    path::Path,
     process::{self, Command, ExitStatus, Stdio},
     sync::Arc,
     time::Duration,
@@ -25,9 +24,10 @@ use warden_model::{Allowlist, Layers, Sandbox, Violation};
 use crate::{
     Error, Launch, ceiling,
     cgroup::Cgroup,
+    enclosure::Enclosure,
     entry::{self, Entry},
     error::During,
-    files::{self, Access, Grant},
+    files::{self, Access, Grant, Reach},
     firewall::Gate,
     guard::{Guard, Withdrawn},
     journal::Journal,
@@ -35,7 +35,6 @@ use crate::{
     network::{self, Passage},
     observe::Observation,
     privileges,
-    ruleset::Ruleset,
     scratch::Scratch,
     seccomp::Filter,
     supervisor::{Charge, Supervisor},
@@ -57,7 +56,7 @@ pub struct Child {
     lifeline: UnixStream,
     status: Option<ExitStatus>,
     /// `None` for `sandbox: none`.
-    allowlist: Option<Allowlist>,
+    limits: Option<(Allowlist, Reach)>,
     granted: Granted,
     journal: Arc<Journal>,
     gate: Option<Arc<Gate>>,
@@ -115,12 +114,24 @@ pub(crate) fn start(
         }
     }
 
+    let (mut layers, mut reach, mut enclosure, mut standing) = (Layers::default(), None, None, None);
     if let Some(allowlist) = allowlist {
         ceiling::check_hosts(allowlist, grant)?;
-        grants.extend(ceiling::resolve_files(allowlist, grant)?);
+        layers = kernel.layers(allowlist)?;
+        // A process that starts with a grant never gets another.
+        layers.bpf_lsm &= grant.is_empty();
+        let reach: &Reach = reach.insert(Reach::of(launch, &program, allowlist)?);
+        grants.extend(reach.always.iter().cloned().chain(network::resolver_files().filter(|_| !layers.cgroup_bpf)));
+        let (always, lent) = ([grants.clone(), loosened.unwrap_or_default()].concat(), reach.admit(grant)?);
+        (enclosure, standing) = match layers.bpf_lsm {
+            true => {
+                Enclosure::narrowed(&kernel, &always, reach).map(|(enclosure, rules)| (Some(enclosure), Some(rules)))?
+            }
+            false => (Some(Enclosure::fixed(&kernel, &always, &lent)?), None),
+        };
+        grants.extend(lent);
     }
 
-    let (layers, ruleset) = confine(launch, &program, &mut grants, loosened.unwrap_or_default(), &kernel)?;
     let cgroup = match kernel.cgroups() {
         Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered()?),
         Ok(cgroups) => Some(cgroups.unfiltered()?),
@@ -138,6 +149,11 @@ pub(crate) fn start(
         gate = Some(passage.gate());
         guards.push(Box::new(passage));
     }
+    if let Some(standing) = standing {
+        let narrowing = standing.apply(cgroup.as_ref().ok_or(Error::Unproven { layer: "BPF LSM" })?.id()?)?;
+        narrowing.report_to(&journal);
+        guards.push(Box::new(narrowing));
+    }
     let mut harness = None;
     if let Some(allowlist) = allowlist.cloned() {
         let filter = Filter::new(kernel.landlock()?, &allowlist.network, layers);
@@ -149,7 +165,7 @@ pub(crate) fn start(
     }
 
     let controls = cgroup.as_ref().map(Cgroup::controls).transpose()?;
-    let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement: ruleset.zip(harness) };
+    let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement: enclosure.zip(harness) };
     // SAFETY: the closure runs once, in the forked child, after its streams are set. It only makes system calls.
     unsafe { command.pre_exec(move || entry.enter()) };
     let mut keeper = command.spawn().map_err(|error| entry::explain(program, error))?;
@@ -162,7 +178,7 @@ pub(crate) fn start(
         keeper,
         lifeline,
         status: None,
-        allowlist: allowlist.cloned(),
+        limits: allowlist.cloned().zip(reach),
         granted: if grant.is_empty() { Granted::Nothing } else { Granted::ForLife },
         journal,
         gate,
@@ -208,16 +224,17 @@ impl Child {
     }
 
     pub(crate) fn grant(&mut self, grant: &warden_model::Grant) -> Result<(), Error> {
-        let Some(allowlist) = &self.allowlist else { return Ok(()) };
+        let Some((allowlist, reach)) = &self.limits else { return Ok(()) };
         if self.granted != Granted::Nothing {
             return Err(Error::AlreadyGranted);
         }
         ceiling::check_hosts(allowlist, grant)?;
-        if !self.layers.bpf_lsm && grant.files().next().is_some() {
+        let files = reach.admit(grant)?;
+        if !self.layers.bpf_lsm && !files.is_empty() {
             return Err(Error::NoFileGrants);
         }
         self.granted = Granted::ForCall;
-        let outcome = self.guards.iter_mut().try_for_each(|guard| guard.grant(grant));
+        let outcome = self.guards.iter_mut().try_for_each(|guard| guard.grant(grant).and_then(|()| guard.lend(&files)));
         outcome.inspect_err(|_| _ = self.withdraw())
     }
 
@@ -272,21 +289,4 @@ impl Drop for Child {
         }
         let _ = self.keeper.wait();
     }
-}
-
-fn confine(
-    launch: &Launch,
-    program: &Path,
-    grants: &mut Vec<Grant>,
-    loosened: Vec<Grant>,
-    kernel: &Kernel,
-) -> Result<(Layers, Option<Ruleset>), Error> {
-    let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Default::default()) };
-    let (abi, layers) = (kernel.landlock()?, kernel.layers(allowlist)?);
-    grants.extend(files::grants(launch, program, allowlist)?);
-    if !layers.cgroup_bpf {
-        grants.extend(network::resolver_files());
-    }
-
-    Ok((layers, Some(Ruleset::new(abi, &[grants.clone(), loosened].concat())?)))
 }

@@ -14,7 +14,7 @@ use rustix::{
     stdio,
 };
 
-use crate::{Error, User, cgroup::Controls, keeper, privileges, ruleset::Ruleset, supervisor::Harness};
+use crate::{Error, User, cgroup::Controls, enclosure::Enclosure, keeper, privileges, supervisor::Harness};
 
 /// Only an error number travels back from a forked child, so the failed step rides in its upper bits.
 const STEP_SHIFT: u32 = 16;
@@ -23,7 +23,7 @@ pub struct Entry {
     pub lifeline: UnixStream,
     pub cgroup: Option<Controls>,
     pub user: Option<User>,
-    pub confinement: Option<(Ruleset, Harness)>,
+    pub confinement: Option<(Enclosure, Harness)>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +31,7 @@ enum Step {
     Keeper = 1,
     Cgroup,
     Limits,
+    Lsm,
     User,
     Landlock,
     Seccomp,
@@ -49,10 +50,11 @@ impl Entry {
         Step::Cgroup.tag(self.cgroup.as_ref().map_or(Ok(()), Controls::join))?;
         Step::User.tag(self.user.map_or(Ok(()), hand_over_pipes))?;
 
-        if let Some((ruleset, harness)) = &self.confinement {
+        if let Some((enclosure, harness)) = &self.confinement {
             Step::Limits.tag(harness.bounds.enter())?;
+            Step::Lsm.tag(enclosure.pin())?;
             Step::User.tag(privileges::renounce(self.user))?;
-            Step::Landlock.tag(ruleset.enter())?;
+            Step::Landlock.tag(enclosure.enter())?;
             Step::Seccomp.tag(harness.enter_filter())?;
         } else {
             Step::User.tag(self.user.map_or(Ok(()), privileges::switch_to))?;
@@ -69,6 +71,7 @@ pub fn explain(program: PathBuf, error: io::Error) -> Error {
         (Step::Keeper, "start its keeper"),
         (Step::Cgroup, "join its cgroup"),
         (Step::Limits, "put it under its `limits`"),
+        (Step::Lsm, "pin the BPF LSM programs in a mount namespace of its own"),
         (Step::User, "switch user and drop capabilities"),
         (Step::Landlock, "apply Landlock"),
         (Step::Seccomp, "apply seccomp (if it is busy, something around Warden already supervises system calls)"),

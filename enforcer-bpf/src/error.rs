@@ -14,6 +14,11 @@ pub enum Error {
          `sudo warden executor` where cgroup v2 and BPF are available, or set `network: any`"
     )]
     NoFirewall { reason: String },
+    #[error(
+        "granting files call by call to a running process needs BPF LSM, but {reason}: add `isolation: per_call` to \
+         the sandbox, which gives each call a fresh process, or run `warden doctor` to see how to get BPF LSM"
+    )]
+    NoLsm { reason: String },
     #[error("{0:?} is not an executable file: install it, or give its full path")]
     NoProgram(PathBuf),
     #[error("the sandbox grants {path:?}, which cannot be opened ({cause}): create it, or remove it from the sandbox")]
@@ -40,7 +45,7 @@ pub enum Error {
     LargeGrant { limit: usize },
     #[error("the process still holds a grant")]
     AlreadyGranted,
-    #[error("granting files to a running process needs BPF LSM, which this kernel lacks: set `isolation: per_call`")]
+    #[error("with `isolation: per_call`, files are granted only when a process starts")]
     NoFileGrants,
     #[error("cannot start {program:?}: cannot {step}: {cause}")]
     Start { program: PathBuf, step: &'static str, cause: io::Error },
@@ -51,6 +56,18 @@ pub enum Error {
     Gone,
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },
+}
+
+impl Error {
+    /// Why a layer is missing, without the advice that goes with it.
+    pub(crate) fn into_reason(self) -> String {
+        match self {
+            Self::NoLandlock => "this kernel has no usable Landlock".to_owned(),
+            Self::Unproven { layer } => format!("{layer} did not stop a trial process"),
+            Self::NoFirewall { reason } | Self::NoLsm { reason } => reason,
+            other => other.to_string(),
+        }
+    }
 }
 
 /// Names the action that a system call was part of.

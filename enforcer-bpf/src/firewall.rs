@@ -175,10 +175,10 @@ impl Gate {
 
     /// Hands every waiting report to its listener. Returns whether this tree was refused anything since the last call.
     pub fn deliver(&self) -> bool {
-        self.firewall.reports.deliver();
+        self.firewall.reports.ring.deliver();
         let was_raised = self.firewall.slots.lower(self.tree.slot);
         if was_raised {
-            self.firewall.reports.deliver_all();
+            self.firewall.reports.ring.deliver_all();
         }
         was_raised
     }

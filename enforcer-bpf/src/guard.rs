@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use warden_model::Grant;
 
-use crate::Error;
+use crate::{Error, files};
 
 /// What became of a process when its grant was withdrawn. Either way, nothing that it opened under the grant works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,9 +14,13 @@ pub enum Withdrawn {
 
 /// Dropped once the tree has ended, and before its cgroup is removed.
 pub trait Guard: Send {
-    /// Opens this layer's part of a grant. Its hosts are within the ceiling; its paths are as the gateway sent them.
-    /// If any guard fails, all are asked to withdraw.
+    /// Opens a grant's hosts, which are within the ceiling. If any guard fails, all are asked to withdraw.
     fn grant(&mut self, _grant: &Grant) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Opens the same grant's files, once they have been followed and judged.
+    fn lend(&mut self, _files: &[files::Grant]) -> Result<(), Error> {
         Ok(())
     }
 

@@ -4,13 +4,15 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use landlock::ABI;
 use parking_lot::Mutex;
-use warden_model::{Allowlist, Layers, Network};
+use rustix::thread::{self, CapabilitySet};
+use warden_model::{Allowlist, Isolation, Layers, Network};
 
 use crate::{
     Error,
     cgroup::Cgroups,
     claim::Claim,
     error::During,
+    lsm::Lsm,
     privileges, proof, ruleset,
     scratch::{self, Scratch},
 };
@@ -20,6 +22,7 @@ use crate::{
 pub struct Kernel {
     landlock: OnceLock<ABI>,
     cgroups: OnceLock<Result<Cgroups, String>>,
+    lsm: OnceLock<Result<Arc<Lsm>, String>>,
     scratch: Mutex<Option<Claim>>,
 }
 
@@ -42,7 +45,11 @@ impl Kernel {
             Network::None if allowlist.ceiling.network.is_empty() => self.cgroups().is_ok(),
             Network::None | Network::Only(_) => self.cgroups().map(|_| true)?,
         };
-        Ok(Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm: false })
+        let bpf_lsm = allowlist.isolation == Isolation::PerCaller && allowlist.ceiling.files().next().is_some();
+        if bpf_lsm {
+            self.lsm()?;
+        }
+        Ok(Layers { landlock: true, seccomp: true, cgroup_bpf, bpf_lsm })
     }
 
     /// Landlock's version, once both it and seccomp are proven.
@@ -62,6 +69,20 @@ impl Kernel {
             false => Err("the executor is not root".to_owned()),
         });
         cgroups.as_ref().map_err(|reason| Error::NoFirewall { reason: reason.clone() })
+    }
+
+    pub fn lsm(&self) -> Result<&Arc<Lsm>, Error> {
+        let lsm = self.lsm.get_or_init(|| {
+            let cgroups = self.cgroups().map_err(Error::into_reason)?;
+            let held = thread::capabilities(None).map_err(|error| error.to_string())?.effective;
+            if !held.contains(CapabilitySet::SYS_ADMIN) {
+                return Err("the executor lacks CAP_SYS_ADMIN".to_owned());
+            }
+            let lsm = Arc::new(Lsm::load().map_err(|error| error.to_string())?);
+            cgroups.unfiltered().and_then(|trial| proof::lsm(&lsm, &trial)).map_err(Error::into_reason)?;
+            Ok(lsm)
+        });
+        lsm.as_ref().map_err(|reason| Error::NoLsm { reason: reason.clone() })
     }
 
     pub fn scratch(&self) -> Result<Scratch, Error> {

@@ -4,6 +4,8 @@
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr, UdpSocket},
+    os::fd::OwnedFd,
+    sync::Arc,
 };
 
 use landlock::ABI;
@@ -15,12 +17,28 @@ use rustix::{
 };
 use warden_model::{Layers, Network};
 
-use crate::{Error, cgroup::Controls, error::During, keeper, ruleset::Ruleset, seccomp::Filter};
+use crate::{
+    Error,
+    cgroup::{Cgroup, Controls},
+    error::During,
+    keeper,
+    lsm::{Lsm, Standing},
+    privileges,
+    ruleset::Ruleset,
+    seccomp::Filter,
+};
 
 pub fn landlock(abi: ABI) -> Result<(), Error> {
-    let ruleset = Ruleset::new(abi, &[], &[])?;
-    let open = || rustix::fs::open(c"/dev/null", OFlags::RDONLY, Mode::empty());
-    prove("Landlock", || ruleset.enter(), open, Errno::ACCESS)
+    let ruleset = Ruleset::new(abi)?;
+    prove("Landlock", || ruleset.enter(), open_null, Errno::ACCESS)
+}
+
+pub fn lsm(lsm: &Arc<Lsm>, cgroup: &Cgroup) -> Result<(), Error> {
+    let (null, mut standing) = (open_null().during("open /dev/null")?, Standing::new(lsm));
+    standing.close(&null)?;
+    let (_narrowing, controls) = (standing.apply(cgroup.id()?)?, cgroup.controls()?);
+    let enter = || controls.join().and_then(|()| lsm.links.pin()).and_then(|()| privileges::renounce(None));
+    prove("BPF LSM", enter, open_null, Errno::ACCESS)
 }
 
 pub fn seccomp(abi: ABI) -> Result<(), Error> {
@@ -42,6 +60,10 @@ pub fn connect_filter(cgroup: &Controls) -> Result<(), Error> {
     // Connecting a UDP socket sends nothing, so only the socket programs can refuse it.
     let connect = || net::connect(net::socket(AddressFamily::INET, SocketType::DGRAM, None)?, &peer);
     prove("the eBPF socket filter", || cgroup.join(), connect, Errno::PERM)
+}
+
+fn open_null() -> Result<OwnedFd, Errno> {
+    rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
 }
 
 fn own_listener() -> Result<(UdpSocket, SocketAddr), Error> {

@@ -1,6 +1,6 @@
 //! Landlock: turns grants into a ruleset, with every restriction that this kernel knows as a hard requirement.
 
-use std::{io, ptr};
+use std::{io, os::fd::OwnedFd, ptr};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
@@ -20,6 +20,7 @@ use crate::{
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 
 pub struct Ruleset {
+    abi: ABI,
     rules: RulesetCreated,
     fences: Vec<RulesetCreated>,
 }
@@ -36,10 +37,13 @@ pub fn abi() -> Result<ABI, Error> {
 }
 
 impl Ruleset {
-    /// `lent` is a call's grant, or the ceiling where BPF LSM narrows it.
-    pub fn new(abi: ABI, always: &[Grant], lent: &[Grant]) -> Result<Self, Error> {
-        let rules = always.iter().chain(lent).map(|grant| (grant, rights(abi, grant.access)));
-        Ok(Self { rules: filled(abi, empty(abi), rules)?, fences: Vec::new() })
+    pub fn new(abi: ABI) -> Result<Self, Error> {
+        Ok(Self { abi, rules: created(empty(abi))?, fences: Vec::new() })
+    }
+
+    /// Returns the very file that the rule names.
+    pub fn add(&mut self, grant: &Grant) -> Result<OwnedFd, Error> {
+        add(self.abi, &mut self.rules, grant, rights(self.abi, grant.access))
     }
 
     /// Stops files from being linked or moved between what is lent and the writable folders that outlast the process:
@@ -47,19 +51,23 @@ impl Ruleset {
     ///
     /// Landlock refuses a move by which a file would gain a right in any layer. So each side gets a layer in which it
     /// alone has a right, which is of no use as the other layers withhold it.
-    pub fn fenced(mut self, abi: ABI, always: &[Grant], lent: &[Grant]) -> Result<Self, Error> {
+    pub fn fence(&mut self, always: &[Grant], lent: &[Grant]) -> Result<(), Error> {
         let is_lasting = |grant: &&Grant| grant.access == Access::Write && !grant.implicit;
         let sides = [always, lent].map(|grants| grants.iter().filter(is_lasting).collect::<Vec<_>>());
         if sides.iter().any(Vec::is_empty) {
-            return Ok(self);
+            return Ok(());
         }
         let handled = AccessFs::Execute | AccessFs::Refer;
         for side in sides {
-            let kept = always.iter().chain(lent).map(|grant| (grant, rights(abi, grant.access) & handled));
-            let rules = kept.chain(side.into_iter().map(|grant| (grant, handled)));
-            self.fences.push(filled(abi, strict().handle_access(handled).and_then(|layer| layer.create()), rules)?);
+            let mut layer = created(strict().handle_access(handled).and_then(|layer| layer.create()))?;
+            let kept = always.iter().chain(lent).map(|grant| (grant, rights(self.abi, grant.access) & handled));
+            let marked = side.into_iter().map(|grant| (grant, handled));
+            for (grant, rights) in kept.chain(marked).filter(|(_, rights)| !rights.is_empty()) {
+                add(self.abi, &mut layer, grant, rights)?;
+            }
+            self.fences.push(layer);
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Confines the calling process, which keeps its own folder in `/proc`. Does not allocate.
@@ -88,23 +96,20 @@ fn empty(abi: ABI) -> Layer {
     if scopes.is_empty() { files.create() } else { files.scope(scopes)?.create() }
 }
 
-fn filled<'a>(
-    abi: ABI,
-    layer: Layer,
-    rules: impl Iterator<Item = (&'a Grant, BitFlags<AccessFs>)>,
-) -> Result<RulesetCreated, Error> {
-    let mut layer = layer.map_err(io::Error::other).during("create a Landlock ruleset")?;
-    for (grant, mut rights) in rules {
-        let handle = grant.open()?;
-        if !FileType::from_raw_mode(rustix::fs::fstat(&handle).during("examine a grant")?.st_mode).is_dir() {
-            rights &= AccessFs::from_file(abi);
-        }
-        if !rights.is_empty() {
-            let added = layer.add_rule(PathBeneath::new(handle, rights));
-            layer = added.map_err(io::Error::other).during(&format!("grant {:?}", grant.path))?;
-        }
+fn created(layer: Layer) -> Result<RulesetCreated, Error> {
+    layer.map_err(io::Error::other).during("create a Landlock ruleset")
+}
+
+fn add(abi: ABI, layer: &mut RulesetCreated, grant: &Grant, mut rights: BitFlags<AccessFs>) -> Result<OwnedFd, Error> {
+    let handle = grant.open()?;
+    if !FileType::from_raw_mode(rustix::fs::fstat(&handle).during("examine a grant")?.st_mode).is_dir() {
+        rights &= AccessFs::from_file(abi);
     }
-    Ok(layer)
+    if !rights.is_empty() {
+        let added = layer.add_rule(PathBeneath::new(&handle, rights));
+        added.map_err(io::Error::other).during(&format!("grant {:?}", grant.path))?;
+    }
+    Ok(handle)
 }
 
 fn rights(abi: ABI, access: Access) -> BitFlags<AccessFs> {

@@ -32,7 +32,7 @@ use self::{
     sockets::Decoys,
 };
 use crate::{
-    Error, Observer, Touch, User, Withdrawn, ceiling,
+    Error, Observer, Touch, User, Withdrawn,
     cgroup::Cgroup,
     error::During,
     files::{self, Grant},
@@ -96,10 +96,8 @@ impl Supervisor {
 }
 
 impl Guard for Supervisor {
-    fn grant(&mut self, grant: &warden_model::Grant) -> Result<(), Error> {
-        if !grant.write.is_empty() {
-            *self.shared.lent.lock() = ceiling::resolve_files(&self.shared.charge.allowlist, grant)?;
-        }
+    fn lend(&mut self, files: &[Grant]) -> Result<(), Error> {
+        *self.shared.lent.lock() = files.to_vec();
         Ok(())
     }
 

@@ -103,6 +103,14 @@ fn attempt(action: &str, target: &str) -> io::Result<String> {
         "mkdir" => fs::create_dir_all(target)?,
         "link" => pair().and_then(|(from, to)| fs::hard_link(from, to))?,
         "move" => pair().and_then(|(from, to)| fs::rename(from, to))?,
+        "symlink" => pair().and_then(|(from, to)| std::os::unix::fs::symlink(from, to))?,
+        "remove" => fs::remove_file(target)?,
+        "rmdir" => fs::remove_dir(target)?,
+        // SAFETY: the path is a C string that outlives the call.
+        "truncate" => done(unsafe { libc::truncate(std::ffi::CString::new(target)?.as_ptr(), 1) } == 0)?,
+        "keep" => std::mem::forget(File::open(target)?),
+        "map" => map(&File::open(target)?)?,
+        "leave" => drop(Command::new(target).arg("600").spawn()?),
         "run" => drop(Command::new(target).status()?),
         "tcp" => drop(TcpStream::connect(target)?),
         "udp" => drop(udp()?.send_to(b"datagram", peer()?)?),
@@ -172,6 +180,19 @@ fn syscall(numbers: &str) -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+fn map(file: &File) -> io::Result<()> {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the kernel chooses an address that nothing uses.
+    done(
+        unsafe { libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, libc::MAP_SHARED, descriptor, 0) }
+            != libc::MAP_FAILED,
+    )
+}
+
+fn done(has_succeeded: bool) -> io::Result<()> {
+    if has_succeeded { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn hang() -> ! {

@@ -117,7 +117,7 @@ fn the_executor_judges_each_grant_for_itself() {
             (hosts(&[PEER, "other.example.org:443"]), "network_ceiling"),
             (hosts(&["127.0.0.1:80"]), "network_ceiling"),
             (Grant { network: vec![odd], ..Grant::default() }, "network_ceiling"),
-            (hosts(&[PEER; 1025]), "at most 1024"),
+            (hosts(&[PEER; 1025]), "at most 256"),
             (hosts(&[PEER; 10_000]), "longer than"),
         ];
         for (grant, reason) in refusals {

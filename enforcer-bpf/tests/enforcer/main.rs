@@ -10,6 +10,7 @@ mod file_grants;
 mod files;
 mod grants;
 mod lifetime;
+mod lsm;
 mod names;
 mod network;
 mod process;
