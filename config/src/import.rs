@@ -15,7 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use warden_model::Secret;
+use warden_model::{Layers, Secret};
 
 use self::{client::Client, draft::Draft, entry::Entry};
 
@@ -33,6 +33,8 @@ pub struct Options {
     pub warden_program: PathBuf,
     /// Warden's other folders, such as its cache and other projects' keys. No grant covers them either.
     pub reserved: Vec<PathBuf>,
+    /// What an executor that this user starts on this machine can put in force.
+    pub layers: Layers,
 }
 
 #[derive(Debug)]

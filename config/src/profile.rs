@@ -43,7 +43,8 @@ pub enum Need {
     Folders,
     /// To write the folder after `--repository`.
     Repository,
-    AnyNetwork,
+    /// To reach the host in any URL.
+    Web,
     /// To write the folder of `MEMORY_FILE_PATH`, as it saves by renaming a temporary file.
     MemoryFile,
 }
@@ -86,7 +87,7 @@ const PROFILES: &[Profile] = &[
         package: "mcp-server-fetch",
         executable: "mcp-server-fetch",
         exec: &[],
-        need: Need::AnyNetwork,
+        need: Need::Web,
         read: &[],
         reversible: &[],
         // It calls itself read-only, but its URL carries data to wherever the caller chooses.

@@ -12,11 +12,34 @@ use crate::profile::{MEMORY_VARIABLE, Need, Profile};
 #[derive(Default)]
 pub struct Grants {
     pub write: Vec<PathBuf>,
-    pub any_network: bool,
+    pub writing: Writing,
+    pub hosts: Hosts,
+    /// Each call needs a fresh process, as this kernel cannot change what a running one may touch.
+    pub per_call: bool,
     /// A folder of `write` that may not exist yet.
     pub new_folder: Option<PathBuf>,
     /// Whether a folder that the server needs holds the config file.
     pub wanted_config: bool,
+}
+
+/// When a server has the folders of `write`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Writing {
+    #[default]
+    Always,
+    /// Only as far as each call's arguments name them.
+    ByCall,
+    /// Likewise, but it can always read them.
+    ByCallReadingAlways,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Hosts {
+    #[default]
+    None,
+    /// The public host that each call names.
+    ByCall,
+    Any,
 }
 
 pub struct Granter<'a> {
@@ -44,23 +67,49 @@ impl Granter<'_> {
         let args = &mut args[first_own..];
         match profile.need {
             Need::Nothing => {}
-            Need::AnyNetwork => self.grants.any_network = true,
+            Need::Web if self.options.layers.cgroup_bpf => self.grants.hosts = Hosts::ByCall,
+            Need::Web => {
+                self.grants.hosts = Hosts::Any;
+                self.note(
+                    "it may reach any host, private ones too. To hold each call to the host in its URL, replace `network: any` \
+                     with `network_ceiling: [\"*:443\", \"*:80\"]` and run `sudo warden executor`",
+                );
+            }
             Need::Folders if args.is_empty() => self.grant_project(),
             Need::Folders => args.iter_mut().for_each(|arg| self.grant_argument(arg, "")),
             Need::Repository => self.grant_repository(args),
             Need::MemoryFile => self.grant_memory(env.entry(MEMORY_VARIABLE.to_owned()).or_default()),
         }
+        if matches!(profile.need, Need::Folders | Need::Repository) && !self.grants.write.is_empty() {
+            self.grant_by_call();
+        }
         self.grants
+    }
+
+    fn grant_by_call(&mut self) {
+        if self.grants.writing == Writing::Always {
+            self.grants.writing = Writing::ByCall;
+        }
+        if !self.options.layers.bpf_lsm {
+            self.grants.per_call = true;
+            self.note(
+                "each call gets a fresh process that can touch only what the call names, and so waits for the server to \
+                 start. For speed instead, rename `write_ceiling` to `write` and remove `isolation`",
+            );
+        }
     }
 
     fn grant_repository(&mut self, args: &mut [Template]) {
         const JOINED: &str = "--repository=";
         let after_flag = args.iter().position(|arg| matches!(arg.start(), "--repository" | "-r")).map(|flag| flag + 1);
+        // It opens the repository that its arguments name as it starts.
+        self.grants.writing = Writing::ByCallReadingAlways;
         if let Some(arg) = after_flag.and_then(|index| args.get_mut(index)) {
             self.grant_argument(arg, "");
         } else if let Some(arg) = args.iter_mut().find(|arg| arg.start().starts_with(JOINED)) {
             self.grant_argument(arg, JOINED);
         } else {
+            self.grants.writing = Writing::ByCall;
             self.grant_project();
         }
         self.note("git cannot read ~/.gitconfig here: set `user.name` and `user.email` in the repository");

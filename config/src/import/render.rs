@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{
     Draft, Options,
     entry::Target,
+    grants::{Grants, Hosts, Writing},
     template::{Piece, Template},
 };
 use crate::error::is_word;
@@ -35,6 +36,7 @@ state_dir: {state_dir}  # keys, manifests and receipts
 
 # A process can touch only what its `sandbox` lists, as in
 #   sandbox: {{read: [./docs], write: [./out], exec: [git], network: [api.example.com:443]}}
+# A ceiling, such as `write_ceiling`, opens only the part that a call's arguments name, while that call runs.
 mcpServers:
 {servers}
 agents:
@@ -88,13 +90,35 @@ fn server(draft: &Draft) -> Vec<String> {
             _ => values.push(format!("{}: {}", key(name), value(template))),
         }
     }
-    let mut sandbox = block("write", draft.grants.write.iter().map(|folder| format!("- {}", path(folder))));
-    sandbox.extend(draft.grants.any_network.then(|| "network: any  # or a list of host:port".to_owned()));
     let held = draft.server.disabled_tools.iter().map(|tool| format!("{}: {{approval: always}}", key(tool)));
     lines.extend(
-        [block(values_key, values), block(files_key, files), block("sandbox", sandbox), block("tools", held)].concat(),
+        [
+            block(values_key, values),
+            block(files_key, files),
+            block("sandbox", sandbox(&draft.grants)),
+            block("tools", held),
+        ]
+        .concat(),
     );
     block(&key(&draft.name), lines)
+}
+
+fn sandbox(grants: &Grants) -> Vec<String> {
+    let keys: &[&str] = match grants.writing {
+        Writing::Always => &["write"],
+        Writing::ByCall => &["write_ceiling"],
+        Writing::ByCallReadingAlways => &["read", "write_ceiling"],
+    };
+    let folders = |key: &&str| block(key, grants.write.iter().map(|folder| format!("- {}", path(folder))));
+    let network = match grants.hosts {
+        Hosts::None => None,
+        Hosts::ByCall => {
+            Some(r#"network_ceiling: ["*:443", "*:80"]  # public hosts, or a list such as "*.example.com:443""#)
+        }
+        Hosts::Any => Some("network: any  # or a list of host:port"),
+    };
+    let others = [network, grants.per_call.then_some("isolation: per_call")];
+    keys.iter().flat_map(folders).chain(others.into_iter().flatten().map(str::to_owned)).collect()
 }
 
 fn patterns(draft: &Draft) -> Vec<Template> {

@@ -11,7 +11,7 @@ use warden_config::{
     Config, ConfigError, DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Process, Remote, Transport,
     import::{self, Options, Plan},
 };
-use warden_model::{Allowlist, Sandbox, Secret};
+use warden_model::{Allowlist, Layers, Sandbox, Secret};
 
 pub const KEY: &str = "k3y-of-the-first-agent";
 
@@ -66,6 +66,7 @@ impl Site {
             admin_listen: DEFAULT_ADMIN_LISTEN,
             warden_program: "/usr/bin/warden".into(),
             reserved: Vec::new(),
+            layers: Layers::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod files;
 mod home;
+mod layers;
 
 use std::{
     net::SocketAddr,
@@ -90,6 +91,7 @@ fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Opt
     let every_projects = [&kept, &state_dir].into_iter().filter_map(|folder| folder.parent());
     Ok(import::Options {
         reserved: every_projects.chain([Assets::in_cache().into_diagnostic()?.folder()]).map(Path::to_owned).collect(),
+        layers: layers::available(),
         secrets_dir: kept.join("secrets"),
         state_dir,
         folder,
