@@ -61,3 +61,11 @@ def test_the_workspace_applies_its_policy_and_its_limit(follow, tmp_path):
 def test_the_launcher_prints_what_its_readme_shows(follow):
     shown = re.search(r"```text\n(.*?)```", (ROOT / "examples/launcher/README.md").read_text(), re.S)[1]
     assert follow("launcher") == shown.splitlines()
+
+
+def test_fetch_reaches_only_the_host_that_each_call_names(follow):
+    *replies, verified = follow("fetch")
+    first, redirected, second, beyond = (json.loads(reply)["result"]["content"][-1]["text"] for reply in replies)
+    assert "Hello from 127.0.0.1:8001" in first and "Hello from 127.0.0.1:8002" in second
+    assert '"127.0.0.1:8002"' in redirected and "Hello" not in redirected
+    assert "network_ceiling" in beyond and verified.startswith("The log is whole")

@@ -2,7 +2,6 @@
 
 import os
 import select
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -12,11 +11,10 @@ import pytest
 
 from support.gateway import eventually, new_key
 from support.lifecycle import refusal_to
+from support.nobody import NOBODY, hand_over, public_folder
 from support.paths import WARDEN
 from support.probe import DENIED, Probe, probe_server
 from support.server import ToolServer
-
-NOBODY = 65534
 
 
 def status(pid: int, thread: int | None = None) -> dict[str, str]:
@@ -37,14 +35,7 @@ def lineage(pid: int) -> list[int]:
 
 @pytest.fixture(scope="module")
 def public():
-    """A folder that any user can enter, unlike pytest's, with a `warden` that runs as an ordinary user."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shutil.copy(WARDEN, folder / "warden")
-        script = f'#!/bin/sh\nexec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "{folder}/warden" "$@"\n'
-        (folder / "warden-as-nobody").write_text(script)
-        for path in (folder, *folder.iterdir()):
-            path.chmod(0o755)
+    with public_folder() as folder:
         yield folder
 
 
@@ -59,8 +50,7 @@ def ordinary(public, configure, monkeypatch):
             (home / name).write_text(name)
         servers = {name: probe_server(home, sandbox=sandbox) for name, sandbox in sandboxes.items()}
         gateway = configure(home, {"HOME": str(home), "XDG_CACHE_HOME": str(home)}, mcpServers=servers, **config)
-        for path in (home, *home.rglob("*")):
-            os.chown(path, NOBODY, NOBODY)
+        hand_over(home)
         return gateway
 
     return make

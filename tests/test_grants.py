@@ -201,7 +201,9 @@ def test_a_call_that_outlasts_its_time_limit_is_ended(site):
 @pytest.mark.parametrize("isolation", ["per_caller", "per_call"])
 def test_a_call_keeps_its_process_and_grant_while_it_asks(site, era, isolation):
     site.serve(era=era, isolation=isolation)
-    needs = {"path": "docs/a", "read": "docs/a"} if isolation == "per_call" else {"url": site.first, "connect": site.first}
+    needs = (
+        {"path": "docs/a", "read": "docs/a"} if isolation == "per_call" else {"url": site.first, "connect": site.first}
+    )
     question = site.client.call("work", {"ask": True, **needs}).result
     meanwhile = site.work()["pid"]
     report = json.loads(site.client.call("work", {"ask": True, **needs}, **answering(question)).text)
