@@ -10,6 +10,7 @@ import pytest
 
 from support.gateway import eventually
 from support.lifecycle import refusal_to
+from support.network import private_network
 from support.probe import SYSTEM_PYTHON
 from test_rounds import CAN_ANSWER, answering
 
@@ -100,6 +101,14 @@ def test_a_killed_process_is_replaced_at_each_next_call(site):
         pids.add(site.work(url=site.first, connect=site.first)["pid"])
         assert "network_ceiling" in told(site.client.call("work", {"url": site.first, "connect": site.outside}))
     assert len(pids) == 6
+
+
+def test_a_blocked_name_is_told_with_the_line_that_would_allow_it(site):
+    gateway = site.write().pin()
+    with private_network():
+        account = told(gateway.start().modern("s").call("work", {"url": site.first, "connect": "elsewhere.test:80"}))
+    assert '"elsewhere.test:PORT" to `mcpServers.s.sandbox.network_ceiling`' in account
+    assert site.last_outcome()["violations"][0]["attempt"] == "resolve"
 
 
 def test_a_harmless_probe_is_recorded_and_kills_nothing(site):

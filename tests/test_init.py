@@ -118,7 +118,7 @@ def test_a_server_of_the_home_folder_works_and_cannot_reach_any_project_s_secret
     keys = list(user.home.rglob("*.key"))
     assert len(keys) == 6
     for key in keys:
-        assert "EACCES" in client.call("read_text_file", {"path": str(key)}).result["content"][0]["text"], key
+        assert "beyond its server's sandbox" in client.call("read_text_file", {"path": str(key)}).refusal, key
 
 
 def test_the_config_stays_in_a_project_that_no_server_writes_and_holds_no_secret(user, host):

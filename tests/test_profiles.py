@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +11,6 @@ import pytest
 from support.gateway import Gateway
 from support.lifecycle import serving
 from support.nobody import NOBODY, hand_over, public_folder
-from support.paths import NODE
 from support.probe import SYSTEM_PYTHON
 from test_grants import told
 from test_real_servers import FILESYSTEM, GIT, git
@@ -27,7 +25,7 @@ PAGE = b"<html><body><h1>Opening hours</h1><p>We open at nine.</p></body></html>
 def local():
     """A gateway with no privileges at all. Root only installs, as the registries' settings are root's."""
     with public_folder() as public, pytest.MonkeyPatch.context() as patch:
-        node, home = shutil.copytree(NODE.parents[1], public / "node", symlinks=True), public / "home"
+        home = public / "home"
         for folder in ("work/src", "memory"):
             (home / folder).mkdir(parents=True)
         git(home, "init", "--quiet", "repository")
@@ -45,7 +43,8 @@ def local():
             "git": server("uvx", git_args, "repository", read=["repository"]),
             "memory": server("npx", ["-y", MEMORY], "memory") | {"env": {"MEMORY_FILE_PATH": f"{home}/memory/m.jsonl"}},
         }
-        env = {"XDG_CACHE_HOME": str(home / "cache"), "PATH": f"{node}/bin:{os.environ['PATH']}"}
+        # The system's own programs come first, as any user can reach them.
+        env = {"XDG_CACHE_HOME": str(home / "cache"), "PATH": f"/usr/bin:{os.environ['PATH']}"}
         gateway = Gateway(home, {"mcpServers": servers}, env).pin()
         hand_over(home)
         patch.setattr("support.gateway.WARDEN", public / "warden-as-nobody")
@@ -61,9 +60,8 @@ def granted(gateway):
     return json.loads(grant.replace(f"{gateway.folder}/", ""))
 
 
-def assert_nothing_was_killed(gateway):
-    violations = [one for outcome in gateway.receipts("outcome") for one in outcome.get("violations", [])]
-    assert not any(violation["killed"] for violation in violations), violations
+def assert_no_violations(gateway):
+    assert [outcome for outcome in gateway.receipts("outcome") if "violations" in outcome] == []
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
@@ -82,7 +80,7 @@ def test_the_filesystem_server_works_on_what_each_call_names(local, era):
     assert "note.txt" in client.call("directory_tree", {"path": "."}).text
     assert (work / era / "deep/note.txt").stat().st_uid == NOBODY
     assert "read_ceiling" in client.call("read_text_file", {"path": "../warden.yaml"}).refusal
-    assert_nothing_was_killed(local)
+    assert_no_violations(local)
 
 
 def test_the_git_server_writes_only_in_calls_that_change_something(local):
@@ -94,7 +92,7 @@ def test_the_git_server_writes_only_in_calls_that_change_something(local):
     assert client.call("git_commit", {**repository, "message": "Add notes"}).text
     assert granted(local) == {"write": ["repository"]}
     assert "Add notes" in client.call("git_log", repository).text
-    assert_nothing_was_killed(local)
+    assert_no_violations(local)
 
 
 def test_the_memory_server_loses_none_of_several_changes_at_once(local):
@@ -110,7 +108,7 @@ def test_the_memory_server_loses_none_of_several_changes_at_once(local):
     assert granted(local) == {"read": ["memory"]}
     [resource] = client.request("resources/list").result["resources"]
     assert "birch" in client.request("resources/read", {"uri": resource["uri"]}).result["contents"][0]["text"]
-    assert_nothing_was_killed(local)
+    assert_no_violations(local)
 
 
 class Site(ThreadingHTTPServer):
@@ -162,13 +160,12 @@ def test_the_fetch_server_reaches_the_host_in_each_url(web, sites, era):
     assert "We open at nine." in json.dumps(prompt.result)
 
 
-@pytest.mark.parametrize("name", ["127.0.0.1", "localhost"])
-def test_a_blocked_redirect_names_the_host_so_that_the_agent_can_ask_for_it(web, sites, name):
+def test_a_blocked_redirect_names_the_host_so_that_the_agent_can_ask_for_it(web, sites):
     first, second = sites
-    client, elsewhere = web.modern("web"), f"http://{name}:{second.server_port}/hours"
+    client, elsewhere = web.modern("web"), f"http://{second.host}/hours"
     second.visits.clear()
     account = told(client.call("fetch", {"url": f"http://{first.host}/moved?{elsewhere}"}))
-    assert f'"{name}' in account and "name the new host in a new call" in account
+    assert second.host in account and "name the new host in a new call" in account
     assert second.visits == []
     assert "We open at nine." in client.call("fetch", {"url": elsewhere}).text
 

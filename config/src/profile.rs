@@ -170,6 +170,11 @@ impl Profile {
         (self.name == ProfileName::Memory).then_some(1)
     }
 
+    /// The fetch server does without Node where it finds none, but fails on every page if it finds one that it may not run.
+    pub fn looks_for_programs(&self) -> bool {
+        self.name == ProfileName::Fetch
+    }
+
     /// The filesystem server starts a relative path at the first of its folders.
     pub fn base<'a>(&self, command: &str, args: &'a [String]) -> Option<&'a String> {
         let first_own = Self::matching(command, args).map_or(0, |(_, first_own)| first_own);

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use warden_model::{Allowlist, Sandbox};
+use warden_model::{Allowlist, Sandbox, Secret};
 
 use super::{Reader, sandbox};
 use crate::{
@@ -25,7 +25,7 @@ pub fn read(
     let args =
         reader.optional(&server.args, |reader, args| reader.each(&args.value, Reader::string))?.unwrap_or_default();
     let profile = chosen.unwrap_or_else(|| Profile::matching(&command, &args).map(|(profile, _)| profile));
-    let env = reader.secrets(&server.env, &server.env_files, |name, _| {
+    let mut env = reader.secrets(&server.env, &server.env_files, |name, _| {
         let help = "write `NAME: value`, with letters, digits and `_` in the name";
         is_word(&name.value)
             .then(|| name.value.to_string())
@@ -37,6 +37,9 @@ pub fn read(
         let missing: Vec<_> =
             profile.exec.iter().map(PathBuf::from).filter(|name| !allowlist.exec.contains(name)).collect();
         allowlist.exec.extend(missing);
+        if allowlist.exec.is_empty() && profile.looks_for_programs() {
+            env.entry("PATH".to_owned()).or_insert_with(|| Secret::new("/nonexistent"));
+        }
     }
     let pool = sandbox::pool(reader, server.sandbox.as_ref())?.or(profile.and_then(Profile::pool));
     let base = match profile.and_then(|profile| profile.base(&command, &args)) {

@@ -21,7 +21,8 @@ impl Upstream {
     /// For the agent and the operator. The tool's own words are quoted and escaped.
     pub fn explain(&self, violation: &Violation) -> String {
         let (server, target) = (&self.name, violation.target.as_str());
-        let file = |access| (format!("{access} access to {target:?}"), self.remedy(target, &format!("{access}")));
+        let file =
+            |access: Access| (format!("{access} access to {target:?}"), self.remedy(target, &access.to_string()));
         let (what, remedy) = match violation.attempt {
             Attempt::Connect => (format!("a connection to {target:?}"), self.remedy_for_host(target)),
             Attempt::Resolve => (format!("a lookup of the host {target:?}"), self.remedy_for_host(target)),
