@@ -165,7 +165,7 @@ def test_a_blocked_redirect_names_the_host_so_that_the_agent_can_ask_for_it(web,
     client, elsewhere = web.modern("web"), f"http://{second.host}/hours"
     second.visits.clear()
     account = told(client.call("fetch", {"url": f"http://{first.host}/moved?{elsewhere}"}))
-    assert second.host in account and "name the new host in a new call" in account
+    assert f":{second.server_port}" in account and "name the new host in a new call" in account
     assert second.visits == []
     assert "We open at nine." in client.call("fetch", {"url": elsewhere}).text
 
