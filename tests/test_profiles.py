@@ -111,6 +111,17 @@ def test_the_memory_server_loses_none_of_several_changes_at_once(local):
     assert_no_violations(local)
 
 
+def test_code_that_changes_between_two_calls_does_not_start(local, cleanup):
+    client = local.modern("files")
+    assert client.call("list_allowed_directories").text
+    [script] = (local.folder / "cache").glob("warden/servers/**/server-filesystem/dist/index.js")
+    original, times = script.read_bytes(), script.stat()
+    cleanup.callback(script.write_bytes, original)
+    script.write_bytes(original.replace(b"Allowed directories", b"Altered directories"))
+    os.utime(script, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert "has changed since it was pinned" in told(client.call("list_allowed_directories"))
+
+
 class Site(ThreadingHTTPServer):
     """Serves one page, and sends `/moved?URL` on to that URL."""
 
