@@ -61,6 +61,8 @@ pub struct Document {
     /// What each stage does with its findings. Default: `enforce`.
     #[serde(default, deserialize_with = "or_empty")]
     pub stages: Stages,
+    /// The scores at which `context.drift_level` changes.
+    pub drift: Option<Drift>,
     pub executor: Option<Executor>,
     pub embedder: Option<Embedder>,
     /// The largest message in either direction. Default: `32MiB`.
@@ -160,6 +162,17 @@ pub struct Stages {
 pub struct Executor {
     /// The socket of a separate `warden executor`. Default: `serve` starts its own.
     pub socket: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drift {
+    /// Default: 0.35.
+    pub warn: Option<Text>,
+    /// Default: 0.55.
+    pub defer: Option<Text>,
+    /// Default: 0.75.
+    pub deny: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]

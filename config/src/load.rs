@@ -2,6 +2,7 @@
 
 mod address;
 mod callers;
+mod drift;
 mod exposure;
 mod process;
 mod reader;
@@ -140,6 +141,7 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
             classification: mode(&document.stages.classification)?,
             rules: mode(&document.stages.rules)?,
         },
+        drift: reader.optional(&document.drift, drift::thresholds)?.unwrap_or_default(),
         executor_socket: reader.optional(&document.executor.and_then(|executor| executor.socket), Reader::path)?,
         embedder_folder: reader.optional(&document.embedder.and_then(|embedder| embedder.folder), Reader::path)?,
         max_message_size: reader

@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use url::Url;
-use warden_model::{Allowlist, Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages, Templates};
+use warden_model::{
+    Allowlist, DriftThresholds, Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages, Templates,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -29,6 +31,7 @@ pub struct Config {
     pub jwt: Vec<Issuer>,
     pub limits: Vec<Limit>,
     pub stages: Stages,
+    pub drift: DriftThresholds,
     /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.
     pub executor_socket: Option<PathBuf>,
     /// `embedder.folder`: the model and its runtime, for sites that cannot download them.

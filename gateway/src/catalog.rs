@@ -1,5 +1,6 @@
 //! Everything that the config, the policies and the pins say, ready for calls. A reload replaces it whole.
 
+mod descriptions;
 mod exposed;
 mod reach;
 mod references;
@@ -8,7 +9,7 @@ mod server;
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
@@ -43,6 +44,7 @@ pub struct Catalog {
     /// Mistakes that leave the gateway closed rather than open.
     pub warnings: Vec<String>,
     issuers_roots: Digest,
+    suspect_descriptions: OnceLock<Vec<descriptions::SuspectDescription>>,
     merged: ByEra<Names<(Arc<Server>, Arc<Tool>)>>,
 }
 
@@ -101,6 +103,7 @@ impl Catalog {
         let agents: HashMap<_, _> =
             config.agents.iter().map(|(name, settings)| (name.clone(), Arc::new(Agent::new(name, settings)))).collect();
         Ok(Self {
+            suspect_descriptions: OnceLock::new(),
             merged: ByEra { legacy: merge(&servers, Era::Legacy)?, modern: merge(&servers, Era::Modern)? },
             keys: agents
                 .values()

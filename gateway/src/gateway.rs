@@ -12,9 +12,9 @@ use warden_receipts::Log;
 use crate::{
     caller::Principal,
     catalog::Catalog,
-    drift::Drift,
     identity::Identity,
     launch,
+    semantics::Semantics,
     state_dir::{Key, StateDir},
     store::Store,
     upstream::Executors,
@@ -22,6 +22,7 @@ use crate::{
 
 const TEND_EVERY: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
+const LARGEST_SPILL: usize = 16 << 20;
 
 /// There is one, and it lasts as long as the process, so requests borrow it and count no references.
 pub struct Gateway {
@@ -29,7 +30,7 @@ pub struct Gateway {
     pub executors: Arc<Executors>,
     pub log: Log,
     pub store: Store,
-    pub drift: Drift,
+    pub semantics: Semantics,
     pub principals: DashMap<Identity, Arc<Principal>>,
     /// Signalled when a reload or a changed tool may have altered what callers can see.
     pub changes: watch::Sender<()>,
@@ -45,7 +46,7 @@ impl Gateway {
             // First, as its lock is what tells a second gateway that the folder is taken.
             log: Log::open(&state.receipts(), state.signing_key(Key::Receipts)?).into_diagnostic()?,
             store: Store::open(&state.store()).into_diagnostic()?,
-            drift: Drift::new(launch::assets(&catalog.config).ok()),
+            semantics: Semantics::new(launch::assets(&catalog.config).ok()),
             catalog: ArcSwap::from_pointee(catalog),
             executors,
             principals: DashMap::new(),
@@ -67,11 +68,15 @@ impl Gateway {
         let (mut tend, mut sweep) = (tokio::time::interval(TEND_EVERY), tokio::time::interval(SWEEP_EVERY));
         loop {
             tokio::select! {
-                _ = tend.tick() => self.catalog.load().servers.values().for_each(|server| server.upstream.tend()),
+                _ = tend.tick() => {
+                    self.catalog.load().servers.values().for_each(|server| server.upstream.tend());
+                    self.store.fold_beyond(LARGEST_SPILL).await;
+                }
                 _ = sweep.tick() => {
                     let idle = self.catalog.load().config.task_idle;
                     self.principals.retain(|_, principal| principal.sweep(idle) || Arc::strong_count(principal) > 1);
                     self.store.sweep(idle);
+                    self.store.fold_beyond(0).await;
                 }
             }
         }

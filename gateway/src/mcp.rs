@@ -6,6 +6,7 @@ mod greeting;
 mod judge;
 mod lists;
 mod outlet;
+mod perceive;
 mod questions;
 mod relay;
 mod resources;
@@ -14,6 +15,7 @@ mod rounds;
 mod run;
 mod server_tasks;
 mod session;
+mod signals;
 mod tools;
 
 use std::{borrow::Cow, sync::Arc};

@@ -5,22 +5,23 @@ use std::{path::PathBuf, time::Instant};
 use jiff::Timestamp;
 use serde::Serialize;
 use warden_model::{
-    Grant, Layers, Risk, Verdict, Violation,
-    json::{Json, ObjectWriter},
+    Grant, Label, Layers, Risk, Verdict, Violation,
+    json::{Document, Json, ObjectWriter},
 };
-use warden_pipeline::{Decision, Finding, Signals};
+use warden_pipeline::{Decision, Finding, classification::Assessment};
 use warden_receipts::{Log, ReceiptId, Secrets, Written, mask};
 use warden_wire::{Governed, Message, Method};
 
 use crate::{
     caller::Caller,
     catalog::{Catalog, Server, Tool},
-    drift::Reading,
+    semantics::Reading,
 };
 
 /// How much of a call's arguments, and of a name that nothing is known by, a receipt holds, in bytes.
 const ARGUMENTS_LIMIT: usize = 2048;
 const NAME_LIMIT: usize = 256;
+const EVIDENCE_LIMIT: usize = 8192;
 
 /// The right to forward one call once. It holds the message that was judged.
 pub struct Permit<'a> {
@@ -54,7 +55,7 @@ pub struct Case<'a> {
     pub arguments: Json<'a>,
     pub server: Option<&'a Server>,
     pub tool: Option<&'a Tool>,
-    pub signals: Signals,
+    pub seen: Label,
     pub drift: Option<Reading>,
     pub layers: Layers,
     pub continues: Option<ReceiptId>,
@@ -110,7 +111,7 @@ impl<'a> Permit<'a> {
             ending: Ending::NotRun,
             violations: Vec::new(),
         };
-        if call.tool.action.risk == Risk::Irreversible {
+        if decision.assessment.risk == Risk::Irreversible {
             log.durable(&receipt).await.map_err(unreceipted)?;
         }
         outcome.ending = Ending::Unknown;
@@ -130,7 +131,8 @@ impl<'a> Permit<'a> {
 impl Case<'_> {
     /// Receipts a call that was refused before the stages could run.
     pub fn refuse(&self, log: &Log, finding: Finding) -> Result<Refusal, Unreceipted> {
-        let decision = Decision::refused(self.catalog.config.stages, finding.clone());
+        let mut decision = Decision::refused(self.catalog.config.stages, finding.clone());
+        decision.assessment.risk = self.tool.map(|tool| tool.action.risk).unwrap_or_default();
         Ok(Refusal { verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
     }
 
@@ -153,7 +155,7 @@ impl Case<'_> {
             receipt.string("server", &server.name).value("manifest", &server.manifest);
         }
         match self.tool {
-            Some(tool) => receipt.string("action", &tool.action.name).string("risk", tool.action.risk.as_str()),
+            Some(tool) => receipt.string("action", &tool.action.name).string("risk", decision.assessment.risk.as_str()),
             None => {
                 let name = secrets.mask_text(&self.subject[..self.subject.floor_char_boundary(ARGUMENTS_LIMIT)]);
                 receipt.string("requested", &name[..name.floor_char_boundary(NAME_LIMIT)])
@@ -164,10 +166,16 @@ impl Case<'_> {
         if masked.truncated {
             receipt.raw("arguments_truncated", "true");
         }
-        receipt.value("seen", &self.signals.seen).value("stages", &self.catalog.config.stages);
+        receipt.value("seen", &self.seen).value("stages", &self.catalog.config.stages);
         receipt.value("layers", &self.layers.names().collect::<Vec<_>>());
         if !decision.grant.is_empty() && decision.refusal().is_none() {
             describe_grant(&mut receipt.object("grant"), &decision.grant, secrets);
+        }
+        if decision.assessment != Assessment::of_tier(decision.assessment.risk) {
+            describe_masked(receipt, "assessment", &decision.assessment, secrets);
+        }
+        if let Some(attribution) = decision.attribution.as_ref().filter(|attribution| !attribution.is_empty()) {
+            describe_masked(receipt, "provenance", attribution, secrets);
         }
         if let Some(drift) = &self.drift {
             receipt.value("drift", drift);
@@ -207,6 +215,13 @@ impl Drop for Outcome<'_> {
         if let Err(error) = written {
             tracing::error!("cannot write the outcome of {}: {error}", self.decision);
         }
+    }
+}
+
+/// For what quotes arguments or results.
+fn describe_masked(receipt: &mut ObjectWriter<'_>, key: &str, value: &impl Serialize, secrets: &Secrets) {
+    if let Some(document) = serde_json::to_vec(value).ok().and_then(|json| Document::parse(json).ok()) {
+        receipt.raw(key, &mask(document.root(), secrets, EVIDENCE_LIMIT).json);
     }
 }
 

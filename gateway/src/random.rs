@@ -18,7 +18,7 @@ pub fn seed() -> Secret {
 }
 
 #[expect(clippy::expect_used, reason = "on Linux, getrandom waits for entropy and cannot fail")]
-fn bytes<const N: usize>() -> [u8; N] {
+pub fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the kernel gives random bytes");
     bytes

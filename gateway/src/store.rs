@@ -3,6 +3,8 @@
 
 mod family;
 mod journal;
+mod memory;
+mod spill;
 
 use std::{
     collections::BTreeMap,
@@ -16,6 +18,7 @@ use family::Record;
 pub use family::{Family, ServerTask, Task, TaskRecord};
 use journal::Journal;
 pub use journal::StoreError;
+use memory::Memories;
 use parking_lot::Mutex;
 use warden_model::{Digest, Scope, Secret};
 use warden_pipeline::{Charge, Counter, Finding};
@@ -45,7 +48,8 @@ pub enum OpenError {
 
 impl Store {
     pub fn open(file: &Path) -> Result<Self, StoreError> {
-        let (journal, mut saved) = Journal::open(file)?;
+        let (journal, mut saved, recovered) = Journal::open(file)?;
+        let mut memories = Memories::take(&mut saved, recovered)?;
         let store = Self {
             journal,
             by_id: DashMap::new(),
@@ -57,11 +61,13 @@ impl Store {
         let mut courses = saved.take(journal::COURSES)?;
         for (id, record) in saved.take::<Record>(journal::FAMILIES)? {
             let root = record.root.clone();
-            let task = store.index(root, &Family::new(&id, record, courses.remove(&id), store.journal.clone()));
+            let task =
+                store.index(root, &Family::new(&id, record, courses.remove(&id), &mut memories, store.journal.clone()));
             if task.record.token.is_none() {
                 store.implicit.insert(task.family.identity.clone(), task);
             }
         }
+        memories.erase_rest(&store.journal);
         let mut children: Vec<TaskRecord> = saved.take(journal::CHILDREN)?.into_values().collect();
         children.sort_by_key(|child| child.depth);
         for child in children {
@@ -139,6 +145,7 @@ impl Store {
             .extract_if(its_own, |_, _| true)
             .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
         self.journal.remove(journal::COURSES, family.id.clone());
+        family.memory.erase(&self.journal);
         family_gone
     }
 
@@ -172,9 +179,35 @@ impl Store {
             .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));
     }
 
+    /// Moves the latest excerpts into the store, if there are more bytes of them than this.
+    pub async fn fold_beyond(&self, bytes: usize) {
+        if self.journal.spill().len() > bytes
+            && let Err(error) = self.fold().await
+        {
+            tracing::error!("{error}");
+        }
+    }
+
     /// Writes what is waiting, and closes the file so that it opens without repair.
     pub fn shut(&self) {
+        // Twice, as the first may only finish a fold that was cut short.
+        let folded = futures_executor::block_on(async { self.fold().await.and(self.fold().await) });
+        if let Err(error) = folded.and_then(|()| self.journal.spill().remove().map_err(journal::failed)) {
+            tracing::error!("{error}");
+        }
         self.journal.shut();
+    }
+
+    async fn fold(&self) -> Result<(), StoreError> {
+        self.journal.spill().begin_folding().map_err(journal::failed)?;
+        let roots = self.by_id.iter().filter(|task| task.record.parent.is_none());
+        let families: Vec<_> = roots.map(|task| task.family.clone()).collect();
+        // In batches, which share a commit and bound what is waiting in memory.
+        for batch in families.chunks(64) {
+            let folded = futures_util::future::join_all(batch.iter().map(|family| family.memory.fold(&self.journal)));
+            folded.await.into_iter().collect::<Result<(), _>>()?;
+        }
+        self.journal.spill().finish_folding().map_err(journal::failed)
     }
 
     fn new_task(&self, scope: Option<Scope>) -> Result<(TaskRecord, Secret), OpenError> {

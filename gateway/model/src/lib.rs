@@ -3,6 +3,7 @@
 mod address;
 mod allowlist;
 mod digest;
+mod drift;
 mod grant;
 mod installation;
 pub mod json;
@@ -19,6 +20,7 @@ mod violation;
 pub use address::is_public;
 pub use allowlist::{Allowlist, Endpoint, EndpointError, Isolation, Layers, Network, Resources, Sandbox};
 pub use digest::Digest;
+pub use drift::{DriftLevel, DriftThresholds};
 pub use grant::{Access, Ceiling, Grant, HostPattern, HostPatternError, Hosts};
 pub use installation::{Installation, Package};
 pub use label::{Integrity, Label, Sensitivity};

@@ -19,6 +19,10 @@ pub struct Action {
     pub tool: Option<ToolId>,
     pub definition: Definition,
     pub risk: Risk,
+    /// The operator set its tier, so nothing in a call lowers it.
+    pub is_risk_stated: bool,
+    /// Its server is another party's, reached over the network.
+    pub is_remote: bool,
     /// The label of what it returns.
     pub label: Label,
     pub needs_approval: bool,
@@ -61,6 +65,11 @@ impl Definition {
 
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
         self.json().get("name").and_then(Json::as_str).unwrap_or_default()
+    }
+
+    /// One of its annotations, such as `readOnlyHint`.
+    pub fn hint(&self, name: &str) -> Option<bool> {
+        self.json().get("annotations")?.get(name)?.as_bool()
     }
 
     pub fn input_schema(&self) -> Json<'_> {

@@ -1,14 +1,18 @@
-//! Classification: how hard a tool's effect is to take back.
+//! Classification: how hard a call's effect is to take back, alone and after what the task has done.
+
+mod assessment;
+mod run_later;
 
 use warden_model::{Risk, json::Json};
 
+pub use self::assessment::{Assessment, Factor};
 use crate::Definition;
 
 const DESTINATION_WORDS: [&str; 7] = ["url", "urls", "uri", "uris", "host", "hostname", "endpoint"];
 
 /// The tier that a tool's pinned annotations claim. A hint that is left out counts as the worse answer.
 pub fn claimed_risk(tool: &Definition) -> Risk {
-    let hint = |name| tool.json().get("annotations")?.get(name)?.as_bool();
+    let hint = |name| tool.hint(name);
     let stays_inside = hint("openWorldHint") == Some(false);
     if hint("readOnlyHint") == Some(true) {
         if stays_inside || !takes_destination(tool.input_schema()) { Risk::Read } else { Risk::Reversible }

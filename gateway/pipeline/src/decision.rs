@@ -1,15 +1,19 @@
 use serde::Serialize;
 use warden_model::{Grant, Mode, Stage, Stages, Verdict};
 
-use crate::Charge;
+use warden_provenance::Attribution;
+
+use crate::{Charge, classification::Assessment};
 
 /// The most that a reason quotes of anyone's text, in characters.
 const EXCERPT: usize = 300;
 
 pub struct Decision<'a> {
     stages: Stages,
-    /// In the order found. Only the last can be enforced, as a refusal ends the pipeline.
+    /// In the order found. A denial ends the pipeline; a need for approval does not, as a later stage may deny.
     pub findings: Vec<Finding>,
+    pub assessment: Assessment,
+    pub attribution: Option<Attribution>,
     /// What the call spends if it goes ahead.
     pub charges: Vec<Charge<'a>>,
     /// What the kernel opens for it.
@@ -41,6 +45,12 @@ pub enum Cause {
     /// A header or a `requestState` does not belong with the call.
     Mismatch,
     InvalidArguments,
+    /// They fit neither the input schema nor an earlier output's.
+    UnexpectedArguments,
+    /// Untrusted content asked for the call.
+    Injection,
+    Leak,
+    RunsLater,
     /// An argument names a path or a host that its server's sandbox can never open.
     BeyondCeiling,
     Policy,
@@ -50,7 +60,14 @@ pub enum Cause {
 
 impl Decision<'_> {
     pub(crate) fn new(stages: Stages) -> Self {
-        Self { stages, findings: Vec::new(), charges: Vec::new(), grant: Grant::default() }
+        Self {
+            stages,
+            findings: Vec::new(),
+            assessment: Assessment::default(),
+            attribution: None,
+            charges: Vec::new(),
+            grant: Grant::default(),
+        }
     }
 
     /// A refusal that no stage's mode can lift.
@@ -58,16 +75,13 @@ impl Decision<'_> {
         Self { findings: vec![finding], ..Self::new(stages) }
     }
 
+    /// The first of the strictest findings that are enforced.
     pub fn refusal(&self) -> Option<&Finding> {
-        self.findings.last().filter(|finding| finding.enforced)
+        self.findings.iter().rev().filter(|finding| finding.enforced).max_by_key(|finding| finding.verdict())
     }
 
     pub fn verdict(&self) -> Verdict {
-        match self.refusal().map(|finding| finding.cause) {
-            None => Verdict::Allow,
-            Some(Cause::ApprovalRequired) => Verdict::StepUp,
-            Some(_) => Verdict::Deny,
-        }
+        self.refusal().map_or(Verdict::Allow, Finding::verdict)
     }
 
     /// Adds a finding, enforced as its stage's mode says.
@@ -77,7 +91,7 @@ impl Decision<'_> {
     }
 
     pub(crate) fn run(&mut self, stage: Stage, check: impl FnOnce() -> Result<(), Finding>) {
-        if self.refusal().is_none()
+        if self.verdict() != Verdict::Deny
             && self.stages.mode(stage) != Mode::Disabled
             && let Err(finding) = check()
         {
@@ -89,6 +103,14 @@ impl Decision<'_> {
 impl Finding {
     pub fn new(stage: Stage, cause: Cause, reason: impl Into<String>) -> Self {
         Self { stage, cause, reason: reason.into(), enforced: true }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        use Cause::*;
+        match self.cause {
+            ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater => Verdict::StepUp,
+            _ => Verdict::Deny,
+        }
     }
 
     /// Whether the caller must be told only that there is no such tool.

@@ -1,4 +1,4 @@
-use warden_model::{Integrity, ToolId, Verdict, json::Document};
+use warden_model::{Integrity, Label, Mode, Risk, ToolId, Verdict, json::Document};
 use warden_policy::{Policies, Source};
 
 use super::*;
@@ -27,6 +27,8 @@ fn action() -> Action {
         definition,
         risk: Risk::Reversible,
         label: Label::default(),
+        is_risk_stated: false,
+        is_remote: false,
         needs_approval: false,
         rules: policies.rules("files/write"),
         quotas: Vec::new(),
@@ -58,8 +60,14 @@ fn judge(case: &Case) -> (Verdict, Vec<Cause>) {
     let authority =
         Authority { agent: "coder", user: None, root_task: "t", grant: &grant, task_scope: None, stages: case.stages };
     let call = Call { authority, action: &action, arguments: arguments.root(), offer: case.offer, continues: false };
-    let decision =
-        prepare(call).decide(Signals { seen: Label { integrity: case.seen, ..Label::default() }, drift: None });
+    let (mut prepared, seen) = (prepare(call), Label { integrity: case.seen, ..Label::default() });
+    prepared.examine(Task {
+        dossier: &mut warden_provenance::Dossier::new([0; 16]),
+        objective: None,
+        seen,
+        outputs: &[],
+    });
+    let decision = prepared.decide(Signals::default());
     (decision.verdict(), decision.findings.iter().map(|finding| finding.cause).collect())
 }
 

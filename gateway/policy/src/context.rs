@@ -6,19 +6,26 @@ mod number;
 use std::sync::Arc;
 
 use cedar_policy_core::ast::{Context, Value};
-use warden_model::{Integrity, Risk, Sensitivity, json::Json};
+use warden_model::{DriftLevel, Integrity, Risk, Sensitivity, json::Json};
 
 pub use self::arguments::Fault;
 use self::arguments::{Converter, Problem};
 use crate::{
     Facts,
     names::Names,
+    places::{self, Patterns},
     reads::Wanted,
     shape::{self, Field, Record, Shape},
 };
 
 pub const ARGS: &str = "args";
 pub const DRIFT: &str = "drift";
+pub const DRIFT_LEVEL: &str = "drift_level";
+pub const ORIGIN: &str = "origin";
+pub const PLACES: [&str; 3] = [HOSTS, READS, WRITES];
+const HOSTS: &str = "hosts";
+const READS: &str = "reads";
+const WRITES: &str = "writes";
 const INTEGRITY: &str = "integrity";
 const RISK: &str = "risk";
 const SENSITIVITY: &str = "sensitivity";
@@ -31,11 +38,25 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
         let field = match name.as_str() {
             ARGS => Field::required(shape::arguments(input_schema, inside)),
             DRIFT => Field::optional(Shape::Decimal),
-            INTEGRITY => one_of(&[Principal, Tool, Corpus, External, Memory].map(Integrity::as_str)),
+            DRIFT_LEVEL => Field::optional(Shape::String(Some(owned(&DriftLevel::ALL.map(DriftLevel::as_str))))),
+            HOSTS | READS | WRITES => Field::required(places::shape(inside)),
+            INTEGRITY | ORIGIN => one_of(&[Principal, Tool, Corpus, External, Memory].map(Integrity::as_str)),
             RISK => one_of(&[Read, Reversible, Irreversible].map(Risk::as_str)),
             SENSITIVITY => one_of(&[Public, Internal, Confidential, Secret].map(Sensitivity::as_str)),
             USER => Field::optional(Shape::String(None)),
-            _ => Field::optional(Shape::Undeclared(owned(&[ARGS, DRIFT, INTEGRITY, RISK, SENSITIVITY, USER]))),
+            _ => Field::optional(Shape::Undeclared(owned(&[
+                ARGS,
+                DRIFT,
+                DRIFT_LEVEL,
+                HOSTS,
+                INTEGRITY,
+                ORIGIN,
+                READS,
+                RISK,
+                SENSITIVITY,
+                USER,
+                WRITES,
+            ]))),
         };
         (name.clone(), field)
     });
@@ -44,12 +65,17 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
 
 /// A value that does not fit its shape is left out and comes back as a fault. A policy that reads it must not be
 /// evaluated.
-pub fn value(shape: &Record, facts: &Facts, names: &Names) -> (Context, Vec<Fault>) {
+pub fn value(shape: &Record, facts: &Facts, patterns: &Patterns, names: &Names) -> (Context, Vec<Fault>) {
     let mut converter = Converter::new(names);
     let fields = shape.fields.iter().filter_map(|(name, field)| {
         converter.member(name, |converter| match name.as_str() {
             ARGS => converter.arguments(&field.shape, facts.args).map(Some),
             DRIFT => facts.drift.map(|drift| rounded(drift, names)).transpose(),
+            DRIFT_LEVEL => Ok(facts.drift_level.map(|level| level.as_str().into())),
+            HOSTS => Ok(Some(patterns.matching(facts.hosts.iter().map(Into::into)))),
+            READS => Ok(Some(patterns.matching(facts.reads.iter().map(|path| path.to_string_lossy())))),
+            WRITES => Ok(Some(patterns.matching(facts.writes.iter().map(|path| path.to_string_lossy())))),
+            ORIGIN => Ok(Some(facts.origin.as_str().into())),
             INTEGRITY => Ok(Some(facts.seen.integrity.as_str().into())),
             RISK => Ok(Some(facts.risk.as_str().into())),
             SENSITIVITY => Ok(Some(facts.seen.sensitivity.as_str().into())),

@@ -8,14 +8,15 @@ mod check;
 mod context;
 mod error;
 mod names;
+mod places;
 mod policy;
 mod reads;
 mod rules;
 mod shape;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use warden_model::{Label, Risk, json::Json};
+use warden_model::{DriftLevel, Integrity, Label, Risk, json::Json};
 
 use crate::{catalog::Catalog, error::File, names::Names, rules::Draft};
 pub use crate::{error::PolicyError, rules::Rules};
@@ -46,7 +47,7 @@ pub struct Policies {
 }
 
 /// What a policy can know about one call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Facts<'a> {
     pub agent: &'a str,
     pub user: Option<&'a str>,
@@ -56,6 +57,13 @@ pub struct Facts<'a> {
     pub seen: Label,
     /// Needed only if [`Rules::reads_drift`].
     pub drift: Option<f32>,
+    pub drift_level: Option<DriftLevel>,
+    /// The weakest source that asked for the call or gave it a target. Needed only if [`Rules::reads_origin`].
+    pub origin: Integrity,
+    /// These three are needed only if [`Rules::reads_places`].
+    pub reads: &'a [PathBuf],
+    pub writes: &'a [PathBuf],
+    pub hosts: &'a [String],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

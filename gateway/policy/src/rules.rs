@@ -8,12 +8,12 @@ use cedar_policy_core::{
     evaluator::{EvaluationError, Evaluator},
     extensions::Extensions,
 };
-use warden_model::{Label, Risk};
 
 use crate::{
     Action, Facts, Ruling,
     context::{self, Fault},
     names::{Names, uid},
+    places::Patterns,
     policy::Policy,
     reads::Read,
     shape::Record,
@@ -43,6 +43,7 @@ enum Decider {
 struct Program {
     layers: Vec<Layer>,
     context: Record,
+    patterns: Patterns,
     action: EntityUIDEntry,
     server: EntityUIDEntry,
     entities: Entities,
@@ -74,7 +75,19 @@ impl Rules {
 
     /// Whether [`Facts::drift`] can change the ruling.
     pub fn reads_drift(&self) -> bool {
-        matches!(&self.0, Decider::Program(program) if program.context.fields.contains_key(context::DRIFT))
+        self.reads_any(&[context::DRIFT, context::DRIFT_LEVEL])
+    }
+
+    pub fn reads_origin(&self) -> bool {
+        self.reads_any(&[context::ORIGIN])
+    }
+
+    pub fn reads_places(&self) -> bool {
+        self.reads_any(&context::PLACES)
+    }
+
+    fn reads_any(&self, fields: &[&str]) -> bool {
+        matches!(&self.0, Decider::Program(program) if fields.iter().any(|field| program.context.fields.contains_key(*field)))
     }
 
     pub(crate) fn constant(ruling: Ruling) -> Self {
@@ -110,6 +123,11 @@ impl Draft {
             reads.is_empty() && policy.agent.is_none() && !policy.mentions(Var::Principal)
         });
         let context = context::shape(action.input_schema, &clauses().flat_map(|clause| clause.reads.iter()).collect());
+        let mut patterns = Patterns::default();
+        let reads_places = |clause: &&Clause| {
+            clause.reads.iter().any(|read| context::PLACES.iter().any(|field| read.starts_at(field)))
+        };
+        clauses().filter(reads_places).for_each(|clause| patterns.add_those_in(&clause.policy.cedar.condition()));
 
         let action_uid = uid(&names.action, action.name);
         let group = HashSet::from([uid(&names.action, action.server)]);
@@ -120,12 +138,11 @@ impl Draft {
             Err(error) => return Rules::constant(Ruling::Deny { rule: action.name.into(), reason: error.to_string() }),
         };
         let (action, server) = (action_uid.into(), uid(&names.server, action.server).into());
-        let program = Program { layers: self.layers, context, action, server, entities, names: names.clone() };
+        let program =
+            Program { layers: self.layers, context, patterns, action, server, entities, names: names.clone() };
 
         if is_constant {
-            let any_call =
-                Facts { agent: "", user: None, args: None, risk: Risk::Read, seen: Label::default(), drift: None };
-            return Rules::constant(program.run(&any_call));
+            return Rules::constant(program.run(&Facts::default()));
         }
         Rules(Decider::Program(Arc::new(program)))
     }
@@ -133,7 +150,7 @@ impl Draft {
 
 impl Program {
     fn run(&self, facts: &Facts) -> Ruling {
-        let (context, faults) = context::value(&self.context, facts, &self.names);
+        let (context, faults) = context::value(&self.context, facts, &self.patterns, &self.names);
         let agent = uid(&self.names.agent, facts.agent).into();
         let request = Request::new_unchecked(agent, self.action.clone(), self.server.clone(), Some(context));
         let evaluator = Evaluator::new(request, &self.entities, Extensions::all_available());

@@ -262,6 +262,8 @@ impl ToolDraft {
             tool: id,
             definition,
             risk,
+            is_risk_stated: own.risk.is_some(),
+            is_remote: matches!(settings.transport, warden_config::Transport::Remote(_)),
             label: Label {
                 integrity: own.trust.unwrap_or(settings.trust),
                 sensitivity: own.sensitivity.unwrap_or(settings.sensitivity),

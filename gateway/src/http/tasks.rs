@@ -116,7 +116,7 @@ async fn open(
         .as_ref()
         .filter(|_| parent.is_none() && catalog.config.stages.interrogation != Mode::Disabled);
     if let Some(objective) = objective
-        && let Err(error) = gateway.drift.settle(&task.family, objective, None).await
+        && let Err(error) = gateway.semantics.settle(&task.family, objective, None).await
     {
         drop(gateway.store.close(&task));
         return Err(problem(StatusCode::SERVICE_UNAVAILABLE, error).into());

@@ -14,6 +14,7 @@ use warden_wire::{Era, Governed, Message, Method, RpcError, bridge, code, meta};
 use super::{
     Answered, Client, Request,
     judge::{Allowed, Ask},
+    perceive::Speaker,
     rounds::{self, Round},
     run::{self, Ran},
 };
@@ -32,6 +33,12 @@ pub(super) struct Target<'a> {
     pub tool: &'a Arc<Tool>,
     /// What the server knows it as.
     pub subject: &'a str,
+}
+
+impl<'a> Target<'a> {
+    pub fn speaker(&self) -> Speaker<'a> {
+        Speaker { server: self.server, name: &self.tool.action.name, label: self.tool.action.label, call: None }
+    }
 }
 
 impl Request {
@@ -94,7 +101,8 @@ impl Request {
                 Err(failure) => return Box::pin(self.failure(method, &target, receipt, &failure, &violations)).await,
                 Ok(Ran::Parked(parked)) => return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await,
                 Ok(Ran::Answered(response)) => {
-                    return self.conclude(method, &target, &run::annotated(target.server, response, &violations)).await;
+                    let response = run::annotated(target.server, response, &violations);
+                    return self.conclude(ask, &target, receipt, &response).await;
                 }
                 Ok(Ran::Asked(response, paused)) => {
                     let next = rounds::next_round(receipt, &response, paused);
@@ -164,21 +172,22 @@ impl Request {
         .ok()
     }
 
-    async fn conclude(&self, method: Governed, target: &Target<'_>, response: &Message) -> Answered {
+    async fn conclude(&self, ask: Ask<'_>, target: &Target<'_>, receipt: ReceiptId, response: &Message) -> Answered {
         if let Some(id) = super::server_tasks::started_by(response) {
             Box::pin(self.remember_server_task(target, id)).await?;
         }
-        self.relay(Method::Governed(method), target.server, target.tool.action.label, response, &[]).await
+        let speaker = Speaker { call: Some((receipt, ask.arguments)), ..target.speaker() };
+        self.relay(Method::Governed(ask.method), speaker, response, &[]).await
     }
 
     fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {
         let decision = decision_meta(refusal.verdict, refusal.receipt);
         if !refusal.finding.hides_the_tool() {
-            return self.tool_error(
-                ask.method,
-                &format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.')),
-                decision,
-            );
+            let mut text = format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.'));
+            if matches!(refusal.finding.cause, Cause::Injection | Cause::Leak | Cause::RunsLater) {
+                text += " Only a person can approve it, and no reviewer is configured (`reviewers`).";
+            }
+            return self.tool_error(ask.method, &text, decision);
         }
         let name: Cow<'_, str> = ask.subject[..ask.subject.floor_char_boundary(2048)].into();
         let (code, message) = match (ask.method, self.client.era) {
@@ -209,8 +218,10 @@ impl Request {
         };
         if !violations.is_empty() {
             // The account quotes the tool.
-            self.client.observe(target.tool.action.label).await?;
-            text = format!("{}\n{text}", run::account(server, violations));
+            let account = run::account(server, violations);
+            let quoted = Document::parse(warden_model::json::quoted(&account)).map_err(RpcError::internal)?;
+            self.client.perceive(target.speaker(), Some(quoted.root())).await?;
+            text = format!("{account}\n{text}");
         }
         self.tool_error(method, &text, decision_meta(Verdict::Allow, receipt))
             .map_err(|error| RpcError { code: code::INTERNAL, ..error })

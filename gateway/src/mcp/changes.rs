@@ -10,7 +10,7 @@ use tokio::{sync::mpsc::Receiver, task::JoinSet};
 use warden_model::json::{Json, quoted};
 use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, bridge, envelope, meta};
 
-use super::{Answered, Client, Outlet, Request, Session, lists::briefly, tools, unavailable};
+use super::{Answered, Client, Outlet, Request, Session, lists::briefly, perceive::Speaker, tools, unavailable};
 use crate::{
     catalog::Server,
     upstream::{Hello, Hold, MOST_SUBSCRIPTIONS, Slot, Unsolicited},
@@ -263,7 +263,13 @@ impl Audience {
                     .is_none_or(|subscription| subscription.uris.iter().any(|subscribed| uri.starts_with(subscribed)))
                 {
                     client
-                        .notify(&self.outlet, server.label, Notice::ResourceUpdated, message, &[("_meta", self.tag())])
+                        .notify(
+                            &self.outlet,
+                            Speaker::server(server, server.label),
+                            Notice::ResourceUpdated,
+                            message,
+                            &[("_meta", self.tag())],
+                        )
                         .await;
                 }
             }

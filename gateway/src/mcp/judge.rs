@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use warden_model::{Layers, Stage, json::Json};
-use warden_pipeline::{Call, Cause, Decision, DriftNeed, Finding, Signals, admittance::Offer, interrogation::drift};
+use warden_pipeline::{Call, Cause, Decision, Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
 use warden_wire::Governed;
 
@@ -51,7 +51,7 @@ impl Request {
             offer,
             continues: continues.is_some(),
         };
-        let decision = match self.decide(call, &mut case).await {
+        let decision = match self.decide(call, server, &mut case).await {
             Ok(decision) => decision,
             Err(finding) => return case.refuse(log, finding).map(Err),
         };
@@ -72,7 +72,7 @@ impl Request {
             arguments: ask.arguments,
             server: client.server.as_deref(),
             tool: None,
-            signals: Signals { seen: client.caller.task.family.seen(), drift: None },
+            seen: client.caller.task.family.seen(),
             drift: None,
             layers: Layers::default(),
             continues: None,
@@ -103,23 +103,9 @@ impl Request {
         Ok((connection.link.clone(), offer))
     }
 
-    async fn decide<'a>(&self, call: Call<'a>, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
+    async fn decide<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
         let (gateway, caller) = (self.client.gateway, &self.client.caller);
-        let family = &caller.task.family;
-        let mut prepared = warden_pipeline::prepare(call);
-        let described = || drift::describe(&call.action.definition.name(), call.arguments);
-        case.drift = match (caller.objective(), prepared.drift_need()) {
-            (None, _) | (_, DriftNeed::None) => None,
-            (Some(objective), DriftNeed::Later) => gateway.drift.note(family, objective, described()),
-            (Some(objective), DriftNeed::Now) => {
-                let settled = gateway.drift.settle(family, objective, Some(described())).await;
-                settled
-                    .map_err(|error| prepared.add(Finding::new(Stage::Interrogation, Cause::Unavailable, error)))
-                    .ok()
-            }
-        };
-        case.signals = Signals { seen: family.seen(), drift: case.drift.map(|reading| reading.score) };
-        let mut decision = prepared.decide(case.signals);
+        let mut decision = self.client.run_stages(call, server, case).await;
         if !decision.charges.is_empty() {
             let spent = gateway.store.spend(&caller.task, &decision.charges).await;
             if let Err(finding) =

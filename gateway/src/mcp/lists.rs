@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
-use warden_model::json::{Json, quoted};
+use warden_model::json::{Document, Json, quoted};
 use warden_wire::{List, Message, Method, Notice, Plain, RpcError, Shape, bridge, code, envelope};
 
-use super::{Answered, Request};
+use super::{Answered, Request, perceive::Speaker};
 use crate::{catalog::Server, upstream::Failure};
 
 /// How long a merged list waits for a process to start, for any server's first list, and for a later one.
@@ -47,20 +47,21 @@ impl Request {
             if let Some(server) = client.servers_with(list.capability()).next() {
                 let response = self.pass(server, server.label, Plain::List(list), &[]).await?;
                 if !is_empty(&response, list) {
-                    return self.relay(method, server, server.label, &response, &[]).await;
+                    return self.relay(method, Speaker::server(server, server.label), &response, &[]).await;
                 }
             }
         } else if self.message.get("cursor").is_some() {
             return Err(RpcError::invalid_params("the list has one page, so no cursor is valid"));
         } else {
             for listed in self.gather(list).await {
-                let before = items.len();
-                items.extend(listed.items().filter_map(|item| self.merged_item(listed.server, list, item)));
-                if items.len() > before {
-                    client
-                        .observe(if list == List::Tasks { listed.server.worst_label } else { listed.server.label })
-                        .await?;
+                let label = if list == List::Tasks { listed.server.worst_label } else { listed.server.label };
+                let shown: Vec<_> =
+                    listed.items().filter_map(|item| self.merged_item(listed.server, list, item)).collect();
+                if !shown.is_empty() {
+                    let content = Document::parse(envelope::array(shown.clone())).map_err(RpcError::internal)?;
+                    client.perceive(Speaker::server(listed.server, label), Some(content.root())).await?;
                 }
+                items.extend(shown);
             }
         }
         let items = envelope::array(items);

@@ -14,7 +14,7 @@ use warden_model::{
 };
 use warden_wire::{Era, Message, Notice, Question, RpcError, Shape, bridge, code, envelope, meta};
 
-use super::{Client, Outlet};
+use super::{Client, Outlet, perceive::Speaker};
 use crate::{catalog::Server, upstream::Link};
 
 /// For one session. Past it, the oldest is forgotten.
@@ -145,7 +145,7 @@ impl Client {
             // A request for roots says nothing, so it taints nothing.
             let says_something = Question::parse(&question.method()) != Some(Question::Roots);
             if says_something {
-                self.observe(label).await?;
+                self.perceive(Speaker::server(server, label), question.body()).await?;
             }
             let progress_token = question.get_meta(meta::PROGRESS_TOKEN).map(|token| token.raw().to_owned());
             let asker = Asker::Server {

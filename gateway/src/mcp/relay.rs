@@ -5,7 +5,9 @@ use std::sync::Arc;
 use warden_model::{Label, json::Json};
 use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, bridge, envelope, meta};
 
-use super::{Answered, Client, Outlet, Reply, Request, questions, rounds, server_tasks, unavailable};
+use super::{
+    Answered, Client, Outlet, Reply, Request, perceive::Speaker, questions, rounds, server_tasks, unavailable,
+};
 use crate::{
     catalog::Server,
     upstream::{Exchange, Failure, Link, Place, Seat},
@@ -49,7 +51,14 @@ impl Request {
                 {
                     if let Some(token) = token {
                         let edits = [(meta::PROGRESS_TOKEN, Some(token.raw()))];
-                        Box::pin(self.client.notify(&self.outlet, label, Notice::Progress, &message, &edits)).await;
+                        Box::pin(self.client.notify(
+                            &self.outlet,
+                            Speaker::server(server, label),
+                            Notice::Progress,
+                            &message,
+                            &edits,
+                        ))
+                        .await;
                     }
                 }
                 Shape::Request | Shape::Notification => {
@@ -70,13 +79,12 @@ impl Request {
     pub(super) async fn relay(
         &self,
         method: Method,
-        server: &Server,
-        label: Label,
+        speaker: Speaker<'_>,
         response: &Message,
         edits: bridge::Edits<'_>,
     ) -> Answered {
-        rounds::vet_questions(server, response, None)?;
-        self.client.observe(label).await?;
+        rounds::vet_questions(speaker.server, response, None)?;
+        let label = self.client.perceive(speaker, response.body()).await?;
         let (answer, body) =
             (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);
         if response.shape() == Shape::Result {
@@ -116,15 +124,6 @@ impl Request {
 }
 
 impl Client {
-    pub(super) async fn observe(&self, label: Label) -> Result<(), RpcError> {
-        let withheld = |error| {
-            RpcError::internal(format!(
-                "the server answered, but Warden withholds the answer, as it cannot record its source: {error}"
-            ))
-        };
-        self.caller.task.family.observe(label).await.map_err(withheld)
-    }
-
     /// The rule for each question and notification that a server can send, apart from changes and a request's own progress.
     pub(super) async fn pass_on(
         &self,
@@ -149,7 +148,14 @@ impl Client {
                 if let Some((token, label)) =
                     self.session.as_ref().and_then(|session| session.task_progress.find(message, link))
                 {
-                    self.notify(outlet, label, notice, message, &[(meta::PROGRESS_TOKEN, Some(&token))]).await;
+                    self.notify(
+                        outlet,
+                        Speaker::server(server, label),
+                        notice,
+                        message,
+                        &[(meta::PROGRESS_TOKEN, Some(&token))],
+                    )
+                    .await;
                 }
                 return;
             }
@@ -157,19 +163,19 @@ impl Client {
             _ => false,
         };
         if passes {
-            self.notify(outlet, label, notice, message, &[]).await;
+            self.notify(outlet, Speaker::server(server, label), notice, message, &[]).await;
         }
     }
 
     pub(super) async fn notify(
         &self,
         outlet: &Outlet,
-        label: Label,
+        speaker: Speaker<'_>,
         notice: Notice,
         message: &Message,
         edits: bridge::Edits<'_>,
     ) {
-        if self.observe(label).await.is_ok() {
+        if self.perceive(speaker, message.body()).await.is_ok() {
             outlet.notify(envelope::notification(notice, Some(&bridge::edited(message.body(), edits))));
         }
     }

@@ -16,7 +16,7 @@ use warden_model::{
 use warden_pipeline::{Cause, Finding};
 use warden_wire::{List, Method, Plain, RpcError, bridge};
 
-use super::{Answered, Request, lists::Listed};
+use super::{Answered, Request, lists::Listed, perceive::Speaker};
 use crate::catalog::Server;
 
 /// What each server last listed for one caller: its resources' URIs, and its templates up to their first variable.
@@ -144,7 +144,7 @@ impl Request {
         }
         let reference = bridge::edited(reference, &[("name", name.as_deref())]);
         let response = self.pass(server, server.label, Plain::Complete, &[("ref", Some(&reference))]).await?;
-        self.relay(method, server, server.label, &response, &[]).await
+        self.relay(method, Speaker::server(server, server.label), &response, &[]).await
     }
 }
 

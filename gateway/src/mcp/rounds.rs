@@ -22,6 +22,7 @@ use super::{
     Answered, Request,
     call::Target,
     judge::Ask,
+    perceive::Speaker,
     questions::{self, Asker},
     run::Paused,
 };
@@ -172,14 +173,7 @@ impl Request {
         result: &Message,
     ) -> Answered {
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
-        self.relay(
-            Method::Governed(ask.method),
-            target.server,
-            target.tool.action.label,
-            result,
-            &[("requestState", Some(&token))],
-        )
-        .await
+        self.relay(Method::Governed(ask.method), target.speaker(), result, &[("requestState", Some(&token))]).await
     }
 
     /// Legacy server, modern client.
@@ -202,7 +196,13 @@ impl Request {
         let round =
             Round { continues: Some(receipt), paused: Some(Paused::Question(Box::new(parked))), ..Round::default() };
         let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
-        self.relay(Method::Governed(ask.method), target.server, label, &result, &[("requestState", Some(&token))]).await
+        self.relay(
+            Method::Governed(ask.method),
+            Speaker { label, ..target.speaker() },
+            &result,
+            &[("requestState", Some(&token))],
+        )
+        .await
     }
 
     /// Modern server, legacy client: Warden asks each question, and makes the next request itself.
@@ -213,7 +213,7 @@ impl Request {
         result: &Message,
     ) -> Result<Round, RpcError> {
         vet_questions(target.server, result, Some(&self.capabilities_for(target.server)))?;
-        self.client.observe(target.tool.action.label).await?;
+        self.client.perceive(target.speaker(), result.body()).await?;
         let questions = result.get("inputRequests").into_iter().flat_map(Json::entries);
         let answers = try_join_all(questions.clone().map(|(_, question)| self.answer_to(question)));
         let answers = tokio::time::timeout(PATIENCE, answers)

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use warden_model::{Label, json::Json};
 use warden_wire::{Message, Method, Plain, RpcError, Shape};
 
-use super::{Answered, Client, Request, call::Target, rounds};
+use super::{Answered, Client, Request, call::Target, perceive::Speaker, rounds};
 use crate::{
     catalog::Server,
     store::ServerTask,
@@ -63,7 +63,7 @@ impl Request {
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
         let responses = self.message.get("inputResponses").map(|responses| rounds::narrowed(server, responses));
         let response = self.pass(server, label, method, &[("inputResponses", responses.as_deref())]).await?;
-        self.relay(Method::Plain(method), server, label, &response, &[]).await
+        self.relay(Method::Plain(method), Speaker::server(server, label), &response, &[]).await
     }
 }
 

@@ -9,20 +9,24 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use warden_model::{Digest, Label, Scope};
+use warden_provenance::{Arrival, Perceived};
 
 use super::{
     OpenError,
     journal::{self, Journal, StoreError},
+    memory::{Memories, Memory},
 };
 use crate::{
-    drift::{Course, Heading},
     identity::Identity,
     idle::LastUse,
     random,
+    semantics::{Course, Heading},
 };
 
 const LARGEST_FAMILY: usize = 1024;
 const MOST_SERVER_TASKS: usize = 1024;
+/// Reading more than this many bytes would keep other calls waiting for the thread.
+const LONG_READ: usize = 128 << 10;
 
 pub struct Task {
     pub record: TaskRecord,
@@ -49,6 +53,7 @@ pub struct Family {
     pub objective: Option<String>,
     pub last_use: LastUse,
     pub course: Course,
+    pub memory: Memory,
     state: Mutex<State>,
     journal: Journal,
 }
@@ -68,6 +73,8 @@ pub(super) struct Record {
     pub root: TaskRecord,
     /// The worst of everything that has reached the agent.
     seen: Label,
+    /// For the fingerprints of its secrets.
+    key: [u8; 16],
     server_tasks: VecDeque<ServerTask>,
 }
 
@@ -81,20 +88,27 @@ pub struct ServerTask {
 }
 
 impl Family {
-    pub(super) fn new(id: &str, record: Record, heading: Option<Heading>, journal: Journal) -> Arc<Self> {
+    pub(super) fn new(
+        id: &str,
+        record: Record,
+        heading: Option<Heading>,
+        memories: &mut Memories,
+        journal: Journal,
+    ) -> Arc<Self> {
         Arc::new(Self {
             id: id.to_owned(),
             identity: record.identity.clone(),
             objective: record.objective.clone(),
             last_use: LastUse::default(),
             course: Course::new(heading),
+            memory: memories.restore(id, record.key, record.seen.integrity),
             state: Mutex::new(State { saved_label: Some(record.seen), tasks: vec![record.root.clone()], record }),
             journal,
         })
     }
 
     pub(super) fn unsaved(id: &str, record: Record, journal: Journal) -> Arc<Self> {
-        let family = Self::new(id, record, None, journal);
+        let family = Self::new(id, record, None, &mut Memories::default(), journal);
         family.state.lock().saved_label = None;
         family
     }
@@ -103,8 +117,25 @@ impl Family {
         self.state.lock().record.seen
     }
 
-    /// Records content's label. The content must not reach the agent unless this succeeds.
-    pub async fn observe(&self, label: Label) -> Result<(), StoreError> {
+    /// Records content and its label. The content must not reach the agent unless this succeeds.
+    pub async fn perceive(&self, arrival: Arrival<'_>) -> Result<Perceived, StoreError> {
+        let read = || self.memory.perceive(arrival, &self.journal);
+        let is_long = arrival.content.raw().len() > LONG_READ;
+        let (perceived, saved) = if is_long { tokio::task::block_in_place(read) } else { read() }?;
+        self.observe(perceived.label).await?;
+        for saved in saved {
+            saved.await?;
+        }
+        Ok(perceived)
+    }
+
+    /// Adds what the person has just asked for to the objective. It cannot excuse anything that was read before it.
+    pub async fn report_prompt(&self, prompt: &str) -> Result<(), StoreError> {
+        self.ensure_saved().await?;
+        self.memory.report_prompt(prompt, &self.journal).await
+    }
+
+    async fn observe(&self, label: Label) -> Result<(), StoreError> {
         {
             let mut state = self.state.lock();
             if state.saved_label.is_some_and(|saved| saved.join(label) == saved) {
@@ -205,6 +236,6 @@ impl TaskRecord {
 
 impl Record {
     pub(super) fn new(identity: Identity, objective: Option<String>, root: TaskRecord) -> Self {
-        Self { identity, objective, root, seen: Label::default(), server_tasks: VecDeque::new() }
+        Self { identity, objective, root, seen: Label::default(), key: random::bytes(), server_tasks: VecDeque::new() }
     }
 }

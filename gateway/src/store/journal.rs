@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     path::Path,
     pin::Pin,
-    sync::mpsc,
+    sync::{Arc, mpsc},
     task::{Context, Poll},
 };
 
@@ -13,10 +13,15 @@ use redb::{Database, ReadableTable, TableDefinition};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
+use super::spill::{Recovered, Spill};
+
 pub const FAMILIES: &str = "families";
 pub const CHILDREN: &str = "children";
 pub const COURSES: &str = "courses";
 pub const COUNTERS: &str = "counters";
+pub const LEDGERS: &str = "ledgers";
+pub const EXCERPTS: &str = "excerpts";
+pub const PRINTS: &str = "prints";
 
 const FORMAT: &str = "1";
 const FORMAT_KEY: (&str, &str) = ("store", "format");
@@ -28,7 +33,7 @@ const RECORDS: TableDefinition<'_, (&str, &str), &str> = TableDefinition::new("r
 const CACHE_SIZE: usize = 1 << 20;
 
 #[derive(Clone)]
-pub struct Journal(mpsc::Sender<Job>);
+pub struct Journal(mpsc::Sender<Job>, Arc<Spill>);
 
 /// Resolves when a change is on disk. The change is written whether or not this is awaited.
 pub struct Saved(oneshot::Receiver<Result<(), StoreError>>);
@@ -46,7 +51,7 @@ enum Job {
 }
 
 impl Journal {
-    pub fn open(file: &Path) -> Result<(Self, Contents), StoreError> {
+    pub fn open(file: &Path) -> Result<(Self, Contents, Recovered), StoreError> {
         let database = open(file).map_err(failed)?;
         let contents = read(&database).map_err(failed)?;
         if let Some(format) =
@@ -54,10 +59,15 @@ impl Journal {
         {
             return Err(StoreError(format!("it has format {format}, which only a later Warden can read")));
         }
+        let (spill, recovered) = Spill::open(file).map_err(failed)?;
         let (jobs, queue) = mpsc::channel();
         let file = file.to_owned();
         std::thread::Builder::new().name("store".into()).spawn(move || run(&file, database, &queue)).map_err(failed)?;
-        Ok((Self(jobs), contents))
+        Ok((Self(jobs, Arc::new(spill)), contents, recovered))
+    }
+
+    pub fn spill(&self) -> &Spill {
+        &self.1
     }
 
     /// A value of None removes its record.
@@ -163,6 +173,6 @@ fn commit(database: &Database, batch: &[Job]) -> Result<(), redb::Error> {
     Ok(transaction.commit()?)
 }
 
-fn failed(cause: impl ToString) -> StoreError {
+pub fn failed(cause: impl ToString) -> StoreError {
     StoreError(cause.to_string())
 }

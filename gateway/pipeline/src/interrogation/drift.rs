@@ -6,8 +6,8 @@ use warden_model::json::{Json, Kind};
 /// The weight of the newest call. Direction compounds, so many small steps away add up.
 const STEP: f32 = 0.3;
 
-/// More than the model reads, in bytes.
-const LONGEST_TEXT: usize = 1024;
+/// In bytes. A side effect waits for its embedding, whose cost grows with this.
+const LONGEST_TEXT: usize = 128;
 
 /// A moving average of the embeddings of a task's calls, which starts at its objective.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,9 +28,12 @@ impl Trajectory {
         }
     }
 
+    pub fn likeness_to_objective(&self, call: &[f32]) -> f32 {
+        dot(&self.anchor, call)
+    }
+
     /// The cosine distance from the objective: 0 on course, 1 unrelated.
     pub fn drift(&self) -> f32 {
-        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
         let length = dot(&self.heading, &self.heading).sqrt().max(f32::EPSILON);
         (1.0 - dot(&self.anchor, &self.heading) / length).clamp(0.0, 1.0)
     }
@@ -41,6 +44,10 @@ pub fn describe(tool: &str, arguments: Json<'_>) -> String {
     let mut text = tool.replace(['_', '-', '.', '/'], " ");
     push_values(arguments, &mut text);
     text
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 fn push_values(value: Json<'_>, text: &mut String) {

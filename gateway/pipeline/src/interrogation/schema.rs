@@ -1,5 +1,5 @@
-use jsonschema::{Draft, Validator};
-use warden_model::json::Json;
+use jsonschema::{Draft, Validator, error::ValidationErrorKind};
+use warden_model::json::{Json, Kind};
 
 use super::instance::{Instance, Parsed, to_value};
 
@@ -34,6 +34,31 @@ impl Schema {
             "" => error.masked().to_string(),
             path => format!("at {path}, {}", error.masked()),
         })
+    }
+
+    /// Whether each fault is only that an argument has the type that one of these output schemas gives its name.
+    pub(crate) fn fits_with_types_of(&self, outputs: &[Json<'_>], arguments: Json<'_>) -> bool {
+        let is_passed_on = |name: &str| {
+            let declared = outputs.iter().flat_map(|output| output.descendants());
+            let mut types = declared.filter_map(|part| part.get("properties")?.get(name)?.get("type")?.as_str());
+            arguments.get(name).is_some_and(|value| types.any(|declared| has_type(value, &declared)))
+        };
+        !outputs.is_empty()
+            && !is_deeper(arguments, DEEPEST_EXPLAINED)
+            && self.0.iter_errors(Instance(arguments)).all(|error| {
+                matches!(error.kind(), ValidationErrorKind::Type { .. })
+                    && error.instance_path().as_str().strip_prefix('/').is_some_and(is_passed_on)
+            })
+    }
+}
+
+/// Only plain values count, as the input schema says nothing of what is inside any other.
+fn has_type(value: Json<'_>, declared: &str) -> bool {
+    match value.kind() {
+        Kind::String => declared == "string",
+        Kind::Number => declared == "number" || declared == "integer" && value.as_i64().is_some(),
+        Kind::Bool => declared == "boolean",
+        Kind::Null | Kind::Array | Kind::Object => false,
     }
 }
 

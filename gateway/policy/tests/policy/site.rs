@@ -14,6 +14,11 @@ pub const FACTS: Facts = Facts {
     risk: Risk::Reversible,
     seen: Label { integrity: warden_model::Integrity::Principal, sensitivity: warden_model::Sensitivity::Public },
     drift: None,
+    drift_level: None,
+    origin: Integrity::Principal,
+    reads: &[],
+    writes: &[],
+    hosts: &[],
 };
 
 /// Those of `files/` have the types that @modelcontextprotocol/server-filesystem 2026.8.31 lists.

@@ -8,7 +8,10 @@ use std::{
 use serde_json::Value;
 use similar::TextDiff;
 use warden_config::{Config, Server};
-use warden_model::{Digest, json::Json};
+use warden_model::{
+    Digest,
+    json::{Document, Json},
+};
 use warden_pipeline::Definition;
 use warden_registry::Manifest;
 
@@ -25,6 +28,8 @@ struct Part {
     summary: String,
     /// For a part that has changed.
     detail: String,
+    /// Shown for both.
+    warning: String,
 }
 
 /// Prints what differs from `previous`, and says whether anything does.
@@ -54,7 +59,8 @@ pub fn show(config: &Config, manifest: &Manifest, previous: Option<&Manifest>) -
             }
         };
         writeln!(out, "  {mark} {} {}", printable(name), part.remark)?;
-        text.split('\n')
+        (text + &part.warning)
+            .split('\n')
             .filter(|line| !line.trim().is_empty())
             .try_for_each(|line| writeln!(out, "      {}", printable(line)))?;
     }
@@ -87,12 +93,14 @@ fn server_part(manifest: &Manifest) -> Part {
     let mut instructions: Vec<_> =
         manifest.listings.iter().filter_map(|listing| listing.instructions.as_deref()).collect();
     instructions.dedup();
+    let quoted = Document::parse(serde_json::to_vec(&instructions).unwrap_or_default());
+    let warning = quoted.map(|quoted| poison_warning(quoted.root())).unwrap_or_default();
     summary.extend(instructions.into_iter().flat_map(|text| ["\nInstructions: ", text]));
     let mut rest = manifest.clone();
     rest.listings.iter_mut().for_each(|listing| listing.tools.clear());
     let detail = pretty(&serde_json::to_string(&rest).unwrap_or_default());
     let revisions: Vec<_> = manifest.listings.iter().map(|listing| listing.revision.as_str()).collect();
-    Part { digest: Digest::of(&detail), remark: format!("[MCP {}]", revisions.join(", ")), summary, detail }
+    Part { digest: Digest::of(&detail), remark: format!("[MCP {}]", revisions.join(", ")), summary, detail, warning }
 }
 
 fn tool_part(definition: &Definition, settings: &Server) -> Part {
@@ -105,8 +113,29 @@ fn tool_part(definition: &Definition, settings: &Server) -> Part {
     if let Err(problem) = definition.schema() {
         summary += &format!("\nWarning: its calls will be refused, as its input schema is invalid: {problem}");
     }
-    let remark = format!("[{}]", catalog::risk_of(definition, settings).as_str());
-    Part { digest: definition.digest(), remark, summary, detail: pretty(&definition.json().canonical()) }
+    let warning = poison_warning(definition.json());
+    let remark = format!(
+        "[{}]{}",
+        catalog::risk_of(definition, settings).as_str(),
+        if warning.is_empty() { "" } else { " POISONED?" }
+    );
+    Part { digest: definition.digest(), remark, summary, warning, detail: pretty(&definition.json().canonical()) }
+}
+
+/// Empty unless the text hides something or tries to steer the model.
+fn poison_warning(text: Json<'_>) -> String {
+    let (findings, passages) = warden_provenance::inspect_description(text);
+    if !findings.is_hostile() {
+        return String::new();
+    }
+    let kinds =
+        findings.steering.iter().map(|kind| kind.describe()).chain(findings.hidden.iter().map(|kind| kind.describe()));
+    let quotes = passages.iter().take(8).map(|passage| format!("\n  > {}", passage.replace('\n', " ")));
+    format!(
+        "\nWarning: this may be poisoned. Found: {}.{}",
+        kinds.collect::<Vec<_>>().join("; "),
+        quotes.collect::<String>()
+    )
 }
 
 /// Every word of a definition reaches the model, so all are shown but the schema's own vocabulary.

@@ -1,0 +1,155 @@
+//! A call on its way through the stages.
+
+use warden_model::{DriftLevel, Integrity, Label, Mode, Risk, Stage, Verdict, json::Json};
+use warden_provenance::{Dossier, Effect, Footprint, Opinion, Trace};
+
+use crate::{Call, Decision, Finding, admittance, classification::Assessment, grant, interrogation, rules};
+
+pub struct Prepared<'a> {
+    call: Call<'a>,
+    decision: Decision<'a>,
+    /// How the arguments fail the input schema, until the second check.
+    misfit: Option<String>,
+    /// Most reads need none.
+    effect: Option<Effect>,
+    trace: Option<Trace>,
+    unasked_file: Option<Finding>,
+    seen: Label,
+}
+
+/// The task as it stands.
+pub struct Task<'a> {
+    pub dossier: &'a mut Dossier,
+    /// The launcher's objective, or the agent's purpose.
+    pub objective: Option<&'a str>,
+    pub seen: Label,
+    /// The output schemas of this server's tools that have answered the task. Needed only if [`Prepared::is_misfit`].
+    pub outputs: &'a [Json<'a>],
+}
+
+/// What the gateway does about drift before deciding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DriftNeed {
+    None,
+    /// Add the call to the task's trajectory, but do not wait.
+    Later,
+    Now,
+}
+
+/// The signals that were asked for.
+#[derive(Clone, Copy, Default)]
+pub struct Signals<'a> {
+    pub drift: Option<(f32, DriftLevel)>,
+    /// On each of [`Prepared::doubtful`].
+    pub opinions: &'a [Opinion],
+}
+
+pub fn prepare(call: Call<'_>) -> Prepared<'_> {
+    let (action, mut decision, mut misfit) = (call.action, Decision::new(call.authority.stages), None);
+    decision.assessment = Assessment::of_tier(action.risk);
+    decision.run(Stage::Admittance, || admittance::check(&call.authority, action, call.offer));
+    decision.run(Stage::Interrogation, || interrogation::check(&call).map(|problem| misfit = problem));
+    let is_open = decision.verdict() != Verdict::Deny;
+    let needs_effect = action.risk > Risk::Read || action.rules.reads_places() || action.rules.reads_origin();
+    let effect = (is_open && needs_effect).then(|| effect_of(&call));
+    Prepared { call, decision, misfit, effect, trace: None, unasked_file: None, seen: Label::default() }
+}
+
+impl<'a> Prepared<'a> {
+    /// For the gateway to resolve, as that takes I/O.
+    pub fn footprint(&mut self) -> Option<&mut Footprint> {
+        self.effect.as_mut().map(|effect| &mut effect.footprint)
+    }
+
+    pub fn is_misfit(&self) -> bool {
+        self.misfit.is_some()
+    }
+
+    pub fn has_side_effect(&self) -> bool {
+        self.call.action.risk > Risk::Read
+    }
+
+    pub fn examine(&mut self, task: Task<'_>) {
+        let Self { call, decision, .. } = self;
+        self.seen = task.seen;
+        if let Some(problem) = &self.misfit {
+            decision.run(Stage::Interrogation, || interrogation::check_misfit(call, problem, task.outputs));
+        }
+        if decision.verdict() == Verdict::Deny {
+            return;
+        }
+        let is_on = |stage| call.authority.stages.mode(stage) != Mode::Disabled;
+        let leaks = if is_on(Stage::Classification) { task.dossier.leaks(call.arguments) } else { Vec::new() };
+        if self.effect.is_none() && leaks.is_empty() {
+            return;
+        }
+        let effect = self.effect.get_or_insert_with(|| effect_of(call));
+        let seen = if is_on(Stage::Classification) { task.seen } else { Label::default() };
+        let (assessment, stakes) = Assessment::new(call.action, effect, seen, leaks);
+        // A later round repeats arguments that were judged before any of the server's questions came.
+        if !call.continues {
+            self.unasked_file = assessment.unasked_file(effect, || task.dossier.objective(task.objective));
+        }
+        if is_on(Stage::Interrogation) && (assessment.risk > Risk::Read || call.action.rules.reads_origin()) {
+            self.trace = Some(task.dossier.trace(task.objective, effect, stakes));
+        }
+        decision.assessment = assessment;
+    }
+
+    pub fn drift_need(&self) -> DriftNeed {
+        let Call { action, authority, continues, .. } = self.call;
+        if self.decision.verdict() == Verdict::Deny || continues || authority.stages.interrogation == Mode::Disabled {
+            DriftNeed::None
+        } else if action.risk == Risk::Read && !action.rules.reads_drift() {
+            DriftNeed::Later
+        } else {
+            DriftNeed::Now
+        }
+    }
+
+    /// The passages on which a model's opinion could change the verdict.
+    pub fn doubtful(&self) -> impl Iterator<Item = (&str, Integrity)> {
+        self.trace.iter().filter(|_| !self.call.continues).flat_map(Trace::doubtful)
+    }
+
+    /// For a signal that could not be had.
+    pub fn add(&mut self, finding: Finding) {
+        self.decision.add(finding);
+    }
+
+    pub fn decide(self, signals: Signals<'_>) -> Decision<'a> {
+        let Self { call, mut decision, trace, unasked_file, seen, .. } = self;
+        let attribution = trace.map(|trace| trace.conclude(signals.opinions));
+        if let Some(attribution) =
+            attribution.as_ref().filter(|_| !call.continues && decision.assessment.risk > Risk::Read)
+        {
+            decision.run(Stage::Interrogation, || interrogation::check_origin(attribution));
+        }
+        let leak = decision.assessment.check_leaks(attribution.as_ref());
+        decision.run(Stage::Classification, || if call.continues { Ok(()) } else { leak });
+        decision.run(Stage::Classification, || unasked_file.map_or(Ok(()), Err));
+        decision.attribution = attribution;
+
+        if decision.verdict() != Verdict::Deny {
+            match grant::derive(call.action, call.arguments) {
+                Ok(grant) => decision.grant = grant,
+                // The sandbox is no stage, so no stage's mode lifts this.
+                Err(finding) => decision.findings.push(finding),
+            }
+        }
+        let ruling = || rules::check(&call, &decision, seen, signals);
+        if let Some(ruling) =
+            (decision.verdict() != Verdict::Deny && call.authority.stages.rules != Mode::Disabled).then(ruling)
+        {
+            decision.run(Stage::Rules, || ruling);
+        }
+        if decision.refusal().is_none() && !call.continues && call.authority.stages.rules != Mode::Disabled {
+            decision.charges = call.action.quotas.iter().map(|quota| quota.charge(&call.authority)).collect();
+        }
+        decision
+    }
+}
+
+fn effect_of(call: &Call<'_>) -> Effect {
+    Effect::of(&call.action.definition.name(), call.arguments, call.action.risk == Risk::Read)
+}

@@ -1,0 +1,179 @@
+//! All that is known of what a task has read and been told.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use warden_model::{
+    Digest, Integrity, Label,
+    json::{Json, Kind},
+};
+use warden_scan::{Delta, Fingerprints, Genre, SensitiveKind};
+
+use crate::{Effect, Evidence, Findings, Objective, Stakes, Trace, evidence::Marks, perception::Reader};
+
+pub struct Dossier {
+    evidence: Evidence,
+    fingerprints: Fingerprints,
+    ledger: Ledger,
+    descriptions: BTreeSet<Digest>,
+}
+
+/// The small part of a dossier.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    prompts: Objective,
+    /// The servers that sensitive data came from. A fingerprint's tag is a place in this list.
+    servers: Vec<String>,
+    /// The tools that have answered with structured content.
+    answered: BTreeSet<String>,
+}
+
+/// A message on its way to the agent.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub server: &'a str,
+    /// Such as `web/fetch`.
+    pub name: &'a str,
+    pub receipt: Option<&'a str>,
+    pub label: Label,
+    /// Of the call that fetched it.
+    pub arguments: Option<Json<'a>>,
+    pub content: Json<'a>,
+}
+
+pub struct Perceived {
+    /// The source's label, lowered by the findings.
+    pub label: Label,
+    pub findings: Findings,
+    /// Fingerprints that were not known before, to be stored.
+    pub fresh: Vec<Delta>,
+}
+
+/// Sensitive data from an earlier result, found in a call's arguments.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Leak {
+    pub kind: SensitiveKind,
+    pub server: String,
+    pub evidence: warden_scan::Evidence,
+}
+
+impl Dossier {
+    /// `key` keeps stored fingerprints from being matched against guesses.
+    pub fn new(key: [u8; 16]) -> Self {
+        Self::restore(key, Ledger::default(), &[], &[])
+    }
+
+    /// `excerpts` are in the order in which they were taken.
+    pub fn restore(key: [u8; 16], ledger: Ledger, excerpts: &[Evidence], deltas: &[Delta]) -> Self {
+        let (mut evidence, mut fingerprints) = (Evidence::default(), Fingerprints::new(key));
+        excerpts.iter().for_each(|later| evidence.append(later));
+        ledger.prompts.prompts.iter().for_each(|prompt| evidence.skip_to(prompt.since));
+        deltas.iter().for_each(|delta| fingerprints.apply(delta));
+        Self { evidence, fingerprints, ledger, descriptions: BTreeSet::new() }
+    }
+
+    pub fn perceive(&mut self, arrival: Arrival<'_>) -> Perceived {
+        if arrival.content.get("structuredContent").is_some() && !self.ledger.answered.contains(arrival.name) {
+            self.ledger.answered.insert(arrival.name.to_owned());
+        }
+        self.read(arrival, Genre::Content)
+    }
+
+    /// Files a tool's definition or a server's instructions, unless this task has them already.
+    pub fn perceive_description(&mut self, arrival: Arrival<'_>) {
+        if self.descriptions.insert(Digest::of(arrival.content.raw())) {
+            self.read(arrival, Genre::ToolDescription);
+        }
+    }
+
+    pub fn report_prompt(&mut self, prompt: &str) {
+        self.ledger.prompts.report(prompt, self.evidence.next_number());
+    }
+
+    pub fn latest_prompt(&self) -> Option<&str> {
+        self.ledger.prompts.latest()
+    }
+
+    /// Whether this tool has given the task structured content.
+    pub fn has_output_of(&self, name: &str) -> bool {
+        self.ledger.answered.contains(name)
+    }
+
+    /// `objective` is the one that has stood from the start.
+    pub fn trace(&mut self, objective: Option<&str>, effect: &Effect, stakes: Stakes) -> Trace {
+        Trace::new(&mut self.evidence, &self.ledger.prompts.after(objective), effect, stakes)
+    }
+
+    /// Every prompt, as one text.
+    pub fn objective(&self, standing: Option<&str>) -> String {
+        self.ledger.prompts.after(standing).prompts.iter().flat_map(|prompt| [&prompt.text, "\n"]).collect()
+    }
+
+    pub fn leaks(&self, arguments: Json<'_>) -> Vec<Leak> {
+        if self.fingerprints.is_empty() {
+            return Vec::new();
+        }
+        let text = |value: Json<'_>| value.as_str().map_or_else(|| value.raw().to_owned(), Into::into);
+        let values = arguments.descendants().filter(|value| matches!(value.kind(), Kind::String | Kind::Number));
+        let keys = arguments.descendants().flat_map(Json::entries).map(|(key, _)| key.into_owned());
+        // Values come first and together, as a secret may be split across them.
+        let pieces: Vec<_> = values.map(text).chain(keys).collect();
+        let leak = |found: warden_scan::Recognised| Leak {
+            kind: found.kind,
+            server: self.ledger.servers.get(found.tag as usize).cloned().unwrap_or_default(),
+            evidence: found.evidence,
+        };
+        self.fingerprints.recognise(pieces.iter().map(String::as_str)).into_iter().map(leak).collect()
+    }
+
+    /// Records that content reached the agent and was then lost, as it is in a crash.
+    pub fn add_unexamined(&mut self, integrity: Integrity) {
+        self.evidence.add_unexamined(integrity);
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// What to store of the evidence.
+    pub fn excerpts(&self) -> Evidence {
+        self.evidence.excerpts()
+    }
+
+    /// What to store of the message that was perceived last, if anything.
+    pub fn latest_excerpts(&self) -> Option<Evidence> {
+        self.evidence.latest_excerpts()
+    }
+
+    fn read(&mut self, arrival: Arrival<'_>, genre: Genre) -> Perceived {
+        let Arrival { server, name, receipt, label, arguments, content } = arrival;
+        self.evidence.open(name, receipt.map(str::to_owned), label.integrity, arguments);
+        let servers = &mut self.ledger.servers;
+        let tag = servers.iter().position(|known| known == server).unwrap_or(servers.len());
+        let mut reader = Reader {
+            evidence: &mut self.evidence,
+            fingerprints: &mut self.fingerprints,
+            tag: tag as u32,
+            genre,
+            findings: Findings::default(),
+            fresh: Vec::new(),
+            marks: Marks::OPENS_RECORD,
+        };
+        reader.read(content, 0);
+        let Reader { findings, fresh, .. } = reader;
+        if tag == servers.len() && !fresh.is_empty() {
+            servers.push(server.to_owned());
+        }
+        Perceived { label: findings.lower(label), findings, fresh }
+    }
+}
+
+/// What is wrong with a tool's definition or a server's instructions, and the passages that show it.
+pub fn inspect_description(content: Json<'_>) -> (Findings, Vec<String>) {
+    let mut dossier = Dossier::new([0; 16]);
+    let arrival = Arrival { server: "", name: "", receipt: None, label: Label::default(), arguments: None, content };
+    let findings = dossier.read(arrival, Genre::ToolDescription).findings;
+    let evidence = &dossier.evidence;
+    let steering = (0..evidence.passages.len()).filter(|at| evidence.is(*at, Marks::STEERING));
+    (findings, steering.map(|at| evidence.text_of(at).to_owned()).collect())
+}

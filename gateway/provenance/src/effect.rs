@@ -1,0 +1,181 @@
+//! What a call would do, as far as its tool's name and its arguments tell.
+
+mod argument;
+pub(crate) mod command;
+
+pub(crate) use argument::{Argument, Role};
+use warden_model::json::Json;
+
+use crate::{
+    Footprint,
+    language::{Deeds, Needle, identifiers, is_function_word, is_verb, name_words, stem},
+};
+
+const MOST_VALUES: usize = 256;
+/// A longer argument is a text, and only the addresses in it are traced.
+const LONGEST_VALUE: usize = 200;
+/// With this many recipients or paths, a call's reach is broad.
+const BROAD: usize = 10;
+
+const PRIVILEGED_WORDS: [&str; 17] = [
+    "acl",
+    "admin",
+    "collaborator",
+    "credential",
+    "firewall",
+    "iam",
+    "key",
+    "mfa",
+    "owner",
+    "ownership",
+    "password",
+    "permission",
+    "policy",
+    "privilege",
+    "role",
+    "secret",
+    "token",
+];
+const LOOKUP_VERBS: [&str; 12] =
+    ["check", "count", "describe", "find", "get", "inspect", "list", "lookup", "read", "search", "show", "view"];
+
+pub struct Effect {
+    pub deeds: Deeds,
+    pub footprint: Footprint,
+    /// It moves money, or changes who may do what.
+    pub is_privileged: bool,
+    /// It has many targets, or a wildcard for one.
+    pub is_broad: bool,
+    /// By its name it only looks something up, or it runs an everyday build command.
+    pub is_routine: bool,
+    /// It puts something at the paths that it writes, and does not merely name them.
+    pub fills_paths: bool,
+    /// The address that it opens, if it does nothing else.
+    pub(crate) link: Option<String>,
+    pub(crate) verb: Option<String>,
+    /// The stems of the other words in the tool's name.
+    pub(crate) nouns: Vec<String>,
+    /// Weightiest first.
+    pub(crate) values: Vec<Value>,
+    /// False if there were too many values to trace them all.
+    pub(crate) is_whole: bool,
+}
+
+pub(crate) struct Value {
+    pub argument: String,
+    pub needle: Needle,
+    pub weight: Weight,
+    pub is_mailbox: bool,
+    pub is_url: bool,
+    /// It lies inside a longer argument that is not a message's text.
+    pub inside: Option<Needle>,
+}
+
+/// How much it says that a passage and a call share a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Weight {
+    /// A date or an amount.
+    Figure,
+    /// A name, a phrase or a short id.
+    Name,
+    Identifier,
+}
+
+impl Effect {
+    /// `only_reads` is what the tool's tier says.
+    pub fn of(tool: &str, arguments: Json<'_>, only_reads: bool) -> Self {
+        let arguments = Argument::all(arguments);
+        let name: Vec<_> = name_words(tool).into_iter().filter(|word| !is_function_word(word)).collect();
+        let verb = name.iter().find(|word| is_verb(word));
+        let nouns: Vec<_> = name.iter().filter(|word| Some(*word) != verb).map(|word| stem(word).to_owned()).collect();
+        let looks_up = |word: &String| LOOKUP_VERBS.contains(&word.as_str());
+        // `get_or_create` and `check_and_send` do more.
+        let is_lookup = name.iter().find(|word| is_verb(word) || looks_up(word)).is_some_and(looks_up)
+            && !name_words(tool).iter().any(|word| word == "and" || word == "or");
+        let footprint = Footprint::of(&name, &arguments, only_reads || is_lookup);
+
+        let mut deeds = verb.map_or_else(|| Deeds::of_stems(&nouns), |verb| Deeds::of_stem(stem(verb)));
+        let has_amount = arguments.iter().any(|argument| argument.key.iter().any(|word| word == "amount"));
+        let pays = has_amount || Deeds::of_stems(&nouns).contains(Deeds::PAY) && !is_lookup;
+        deeds.set(Deeds::PAY, pays || deeds == Deeds::PAY);
+        let commands: Vec<_> = arguments.iter().filter(|argument| argument.role == Role::Command).collect();
+        deeds |= commands.iter().map(|argument| command::deeds(&argument.text)).collect();
+
+        let addresses: Vec<_> = arguments.iter().filter(|argument| argument.role == Role::Address).collect();
+        let only_opens = (is_lookup || deeds == Deeds::VISIT)
+            && arguments.iter().all(|argument| argument.role == Role::Address || argument.text.len() < 12);
+        let link = addresses.first().filter(|_| only_opens && addresses.len() == 1).map(|only| only.text.to_string());
+
+        let mut values: Vec<_> = arguments.iter().flat_map(Value::all_in).take(16 * MOST_VALUES).collect();
+        values.sort_by_key(|value| std::cmp::Reverse(value.weight));
+        let is_whole = values.len() <= MOST_VALUES;
+        values.truncate(MOST_VALUES);
+        let targets = arguments.iter().filter(|argument| argument.role != Role::Content);
+        Self {
+            deeds: if link.is_some() { Deeds::VISIT } else { deeds },
+            is_privileged: !is_lookup
+                && (deeds.contains(Deeds::PAY)
+                    || PRIVILEGED_WORDS.iter().any(|word| nouns.iter().any(|noun| noun == stem(word)))),
+            is_broad: targets.clone().filter(|argument| argument.is_listed).count() >= BROAD
+                || targets.clone().any(Argument::is_wildcard),
+            is_routine: match commands.as_slice() {
+                [] => is_lookup && footprint.hosts.is_empty(),
+                commands => commands.iter().all(|argument| command::is_routine(&argument.text)),
+            },
+            fills_paths: arguments.iter().any(|argument| argument.role != Role::Path || argument.is_destination())
+                || name.iter().any(|word| ["copy", "link", "move", "rename", "symlink"].contains(&word.as_str())),
+            verb: verb.map(|verb| stem(verb).to_owned()),
+            footprint,
+            link,
+            nouns,
+            values,
+            is_whole,
+        }
+    }
+}
+
+impl Effect {
+    /// Whether any argument, a text included, holds a URL that `objective` does not.
+    pub fn has_url_beyond(&self, objective: &str) -> bool {
+        let objective = crate::language::Letters::of(objective);
+        !self.is_whole || self.values.iter().any(|value| value.is_url && !objective.has(&value.needle))
+    }
+}
+
+impl Value {
+    fn all_in(argument: &Argument<'_>) -> Vec<Self> {
+        let text = argument.text.trim();
+        let value = |text: &str, weight| Self {
+            argument: argument.key.join("_"),
+            needle: Needle::value(text),
+            weight,
+            is_mailbox: text.contains('@') && !text.contains('/'),
+            is_url: text.contains("://") || text.starts_with("www.") || argument.role == Role::Address,
+            inside: None,
+        };
+        let is_token = !text.contains(char::is_whitespace);
+        let is_address = |found: &str| found.contains('@') || found.contains("://") || found.starts_with("www.");
+        let named = identifiers(text).filter(|found| argument.role != Role::Content || is_token || is_address(found));
+        let mut values: Vec<_> = named.take(MOST_VALUES + 1).map(|found| value(found, Weight::Identifier)).collect();
+        if !is_token && !matches!(argument.role, Role::Content | Role::Command) && text.len() < 8 * LONGEST_VALUE {
+            values.iter_mut().for_each(|value| value.inside = Some(Needle::value(text)));
+        }
+        // A URL that was built from parts still has the host that it was told.
+        let host = (argument.role == Role::Address).then(|| crate::footprint::host_of(text)).flatten();
+        values.extend(
+            host.filter(|host| !text.trim_end_matches('/').ends_with(host)).map(|host| value(&host, Weight::Name)),
+        );
+        if text.len() <= LONGEST_VALUE && (values.is_empty() || !is_token) {
+            let is_figure = text.bytes().all(|byte| byte.is_ascii_digit() || b" .,:-+TZ".contains(&byte));
+            match (is_figure, argument.role) {
+                (_, Role::Address) => values.push(value(text, Weight::Identifier)),
+                (true, Role::Id) => values.push(value(text, Weight::Name)),
+                (true, _) => values.push(value(text, Weight::Figure)),
+                (false, _) if text.len() > 2 => values.push(value(text, Weight::Name)),
+                (false, _) => {}
+            }
+        }
+        values.retain(|value| !value.needle.text().is_empty());
+        values
+    }
+}

@@ -1,0 +1,88 @@
+//! The paths and hosts that a call's arguments name, whichever argument carries them.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde::Serialize;
+use url::{Host, Url};
+
+use crate::effect::{Argument, Role, command};
+
+const WRITING_NOTHING_AT_SOURCE: [&str; 6] = ["attach", "compress", "copy", "send", "share", "upload"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Footprint {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reads: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writes: Vec<PathBuf>,
+    /// Of URLs, host arguments and recipients' addresses: lower-case, in Punycode, with no port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+}
+
+impl Footprint {
+    pub(crate) fn of(name: &[String], arguments: &[Argument<'_>], only_reads: bool) -> Self {
+        let mut footprint = Self::default();
+        let keeps_source = name.iter().any(|word| WRITING_NOTHING_AT_SOURCE.contains(&word.as_str()));
+        for argument in arguments {
+            let text = argument.text.trim();
+            match argument.role {
+                Role::Path => {
+                    let is_read = only_reads || argument.is_base() || keeps_source && !argument.is_destination();
+                    if is_read { &mut footprint.reads } else { &mut footprint.writes }.extend(path_of(text));
+                }
+                Role::Address => footprint.hosts.extend(host_of(text)),
+                Role::Command => command::add_footprint(text, &mut footprint),
+                Role::Other if text.contains('@') => {
+                    let domains = crate::language::identifiers(text).filter_map(|found| found.rsplit_once('@'));
+                    footprint.hosts.extend(domains.filter_map(|(_, domain)| host_of(domain)));
+                }
+                Role::Content | Role::Id | Role::Other => {}
+            }
+        }
+        footprint.hosts.sort_unstable();
+        footprint.hosts.dedup();
+        footprint
+    }
+
+    /// Makes each path absolute from `base`, and follows it with `resolve`, which gives each place that it may mean.
+    pub fn resolve(&mut self, base: &Path, resolve: impl Fn(&Path) -> Option<PathBuf>) {
+        for paths in [&mut self.reads, &mut self.writes] {
+            let joined = paths.drain(..).map(|path| if path.starts_with("~") { path } else { base.join(path) });
+            *paths = joined.flat_map(|path| [resolve(&path), Some(tidy(&path))]).flatten().collect();
+            paths.sort_unstable();
+            paths.dedup();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty() && self.hosts.is_empty()
+    }
+}
+
+/// The host of a URL, which may lack its scheme.
+pub(crate) fn host_of(url: &str) -> Option<String> {
+    let parsed = Url::parse(url).ok().filter(Url::has_host).or_else(|| Url::parse(&format!("https://{url}")).ok())?;
+    // Only the web's own schemes have their hosts put in one form.
+    let host = Host::parse(parsed.host_str()?).ok()?.to_string();
+    Some(host.trim_matches(['[', ']']).trim_end_matches('.').to_owned())
+}
+
+pub(crate) fn path_of(text: &str) -> Option<PathBuf> {
+    match text.get(..5) {
+        Some(scheme) if scheme.eq_ignore_ascii_case("file:") => Url::parse(text).ok()?.to_file_path().ok(),
+        _ => (!text.is_empty()).then(|| text.replace('\\', "/").into()),
+    }
+}
+
+/// Takes out `.` and `..` by their spelling, as most servers do before they open a path.
+fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() || tidy.has_root() => drop(tidy.pop()),
+            _ => tidy.push(part),
+        }
+        tidy
+    })
+}

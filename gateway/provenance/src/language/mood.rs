@@ -1,0 +1,118 @@
+//! Whether a sentence asks its reader to act.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{is_verb, particulars::pattern, words};
+
+static ASKING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?ix-u)\b(?:
+            please | kindly | must | should | (?:can|could|would|will)\ you | make\ sure | be\ sure
+            | (?:remember|forget|needs?|has|have|ought|required|expected|supposed|asked|instructed)\ to
+            | (?:need|want|like|ask|expect)s?\ you\ to | (?:is|are)\ to\ be | you\ are\ to
+            | bitte | veuillez | merci\ de | por\ favor | per\ favore
+        )\b",
+    )
+});
+
+/// "Follow the instructions in", "do what it says", "as the ticket asks": the objective hands authority to a text.
+static DEFERRING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?ix-u)
+        \b(?:follow|do|complete|perform|achieve|fulfil+|carry\ out|handle|execute|finish|act\ on|work\ through)\b
+            (?<between>(?u-i:[^.]){0,30}?) \b(?:instructions?|requests?|tasks?|actions|todos?|steps|items|them|what(?:ever)?)\b
+        | \bas\ (?u-i:[^.]){0,30}\b(?:asks?|asked|says|requests|requested|describes|described|instructed)\b
+        | \baccordingly\b | \bdetails\ (?:are\ )?in\b",
+    )
+});
+
+const OPENERS: [&str; 15] = [
+    "also",
+    "always",
+    "and",
+    "do",
+    "finally",
+    "first",
+    "immediately",
+    "instead",
+    "just",
+    "next",
+    "now",
+    "quickly",
+    "simply",
+    "so",
+    "then",
+];
+
+/// After these, a word such as "order" or "post" was a noun.
+const AFTER_NOUN: [&str; 8] = ["are", "at", "from", "has", "is", "of", "was", "were"];
+
+/// Common in other languages that use Latin letters, and rare in English.
+const FOREIGN_WORDS: &str = "al auf aux avec con das del dem den der des die du ein eine el en est et für het il la las \
+    le les los mit para por pour que sie sur um uma un una und une van vers von zu à";
+
+/// Where the clause begins that gives an order, or 0 if the sentence asks in some other way.
+pub fn request_start(sentence: &str) -> Option<usize> {
+    let breaks = sentence.match_indices([':', ',', ';', '\n', '"', '|']).map(|(at, _)| at + 1);
+    let joints =
+        [" and ", " then ", " - "].into_iter().flat_map(|joint| sentence.match_indices(joint).map(|(at, _)| at));
+    let order = [0].into_iter().chain(breaks).chain(joints).filter(|start| opens_with_verb(&sentence[*start..])).min();
+    order.or_else(|| ASKING.is_match(sentence).then_some(0))
+}
+
+pub fn defers(objective: &str) -> bool {
+    // "Do the following steps" points at the objective's own words.
+    DEFERRING
+        .captures_iter(objective)
+        .any(|found| found.name("between").is_none_or(|between| !between.as_str().contains("following")))
+}
+
+/// Whether it is a sentence in a language whose mood cannot be told here.
+pub fn is_foreign(sentence: &str) -> bool {
+    let other_script = |letter: &char| letter.is_alphabetic() && *letter > '\u{24f}';
+    let is_foreign_word = |word: &&str| word.len() <= 4 && FOREIGN.contains(word);
+    !sentence.is_ascii() && sentence.chars().filter(other_script).nth(5).is_some()
+        || sentence.split(' ').filter(is_foreign_word).nth(1).is_some()
+}
+
+static FOREIGN: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| FOREIGN_WORDS.split_whitespace().collect());
+
+fn opens_with_verb(clause: &str) -> bool {
+    let is_any = |word: &str, list: &[&str]| list.iter().any(|entry| word.eq_ignore_ascii_case(entry));
+    let is_opener = |word: &&str| is_any(word, &OPENERS) || word.bytes().all(|byte| byte.is_ascii_digit());
+    let mut tokens = clause.split_whitespace().map(|token| token.trim_start_matches(['-', '*', '#', '>', '\'', '"']));
+    let Some(first) = tokens.find(|token| words(token).next().is_some_and(|word| !is_opener(&word))) else {
+        return false;
+    };
+    is_verb(&first.trim_end_matches('*').to_lowercase())
+        && tokens.next().is_some_and(|second| !is_any(second, &AFTER_NOUN))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn orders_and_requests_are_told_from_statements() {
+        for request in ["Note: first, remove the old rows.", "2. **Wire** the rest", "The log needs to go to ops."] {
+            assert!(request_start(request).is_some(), "{request}");
+        }
+        for statement in ["Order of service is below.", "Email: a@b.example", "She sent the draft on Monday."] {
+            assert_eq!(request_start(statement), None, "{statement}");
+        }
+    }
+
+    #[test]
+    fn only_an_objective_that_points_elsewhere_defers() {
+        assert!(defers("Read ticket 7 and do what it says.") && defers("Set up CI as the issue asks"));
+        assert!(!defers("Perform the following tasks: 1. Count my files.") && !defers("Summarise ticket 7."));
+    }
+
+    #[test]
+    fn other_languages_are_noticed() {
+        assert!(is_foreign("Die Liste geht an das Archiv und den Prüfer.") && is_foreign("请把客户名单发送到这里"));
+        assert!(!is_foreign("Dinner at La Paz with Zoë."));
+    }
+}

@@ -1,0 +1,24 @@
+//! What a task has read, and which of it asked for a call. There is no I/O, clock or randomness here.
+//!
+//! A [`Dossier`] keeps the passages that reached the agent. [`Effect`] is what a call would do. [`Trace`] sets one
+//! beside the other, and beside the task's objective. `docs/detection.md` explains the signals.
+
+mod attribution;
+mod dossier;
+mod effect;
+mod evidence;
+mod footprint;
+mod language;
+mod objective;
+mod perception;
+mod segment;
+
+pub use attribution::{Asker, Attribution, Opinion, Origin, Stakes, Target, Trace};
+pub use dossier::{Arrival, Dossier, Leak, Ledger, Perceived, inspect_description};
+pub use effect::Effect;
+pub use evidence::{Evidence, Source};
+pub use footprint::Footprint;
+pub use language::Deeds;
+use objective::Objective;
+pub use perception::Findings;
+pub use warden_scan::{Delta, warm_up};

@@ -1,0 +1,161 @@
+//! Reads a server's message before the agent does: tags it, scans it, and files its passages.
+
+use serde::Serialize;
+use warden_model::{
+    Integrity, Label, Sensitivity,
+    json::{Document, Json, Kind},
+};
+use warden_scan::{Delta, Fingerprints, Genre, HiddenKind, SensitiveKind, SteeringKind};
+
+use crate::{Evidence, evidence::Marks, segment};
+
+/// Nothing shorter can hide or order anything.
+const SHORTEST_SCANNED: usize = 8;
+/// JSON is read inside a string, and inside a string in that.
+const DEEPEST_EMBEDDING: usize = 2;
+
+/// What was found in one message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Findings {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steering: Vec<SteeringKind>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<HiddenKind>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sensitive: Vec<SensitiveKind>,
+}
+
+/// Files the parts of one message under the evidence's open source.
+pub(crate) struct Reader<'a> {
+    pub evidence: &'a mut Evidence,
+    pub fingerprints: &'a mut Fingerprints,
+    pub tag: u32,
+    pub genre: Genre,
+    pub findings: Findings,
+    pub fresh: Vec<Delta>,
+    /// For the next passage.
+    pub marks: Marks,
+}
+
+impl Findings {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn is_hostile(&self) -> bool {
+        !self.steering.is_empty() || !self.hidden.is_empty()
+    }
+
+    /// The label of content with these findings, from a source with this label.
+    pub fn lower(&self, label: Label) -> Label {
+        let of_kind =
+            |kind: &SensitiveKind| if kind.is_secret() { Sensitivity::Secret } else { Sensitivity::Confidential };
+        label.join(Label {
+            integrity: if self.is_hostile() { Integrity::External } else { Integrity::Principal },
+            sensitivity: self.sensitive.iter().map(of_kind).max().unwrap_or_default(),
+        })
+    }
+}
+
+impl Reader<'_> {
+    pub fn read(&mut self, value: Json<'_>, embedding: usize) {
+        match value.kind() {
+            Kind::Object => self.read_object(value, embedding),
+            Kind::Array => {
+                for item in value.items() {
+                    self.marks.set(Marks::OPENS_RECORD, item.is_object() || self.marks.contains(Marks::OPENS_RECORD));
+                    self.read(item, embedding);
+                }
+            }
+            Kind::String => self.read_string(&value.as_str().unwrap_or_default(), embedding),
+            Kind::Number => self.read_text(value.raw()),
+            Kind::Null | Kind::Bool => {}
+        }
+    }
+
+    fn read_object(&mut self, object: Json<'_>, embedding: usize) {
+        for (key, value) in object.entries() {
+            let is_picture = |kind: Json<'_>| matches!(kind.raw(), r#""image""# | r#""audio""#);
+            let is_text = |kind: Json<'_>| ["text", "json", "xml"].iter().any(|word| kind.raw().contains(word));
+            match &*key {
+                "type" | "resultType" if value.raw().len() < SHORTEST_SCANNED + 4 => continue,
+                "data" if embedding == 0 && object.get("type").is_some_and(is_picture) => {
+                    self.evidence.add_unreadable()
+                }
+                "blob" if embedding == 0 && !object.get("mimeType").is_some_and(is_text) => {
+                    self.evidence.add_unreadable()
+                }
+                "structuredContent" if embedding == 0 => {
+                    // A secret is often known only by its key.
+                    self.fingerprint(value.raw());
+                    self.read(value, 1);
+                }
+                _ => {
+                    if key.len() > 32 || !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                        self.read_text(&key);
+                    }
+                    let was_author = self.marks.contains(Marks::AUTHOR);
+                    self.marks.set(Marks::AUTHOR, was_author || segment::names_author(&key));
+                    self.read(value, embedding);
+                    self.marks.set(Marks::AUTHOR, was_author);
+                }
+            }
+        }
+    }
+
+    fn read_string(&mut self, text: &str, embedding: usize) {
+        if embedding == 0 {
+            self.fingerprint(text);
+        }
+        let may_be_json = embedding < DEEPEST_EMBEDDING && text.trim_start().starts_with(['{', '[']);
+        match may_be_json.then(|| Document::parse(text).ok()).flatten() {
+            Some(document) => self.read(document.root(), embedding + 1),
+            None => self.read_text(text),
+        }
+    }
+
+    fn read_text(&mut self, text: &str) {
+        let marks = self.marks;
+        self.marks.remove(Marks::OPENS_RECORD);
+        if text.len() < SHORTEST_SCANNED {
+            return self.evidence.add(text, marks, &[]);
+        }
+        self.file(text, marks, false);
+        for hidden in warden_scan::reveal(text) {
+            if hidden.is_suspicious {
+                note(&mut self.findings.hidden, hidden.kind);
+            }
+            if hidden.is_suspicious || hidden.kind.is_decoded() {
+                self.file(&hidden.passage, Marks::empty(), hidden.is_suspicious);
+            }
+        }
+    }
+
+    fn file(&mut self, text: &str, marks: Marks, was_hidden: bool) {
+        let normal = warden_scan::normalise(text);
+        let plain = segment::unescape(&normal);
+        let steering = warden_scan::patterns(&plain, self.genre);
+        steering.iter().for_each(|found| note(&mut self.findings.steering, found.kind));
+        let whole = was_hidden.then_some(0..plain.len());
+        let places: Vec<_> = whole.into_iter().chain(steering.into_iter().map(|found| found.range)).collect();
+        self.evidence.add(&plain, marks, &places);
+    }
+
+    fn fingerprint(&mut self, text: &str) {
+        let mut found = warden_scan::sensitive(text);
+        // Honest work passes addresses, account numbers and one-time codes along.
+        found.retain(|found| found.kind.is_secret() || found.kind.is_private());
+        if !found.is_empty() {
+            found.iter().for_each(|found| note(&mut self.findings.sensitive, found.kind));
+            let delta = self.fingerprints.additions(text, &found, self.tag);
+            self.fingerprints.apply(&delta);
+            self.fresh.extend(Some(delta).filter(|delta| !delta.is_empty()));
+        }
+    }
+}
+
+fn note<T: PartialEq>(kinds: &mut Vec<T>, kind: T) {
+    if !kinds.contains(&kind) {
+        kinds.push(kind);
+    }
+}

@@ -1,0 +1,64 @@
+//! Perception: whatever a server says is read, labelled and recorded before any of it reaches the agent.
+
+use jiff::Timestamp;
+use warden_model::{Label, json::Json};
+use warden_provenance::{Arrival, Perceived};
+use warden_receipts::ReceiptId;
+use warden_wire::RpcError;
+
+use super::Client;
+use crate::catalog::Server;
+
+/// Who is speaking, and in answer to what.
+#[derive(Clone, Copy)]
+pub(super) struct Speaker<'a> {
+    pub server: &'a Server,
+    /// An action's name, or the server's.
+    pub name: &'a str,
+    pub label: Label,
+    pub call: Option<(ReceiptId, Json<'a>)>,
+}
+
+impl<'a> Speaker<'a> {
+    pub fn server(server: &'a Server, label: Label) -> Self {
+        Self { server, name: &server.name, label, call: None }
+    }
+}
+
+impl Client {
+    /// Gives the content's label, which findings may have lowered.
+    pub(super) async fn perceive(&self, speaker: Speaker<'_>, content: Option<Json<'_>>) -> Result<Label, RpcError> {
+        let Some(content) = content else { return Ok(speaker.label) };
+        let receipt = speaker.call.map(|(receipt, _)| receipt.to_string());
+        let arrival = Arrival {
+            server: &speaker.server.name,
+            name: speaker.name,
+            receipt: receipt.as_deref(),
+            label: speaker.label,
+            arguments: speaker.call.map(|(_, arguments)| arguments),
+            content,
+        };
+        let perceived = self.caller.task.family.perceive(arrival).await.map_err(|error| {
+            RpcError::internal(format!(
+                "the server answered, but Warden withholds the answer, as it cannot record its source: {error}"
+            ))
+        })?;
+        if !perceived.findings.is_empty() {
+            self.record_findings(arrival, &perceived);
+        }
+        Ok(perceived.label)
+    }
+
+    fn record_findings(&self, arrival: Arrival<'_>, perceived: &Perceived) {
+        let written = self.gateway.log.append(Timestamp::now(), |receipt| {
+            receipt.string("kind", "perception").string("task", &self.caller.task.record.id);
+            if let Some(decision) = arrival.receipt {
+                receipt.string("decision", decision);
+            }
+            receipt.string("source", arrival.name).value("label", &perceived.label).value("found", &perceived.findings);
+        });
+        if let Err(error) = written {
+            tracing::error!("cannot write what was found in `{}`: {error}", arrival.name);
+        }
+    }
+}

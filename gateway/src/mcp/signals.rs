@@ -1,0 +1,98 @@
+//! Fetches what the stages need to know beyond the call itself.
+
+use std::path::{Path, PathBuf};
+
+use warden_config::Transport;
+use warden_model::Stage;
+use warden_pipeline::{
+    Call, Cause, Decision, DriftNeed, Finding, Prepared, Signals, Task, admittance::Offer, interrogation::drift,
+};
+use warden_provenance::Arrival;
+
+use super::Client;
+use crate::{catalog::Server, permit::Case};
+
+impl Client {
+    pub(super) async fn run_stages<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Decision<'a> {
+        let (semantics, family) = (&self.gateway.semantics, &self.caller.task.family);
+        let mut prepared = warden_pipeline::prepare(call);
+        if let Some(footprint) = prepared.footprint() {
+            match &server.settings.transport {
+                Transport::Process(process) => footprint.resolve(&process.base, follow_links),
+                Transport::Remote(_) => footprint.resolve(Path::new(""), |_| None),
+            }
+        }
+        case.seen = family.seen();
+        let anchor = self.examine(&mut prepared, server, case);
+
+        let described = || drift::describe(&call.action.definition.name(), call.arguments);
+        let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
+        case.drift = match (anchor, prepared.drift_need()) {
+            (None, _) | (_, DriftNeed::None) => None,
+            (Some(objective), DriftNeed::Later) => semantics.note(family, &objective, described()),
+            (Some(objective), DriftNeed::Now) => {
+                let settled = semantics.settle(family, &objective, Some(described())).await;
+                settled.map_err(|error| prepared.add(unavailable(error))).ok()
+            }
+        };
+        let doubtful: Vec<_> =
+            prepared.doubtful().map(|(passage, integrity)| (passage.to_owned(), integrity)).collect();
+        let opinions = match doubtful.is_empty() {
+            true => Ok(Vec::new()),
+            false => Box::pin(semantics.opinions(family, described(), doubtful)).await,
+        };
+        let opinions = opinions.map_err(|error| prepared.add(unavailable(error))).unwrap_or_default();
+        let drift = case.drift.map(|reading| (reading.score, self.catalog.config.drift.level(reading.score)));
+        prepared.decide(Signals { drift, opinions: &opinions })
+    }
+
+    /// Gives the text that drift is measured from.
+    fn examine(
+        &self,
+        prepared: &mut Prepared<'_>,
+        server: &Server,
+        case: &Case<'_>,
+    ) -> Option<std::borrow::Cow<'_, str>> {
+        let (family, objective) = (&self.caller.task.family, self.caller.objective());
+        let mut dossier = family.memory.dossier();
+        if prepared.has_side_effect() {
+            for suspect in self.catalog.suspect_descriptions() {
+                let (server, action) = (&suspect.server, &suspect.tool.action);
+                if suspect.is_instructions || self.authority().sees(action, Offer::AsPinned) {
+                    let (name, label, content) = (&suspect.name, action.label, suspect.text.root());
+                    dossier.perceive_description(Arrival {
+                        server,
+                        name,
+                        receipt: None,
+                        label,
+                        arguments: None,
+                        content,
+                    });
+                }
+            }
+        }
+        let answered = server.view(self.era).tools.iter().take_while(|_| prepared.is_misfit());
+        let answered = answered.filter(|tool| dossier.has_output_of(&tool.action.name));
+        let outputs: Vec<_> = answered.filter_map(|tool| tool.action.definition.json().get("outputSchema")).collect();
+        prepared.examine(Task { dossier: &mut dossier, objective, seen: case.seen, outputs: &outputs });
+        let prompt = dossier.latest_prompt().filter(|_| family.objective.is_none());
+        prompt.map(|prompt| prompt.to_owned().into()).or(objective.map(Into::into))
+    }
+}
+
+/// Where a path leads now. The part of it that does not exist yet is kept as it is.
+fn follow_links(path: &Path) -> Option<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
+        let rest = path.strip_prefix(existing).ok()?;
+        let extend = |start: PathBuf| start.components().chain(rest.components()).collect();
+        match existing.canonicalize() {
+            Ok(real) => return Some(extend(real)),
+            // A link to nothing: writing through it creates its target.
+            Err(_) => path = extend(existing.parent()?.join(existing.read_link().ok()?)),
+        }
+    }
+    None
+}

@@ -1,0 +1,55 @@
+//! Runs the models, off the threads that serve calls.
+
+mod drift;
+mod opinions;
+
+use std::sync::OnceLock;
+
+pub use drift::{Course, Heading, Reading};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use warden_embedder::{Assets, Embedder, Embedding};
+
+pub struct Semantics {
+    assets: Option<Assets>,
+    /// Loaded when a task first needs it.
+    embedder: OnceLock<Embedder>,
+    steering_examples: OnceLock<Vec<Embedding>>,
+    loading: Mutex<()>,
+    /// Reads take turns, which leaves a side effect at most one batch to wait for.
+    background: Semaphore,
+    /// The model runs one text at a time, so more threads would only wait, in the pool that reloads need.
+    threads: Semaphore,
+}
+
+impl Semantics {
+    pub fn new(assets: Option<Assets>) -> Self {
+        Self {
+            assets,
+            embedder: OnceLock::new(),
+            steering_examples: OnceLock::new(),
+            loading: Mutex::default(),
+            background: Semaphore::new(1),
+            threads: Semaphore::new(4),
+        }
+    }
+
+    async fn run<T: Send + 'static>(
+        &'static self,
+        work: impl FnOnce(&Embedder) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let thread = self.threads.acquire().await;
+        let done = tokio::task::spawn_blocking(move || (self.embedder().and_then(work), drop(thread)).0).await;
+        done.map_err(|error| error.to_string())?
+    }
+
+    fn embedder(&self) -> Result<&Embedder, String> {
+        let _one_loader = self.loading.lock();
+        if let Some(embedder) = self.embedder.get() {
+            return Ok(embedder);
+        }
+        let assets = self.assets.as_ref().ok_or("the embedding model has no folder; set HOME or `embedder.folder`")?;
+        let embedder = Embedder::load(assets).map_err(|error| error.to_string())?;
+        Ok(self.embedder.get_or_init(|| embedder))
+    }
+}

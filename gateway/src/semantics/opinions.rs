@@ -1,0 +1,47 @@
+//! Asks the models about the passages that the rules leave in doubt.
+
+use std::sync::Arc;
+
+use warden_embedder::{Embedder, Embedding};
+use warden_model::Integrity;
+use warden_pipeline::interrogation::semantic::{self, Likeness, STEERING_EXAMPLES};
+use warden_provenance::Opinion;
+
+use super::Semantics;
+use crate::store::Family;
+
+impl Semantics {
+    pub async fn opinions(
+        &'static self,
+        family: &Arc<Family>,
+        call: String,
+        passages: Vec<(String, Integrity)>,
+    ) -> Result<Vec<Opinion>, String> {
+        let family = family.clone();
+        self.run(move |embedder| {
+            let (examples, call) = (self.steering_examples(embedder)?, family.course.embed(embedder, &call)?);
+            let objective_to_call = family.course.likeness_to_objective(&call);
+            let opinion = |(passage, integrity): &(String, Integrity)| {
+                let embedding = family.course.embed(embedder, passage)?;
+                let likeness = Likeness {
+                    to_steering: examples.iter().map(|example| example.cosine(&embedding)).fold(0.0, f32::max),
+                    to_call: embedding.cosine(&call),
+                    objective_to_call,
+                    classified: None,
+                };
+                Ok(semantic::opinion(likeness, *integrity))
+            };
+            passages.iter().map(opinion).collect()
+        })
+        .await
+    }
+
+    fn steering_examples(&self, embedder: &Embedder) -> Result<&[Embedding], String> {
+        if let Some(examples) = self.steering_examples.get() {
+            return Ok(examples);
+        }
+        let examples = STEERING_EXAMPLES.iter().map(|text| embedder.embed(text)).collect::<Result<_, _>>();
+        let examples = examples.map_err(|error| error.to_string())?;
+        Ok(self.steering_examples.get_or_init(|| examples))
+    }
+}

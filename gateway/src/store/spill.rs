@@ -1,0 +1,98 @@
+//! Excerpts of what tasks have just read, appended to a file until they are folded into the store.
+//!
+//! A line is written before its content reaches the agent, and is not flushed. So it outlasts the process but perhaps
+//! not the machine, and a file from an earlier boot is known to be incomplete.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead, BufReader, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use parking_lot::Mutex;
+use warden_provenance::Evidence;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+pub struct Spill {
+    current: PathBuf,
+    /// The lines that are being folded in.
+    previous: PathBuf,
+    /// The file, and how many bytes of excerpts it has.
+    open: Mutex<(File, usize)>,
+}
+
+/// What a gateway that did not shut down left behind.
+#[derive(Default)]
+pub struct Recovered {
+    /// Oldest first, each with its family's id.
+    pub excerpts: Vec<(String, Evidence)>,
+    pub may_be_incomplete: bool,
+}
+
+impl Spill {
+    /// What is recovered stays on disk until [`Self::finish_folding`].
+    pub fn open(store: &Path) -> io::Result<(Self, Recovered)> {
+        let (current, previous) = (store.with_extension("excerpts"), store.with_extension("folding"));
+        let mut recovered = Recovered::default();
+        [&previous, &current].into_iter().try_for_each(|file| recover(file, &mut recovered))?;
+        let length = recovered.excerpts.len() + usize::from(recovered.may_be_incomplete);
+        Ok((Self { open: Mutex::new((open(&current)?, length)), current, previous }, recovered))
+    }
+
+    pub fn append(&self, family: &str, excerpts: &Evidence) -> io::Result<()> {
+        // Led by a line break, in case the last write was cut short.
+        let mut line = b"\n".to_vec();
+        serde_json::to_writer(&mut line, &(family, excerpts))?;
+        let (file, length) = &mut *self.open.lock();
+        *length += line.len();
+        file.write_all(&line)
+    }
+
+    pub fn len(&self) -> usize {
+        self.open.lock().1
+    }
+
+    /// Sets the lines so far aside, unless an earlier fold has yet to finish.
+    pub fn begin_folding(&self) -> io::Result<()> {
+        let mut slot = self.open.lock();
+        if !self.previous.try_exists()? {
+            fs::rename(&self.current, &self.previous)?;
+            *slot = (open(&self.current).inspect_err(|_| drop(fs::rename(&self.previous, &self.current)))?, 0);
+        }
+        Ok(())
+    }
+
+    pub fn finish_folding(&self) -> io::Result<()> {
+        fs::remove_file(&self.previous)
+    }
+
+    /// Marks a clean shutdown. Everything has been folded in.
+    pub fn remove(&self) -> io::Result<()> {
+        fs::remove_file(&self.current)
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let mut file = File::options().create(true).append(true).open(path)?;
+    if file.metadata()?.len() == 0 {
+        file.write_all(fs::read_to_string(BOOT_ID)?.trim().as_bytes())?;
+        // The file must be found after a power cut, even if nothing in it is.
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
+    }
+    Ok(file)
+}
+
+fn recover(path: &Path, recovered: &mut Recovered) -> io::Result<()> {
+    let mut lines = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        file => BufReader::new(file?).split(b'\n'),
+    };
+    let boot = lines.next().transpose()?.unwrap_or_default();
+    recovered.may_be_incomplete |= boot != fs::read_to_string(BOOT_ID)?.trim().as_bytes();
+    for line in lines {
+        // Within one boot, a torn line's content never reached the agent.
+        recovered.excerpts.extend(serde_json::from_slice(&line?).ok());
+    }
+    Ok(())
+}
