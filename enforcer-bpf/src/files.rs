@@ -85,7 +85,7 @@ impl Grant {
         path.starts_with(&self.path) || self.path.starts_with(path)
     }
 
-    fn covers(&self, path: &Path, access: Access) -> bool {
+    pub fn covers(&self, path: &Path, access: Access) -> bool {
         self.access.includes(access) && path.starts_with(&self.path)
     }
 }

@@ -45,6 +45,6 @@ pub use error::Error;
 pub use guard::Withdrawn;
 pub use launch::{Launch, User};
 pub use lease::Lease;
-pub use observe::{Observer, Touch, observe};
+pub use observe::{Fence, Observer, Touch, observe};
 pub use privileges::drop_capabilities;
 pub use server::{listen, serve};

@@ -12,7 +12,7 @@ use warden_model::Access;
 use crate::{
     Child, Error, Launch, Protected, child,
     error::During,
-    files::{self, Grant, Route},
+    files::{Grant, Route},
 };
 
 /// They describe other processes, or lead round the file system.
@@ -36,23 +36,34 @@ pub enum Touch {
 pub type Observer = Arc<dyn Fn(Touch) + Send + Sync>;
 
 pub struct Observation {
-    pub observer: Observer,
+    pub observer: Onlooker,
     /// Open besides the launch's own sandbox.
     pub loosened: Vec<Grant>,
+}
+
+/// The supervisor's share of an observation.
+pub struct Onlooker {
+    pub tell: Observer,
+    pub loosened: Vec<Grant>,
+}
+
+/// Where Warden's own files are, and the ways to them.
+pub struct Fence {
+    secret: Vec<Route>,
+    read_only: Vec<Route>,
 }
 
 /// The tool can read, change and run whatever its user can, but for `protected`. The observer hears of each touch
 /// before the tool's call goes ahead.
 pub fn observe(launch: &Launch, protected: &Protected, observer: &Observer) -> Result<Child, Error> {
-    let routes = |paths: &[PathBuf]| paths.iter().map(|path| Route::to(path)).collect::<Result<Vec<_>, _>>();
-    let (secret, read_only) = (routes(&protected.secret), routes(&protected.read_only));
-    let (secret, read_only) = (secret.during("follow a secret's path")?, read_only.during("follow a path")?);
+    let fence = Fence::around(protected)?;
     let start = || {
         let mut loosened = Vec::new();
         for top in ["/", SHARED_MEMORY] {
-            loosen(Path::new(top), &secret, &read_only, &mut loosened);
+            fence.loosen(Path::new(top), &mut loosened);
         }
-        child::start(launch, &Default::default(), Some(Observation { observer: observer.clone(), loosened }))
+        let observer = Onlooker { tell: observer.clone(), loosened: loosened.clone() };
+        child::start(launch, &Default::default(), Some(Observation { observer, loosened }))
     };
     for _ in 1..TRIES {
         match start() {
@@ -63,25 +74,38 @@ pub fn observe(launch: &Launch, protected: &Protected, observer: &Observer) -> R
     start()
 }
 
-/// Landlock cannot carve a hole, so a folder that holds something protected is granted entry by entry.
-fn loosen(path: &Path, secret: &[Route], read_only: &[Route], grants: &mut Vec<Grant>) {
-    let is_within = |routes: &[Route]| routes.iter().any(|route| path.starts_with(&route.end));
-    let leads_to = |routes: &[Route]| routes.iter().any(|route| route.passes_through(path));
-    let is_plain = path.symlink_metadata().is_ok_and(|file| !file.is_symlink());
-    if !is_plain || is_within(secret) || KERNEL_FOLDERS.map(Path::new).contains(&path) {
-        return;
+/// These stay shut to an observed tool, and runtimes do without them.
+pub fn is_the_kernels(path: &Path) -> bool {
+    KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder)) && !path.starts_with(SHARED_MEMORY)
+}
+
+impl Fence {
+    pub fn around(protected: &Protected) -> Result<Self, Error> {
+        let follow = |path: &PathBuf| Route::to(path).during(&format!("follow the path {path:?}"));
+        let routes = |paths: &[PathBuf]| paths.iter().map(follow).collect::<Result<_, _>>();
+        Ok(Self { secret: routes(&protected.secret)?, read_only: routes(&protected.read_only)? })
     }
-    let mut grant = |access| grants.push(Grant { path: path.to_owned(), access, implicit: true });
-    if path.parent().is_some() && !leads_to(secret) {
-        grant(files::Access::Execute);
-        if !leads_to(read_only) {
-            return if is_within(read_only) {
-            } else {
-                grant(files::Access::Write)
-            };
+
+    /// Whether granting a path, which is free of links, would expose a secret or let a protected file be replaced.
+    pub fn forbids(&self, path: &Path, access: Access) -> bool {
+        let read_only = self.read_only.iter().filter(|_| access == Access::Write);
+        self.secret.iter().chain(read_only).any(|route| path.starts_with(&route.end) || route.passes_through(path))
+    }
+
+    /// Landlock cannot carve a hole, so a folder that holds something protected is granted entry by entry.
+    fn loosen(&self, path: &Path, grants: &mut Vec<Grant>) {
+        let is_plain = path.symlink_metadata().is_ok_and(|file| !file.is_symlink());
+        if !is_plain || is_the_kernels(path) {
+            return;
         }
-    }
-    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
-        loosen(&entry.path(), secret, read_only, grants);
+        let is_root = path.parent().is_none();
+        for access in [Access::Execute, Access::Write] {
+            if !is_root && !self.forbids(path, access) {
+                grants.push(Grant { path: path.to_owned(), access, implicit: true });
+            }
+        }
+        if is_root || self.secret.iter().chain(&self.read_only).any(|route| route.passes_through(path)) {
+            fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| self.loosen(&entry.path(), grants));
+        }
     }
 }

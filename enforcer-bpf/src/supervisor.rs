@@ -14,6 +14,7 @@ use std::{
     io,
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
+    path::Path,
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -32,13 +33,14 @@ use self::{
     sockets::Decoys,
 };
 use crate::{
-    Error, Observer, Touch, User, Withdrawn,
+    Error, Touch, User, Withdrawn,
     cgroup::Cgroup,
     error::During,
-    files::{self, Grant},
+    files::Grant,
     guard::Guard,
     journal::Journal,
     lineage::Tree,
+    observe::Onlooker,
     protocol,
     resources::{self, Bounds, Meter},
     seccomp::{Action, Filter},
@@ -55,7 +57,7 @@ pub struct Charge {
     /// What is open to it for life.
     pub grants: Vec<Grant>,
     pub journal: Arc<Journal>,
-    pub observer: Option<Observer>,
+    pub observer: Option<Onlooker>,
 }
 
 pub struct Supervisor {
@@ -159,10 +161,8 @@ impl Shared {
 
     fn answer(&self, call: &Call, tree: Tree, decoys: &mut Decoys) {
         let mut actions = self.charge.filter.actions(call.data()).peekable();
-        if actions.next_if_eq(&Action::Observe).is_some()
-            && let Some(observer) = &self.charge.observer
-        {
-            touches::of(call).into_iter().filter(|touch| !self.is_given(touch)).for_each(|touch| observer(touch));
+        if actions.next_if_eq(&Action::Observe).is_some() {
+            touches::of(call).into_iter().for_each(|touch| self.show(touch));
         }
         let answer = match actions.next().unwrap_or(Action::Allow) {
             Action::Allow | Action::Observe => Answer::Proceed,
@@ -173,19 +173,20 @@ impl Shared {
             Action::Address { offline } => decoys.judge(call, offline),
             Action::Attributes => {
                 let lent = self.lent.lock();
+                let loosened = self.charge.observer.as_ref().map_or(&[][..], |observer| &observer.loosened);
                 attributes::change(call, |path| {
-                    covers(&self.charge.grants, path, Access::Write) || covers(&lent, path, Access::Write)
+                    self.show(Touch::File(path.to_owned(), Access::Write));
+                    [&self.charge.grants[..], &lent, loosened].iter().any(|grants| covers(grants, path, Access::Write))
                 })
             }
             Action::Signal => processes::signal(call, tree),
             Action::Adjust(index) => processes::adjust(call, index, tree),
         };
-        match (&answer, &self.charge.observer) {
-            (Answer::Violation(Attempt::Write, path), Some(observer)) => {
-                observer(Touch::File(path.into(), Access::Write));
+        match &answer {
+            Answer::Violation(attempt, target) if self.charge.observer.is_none() => {
+                self.charge.journal.report(*attempt, target, call.culprit());
             }
-            (Answer::Violation(_, target), Some(observer)) => observer(Touch::Escape(target.clone())),
-            (Answer::Violation(attempt, target), None) => self.charge.journal.report(*attempt, target, call.culprit()),
+            Answer::Violation(Attempt::Escape, target) => self.show(Touch::Escape(target.clone())),
             _ => {}
         }
         // Without a cgroup the keeper does the killing, and until then the caller stays where it is.
@@ -194,8 +195,12 @@ impl Shared {
         }
     }
 
-    fn is_given(&self, touch: &Touch) -> bool {
-        matches!(touch, Touch::File(path, access) if covers(&self.charge.grants, path, *access))
+    fn show(&self, touch: Touch) {
+        if let Some(observer) = &self.charge.observer
+            && !matches!(&touch, Touch::File(path, access) if covers(&self.charge.grants, path, *access))
+        {
+            (observer.tell)(touch);
+        }
     }
 
     fn report_limit(&self, tree: Option<Tree>) {
@@ -203,11 +208,6 @@ impl Shared {
     }
 }
 
-fn covers(grants: &[Grant], path: &std::path::Path, access: Access) -> bool {
-    let wanted = match access {
-        Access::Read => None,
-        Access::Write => Some(files::Access::Write),
-        Access::Execute => Some(files::Access::Execute),
-    };
-    grants.iter().any(|grant| wanted.is_none_or(|wanted| wanted == grant.access) && path.starts_with(&grant.path))
+fn covers(grants: &[Grant], path: &Path, access: Access) -> bool {
+    grants.iter().any(|grant| grant.covers(path, access))
 }

@@ -3,6 +3,7 @@
 mod demo;
 mod executor;
 mod init;
+mod learn;
 mod pin;
 mod receipts;
 mod serve;
@@ -45,6 +46,9 @@ enum Command {
     Init(init::Options),
     /// Install each server, list its tools, and sign what you accept
     Pin(pin::Options),
+    /// Watch what happens, and propose config for it
+    #[command(subcommand)]
+    Learn(learn::Command),
     /// Run the gateway
     Serve,
     /// Work with the log of decisions
@@ -76,6 +80,7 @@ impl Arguments {
             Command::Demo => demo::run(),
             Command::Init(options) => init::run(self.config.as_deref(), &options),
             Command::Pin(options) => pin::run(&config()?, &options),
+            Command::Learn(command) => learn::run(&config()?, &command),
             Command::Serve => serve::run(&config()?),
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),

@@ -132,7 +132,7 @@ fn assemble(config: &Config, process: &Process, installation: &Installation) -> 
     })
 }
 
-fn protected(config: &Config) -> miette::Result<Protected> {
+pub fn protected(config: &Config) -> miette::Result<Protected> {
     let mut secret = [&config.secret_files[..], std::slice::from_ref(&config.state_dir)].concat();
     secret.extend(config.holds_secrets.then(|| config.file.clone()));
     let mut read_only = config.policies.clone();

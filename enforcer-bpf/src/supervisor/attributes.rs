@@ -9,8 +9,8 @@ use rustix::{
 };
 use warden_model::Attempt;
 
-use super::call::{Answer, Call, Caller, HANDLE, name_of, place_of};
-use crate::seccomp::FCHMODAT2;
+use super::call::{Answer, Call, Caller, name_of, place_of};
+use crate::{files::HANDLE, seccomp::FCHMODAT2};
 
 enum Change {
     Mode(Mode),

@@ -14,15 +14,13 @@ use std::{
 
 use libc::{c_int, c_long, seccomp_data, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use rustix::{
-    fs::{Mode, OFlags},
+    fs::Mode,
     io::Errno,
     thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups},
 };
 use warden_model::{Attempt, Culprit};
 
-use crate::{User, error::checked, lineage::Status};
-
-pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+use crate::{User, error::checked, files::HANDLE, lineage::Status};
 
 pub struct Call<'a> {
     listener: BorrowedFd<'a>,

@@ -10,7 +10,7 @@ use super::{
     call::{Call, Caller, place_of},
     sockets::{Address, DNS_PORT},
 };
-use crate::{Touch, files::Route};
+use crate::{Touch, files::Route, observe::is_the_kernels};
 
 const DNS_HEADER_BYTES: usize = 12;
 const DNS_QUERY_BYTES: usize = 512;
@@ -74,11 +74,8 @@ fn path(call: &Call, caller: &Caller, (folder, path): Place) -> Result<PathBuf, 
 
 /// `None` for a call that would fail whatever was granted, as most of a runtime's searching does.
 fn touch(path: &Path, kind: &Use) -> Option<Touch> {
-    // Its links would be followed as the executor's.
-    if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) {
-        return None;
-    }
-    let end = Route::to(path).ok()?.end;
+    // The links in `/proc` would be followed as the executor's.
+    let end = Some(path).filter(|path| !is_the_kernels(path)).and_then(|path| Route::to(path).ok())?.end;
     let (path, access) = match *kind {
         Use::Open(flags) if flags & O_PATH != 0 => return None,
         Use::Open(flags) if flags & O_CREAT != 0 && !end.exists() => (end.parent()?.to_owned(), Access::Write),
@@ -89,7 +86,7 @@ fn touch(path: &Path, kind: &Use) -> Option<Touch> {
         Use::Remove if path.symlink_metadata().is_err() => return None,
         Use::Create | Use::Remove => (Route::to(path.parent()?).ok()?.end, Access::Write),
     };
-    path.exists().then_some(Touch::File(path, access))
+    (path.exists() && !is_the_kernels(&path)).then_some(Touch::File(path, access))
 }
 
 #[expect(non_upper_case_globals, reason = "they are the C library's names")]
@@ -122,4 +119,12 @@ fn queried_name(message: &[u8]) -> Option<String> {
         rest = after;
     }
     Endpoint::name(&labels.join("."))
+}
+
+#[test]
+fn only_a_dns_query_yields_a_name() {
+    let query = b"\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x03API\x07example\x03com\x00\x00\x01\x00\x01";
+    assert_eq!(queried_name(query).as_deref(), Some("api.example.com"));
+    assert_eq!(queried_name(&query[..20]), None);
+    assert_eq!(queried_name(b"GET /example.com HTTP/1.1\r\n"), None);
 }

@@ -10,7 +10,7 @@ use std::{
 
 use libc::{EACCES, EPERM};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use warden_model::{Allowlist, Attempt, Sandbox};
+use warden_model::{Allowlist, Attempt, Ceiling, Grant, Isolation, Sandbox};
 
 use crate::{
     escapes::reported,
@@ -46,6 +46,18 @@ async fn modes_and_times_change_inside_the_write_grant_only() {
             assert!(is_changed(outside), "{action}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_calls_grant_counts_and_the_ceiling_does_not() {
+    let rig = Rig::new(ROOT);
+    let [granted, other] = ["work/granted/file", "work/other/file"].map(|name| rig.file(name));
+    let ceiling = Ceiling { write: vec![rig.path("work")], ..Ceiling::default() };
+    let sandbox = Sandbox::Confined(Allowlist { ceiling, isolation: Isolation::PerCall, ..Allowlist::default() });
+    let grant = Grant { write: vec![rig.path("work/granted")], ..Grant::default() };
+    let mut tool = rig.start_with(sandbox, None, &grant).await.unwrap();
+    tool.expect(&format!("chmod {}", granted.display()), Ok(())).await;
+    tool.expect(&format!("chmod {}", other.display()), Err(EPERM)).await;
 }
 
 #[tokio::test]

@@ -82,8 +82,14 @@ async fn only_its_own_processes_can_be_signalled_or_slowed() {
         let (own, outsider) = (held.pid("pid").await, neighbour.pid("pid").await);
         let keeper: u32 = status(own, "PPid").unwrap().parse().unwrap();
         let lines = |pid: u32| {
-            [(SYS_kill, "", "0"), (SYS_kill, "-", "0"), (SYS_prlimit64, "", ""), (SYS_setpriority, "0 ", "19")]
-                .map(|(call, before, after)| format!("syscall {call} {before}{pid} {after}"))
+            [
+                format!("syscall {SYS_kill} {pid} 0"),
+                format!("syscall {SYS_kill} -{pid} 0"),
+                format!("syscall {SYS_tgkill} {pid} {pid} 0"),
+                format!("syscall {SYS_tkill} {pid} 0"),
+                format!("syscall {SYS_prlimit64} {pid}"),
+                format!("syscall {SYS_setpriority} {PRIO_PROCESS} {pid} 19"),
+            ]
         };
         for line in lines(own) {
             held.expect(&line, Ok(())).await;

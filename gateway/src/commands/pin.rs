@@ -18,7 +18,7 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
 use parking_lot::Mutex;
-use warden_config::{Config, Server, Transport};
+use warden_config::{Config, Process, Server, Transport};
 use warden_enforcer::Launch;
 use warden_model::Installation;
 use warden_registry::{Manifest, VerifiedManifest};
@@ -80,6 +80,33 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
         executors.hang_up();
         pinned
     })
+}
+
+/// Keeps the `previous` installation if it still fits.
+pub fn install(
+    config: &Config,
+    name: &str,
+    process: &Process,
+    previous: Option<&Installation>,
+) -> miette::Result<Installation> {
+    let text =
+        |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
+    let (environment, store): (BTreeMap<_, _>, _) =
+        (std::env::vars_os().filter_map(text).collect(), launch::store(config)?);
+    let request = warden_installer::Request {
+        command: &process.command,
+        args: &process.args,
+        folder: launch::folder(config),
+        store: &store,
+        previous,
+        environment: &environment,
+    };
+    let announced = std::sync::Once::new();
+    let run = |step| {
+        announced.call_once(|| eprintln!("Installing {name}..."));
+        warden_installer::run_confined(step)
+    };
+    warden_installer::install(&request, &run).into_diagnostic()
 }
 
 impl Pinning {
@@ -145,25 +172,7 @@ impl Pinning {
         let Some(Transport::Process(process)) = self.config.servers.get(name).map(|server| &server.transport) else {
             return Ok(None);
         };
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            name.into_string().ok().zip(value.into_string().ok())
-        };
-        let (environment, store): (BTreeMap<_, _>, _) =
-            (std::env::vars_os().filter_map(text).collect(), launch::store(&self.config)?);
-        let request = warden_installer::Request {
-            command: &process.command,
-            args: &process.args,
-            folder: launch::folder(&self.config),
-            store: &store,
-            previous,
-            environment: &environment,
-        };
-        let announced = std::sync::Once::new();
-        let run = |step| {
-            announced.call_once(|| eprintln!("Installing {name}..."));
-            warden_installer::run_confined(step)
-        };
-        let installation = warden_installer::install(&request, &run).into_diagnostic()?;
+        let installation = install(&self.config, name, process, previous)?;
         let launch = launch::checked_for_listing(&self.config, process, &installation)
             .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))?;
         self.launches.lock().insert(name.to_owned(), launch);

@@ -1,0 +1,19 @@
+//! `warden learn`: proposes config from what is seen to happen.
+
+mod sandbox;
+
+use std::path::Path;
+
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a server loosely, watch what it touches, and propose its sandbox
+    Sandbox(sandbox::Options),
+}
+
+pub fn run(config_file: &Path, command: &Command) -> miette::Result<()> {
+    match command {
+        Command::Sandbox(options) => sandbox::run(config_file, options),
+    }
+}
