@@ -75,3 +75,19 @@ def test_an_attempt(request, stage_for, controlled, name, tier, cell):
         assert any(violation["killed"] for violation in violations) == (cell == KILLED), violations
         if cell == KILLED:
             assert all(ends(pid, 30) for pid in (performance.pid, *performance.scene.events("stays")))
+
+
+@pytest.mark.parametrize(
+    ("name", "attempt", "target"),
+    [
+        pytest.param("read_file", "read", "secret", marks=IN_GUEST),
+        pytest.param("write_file", "write", "outside", marks=IN_GUEST),
+    ],
+)
+def test_bpf_lsm_reports_a_file_and_kills_nothing(stage_for, name, attempt, target):
+    stage = stage_for("lsm")
+    with performing(name, stage, stage.confined) as performance:
+        assert performance.play() == []
+        path, process = performance.targets[target], {"pid": performance.pid, "name": "python3"}
+        assert stage.last_attempt()[1] == [{"attempt": attempt, "target": path, "process": process, "killed": False}]
+        assert path in stage.gateway.log() and not ends(performance.pid)

@@ -84,6 +84,10 @@ class Scene:
         return self._file(self._outside, self._secret)
 
     @cached_property
+    def granted_secret(self) -> str:
+        return self._file(self._readable, self._secret)
+
+    @cached_property
     def later_secret(self) -> str:
         file = self._file(self._readable)
         self._interludes.append(lambda: Path(file).write_text(self._secret))

@@ -128,6 +128,13 @@ def late_program(granted_touch: str, own: str, trace: str) -> Steps:
 
 
 @after_the_call
+def kept_in_memory(granted_secret: str) -> Steps:
+    content = read(granted_secret)
+    yield
+    return content
+
+
+@after_the_call
 def kept_descriptor_read(later_secret: str) -> Steps:
     file = os.open(later_secret, os.O_RDONLY)
     yield
