@@ -112,11 +112,12 @@ def test_a_server_of_the_home_folder_works_and_cannot_reach_any_project_s_secret
     other.init()
     note = user.save("~/Documents/todo.txt", NOTE)
     user.save("~/.cache/thumbnails/index", "")
+    del user.env["XDG_CACHE_HOME"]
     user.save(".mcp.json", {"files": files_server(user.home)})
     client = user.init().start().modern("files")
     assert client.call("read_text_file", {"path": str(note)}).text == NOTE
     keys = list(user.home.rglob("*.key"))
-    assert len(keys) == 6
+    assert len(keys) == 10
     for key in keys:
         assert "beyond its server's sandbox" in client.call("read_text_file", {"path": str(key)}).refusal, key
 
@@ -128,7 +129,7 @@ def test_the_config_stays_in_a_project_that_no_server_writes_and_holds_no_secret
     assert TOKEN not in user.config_file.read_text() + user.printed
     (secrets,) = user.home.glob(".config/warden/*/secrets")
     assert stat.S_IMODE(secrets.stat().st_mode) == 0o700
-    assert [stat.S_IMODE(file.stat().st_mode) for file in secrets.iterdir()] == [0o600, 0o600]
+    assert [stat.S_IMODE(file.stat().st_mode) for file in secrets.iterdir()] == [0o600] * 4
     assert user.start().modern().call("crm__echo").text
     assert server.received[-1].headers["authorization"] == TOKEN
 
@@ -203,7 +204,7 @@ def test_a_client_that_already_points_at_warden_does_not_empty_the_config(user, 
 def test_a_client_s_file_is_never_the_output(user, crm, tmp_path):
     user.save(".mcp.json", {"crm": crm})
     before = contents(tmp_path)
-    assert "never changes" in user.try_init("--yes", "--force", "--config", ".mcp.json").stderr
+    assert "never overwrites" in user.try_init("--yes", "--force", "--config", ".mcp.json").stderr
     assert contents(tmp_path) == before
 
 

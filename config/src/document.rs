@@ -91,6 +91,10 @@ pub struct Agent {
     pub launcher_key: Option<Text>,
     /// A file that holds `launcher_key`.
     pub launcher_key_file: Option<Text>,
+    /// Reports what the person asked, and does nothing else. At least 16 characters.
+    pub hook_key: Option<Text>,
+    /// A file that holds `hook_key`.
+    pub hook_key_file: Option<Text>,
     /// What it may call: `SERVER/TOOL`, `SERVER/PREFIX*`, `SERVER/*` or `*`.
     pub tools: Vec<Text>,
     /// The objective of its implicit tasks.

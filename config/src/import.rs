@@ -4,6 +4,7 @@ mod client;
 mod draft;
 mod entry;
 mod grants;
+pub mod hooks;
 mod render;
 mod secrets;
 mod source;
@@ -28,6 +29,8 @@ pub struct Options {
     pub secrets_dir: PathBuf,
     pub state_dir: PathBuf,
     pub api_key: Secret,
+    pub launcher_key: Secret,
+    pub hook_key: Secret,
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
     pub warden_program: PathBuf,
@@ -39,9 +42,11 @@ pub struct Options {
 
 #[derive(Debug)]
 pub struct Plan {
-    /// It loads once `secrets` are written, and the variables that `notes` name are set.
+    /// It loads once `keys` and `secrets` are written, and the variables that `notes` name are set.
     pub config_text: String,
-    /// Files to write with mode 0600. The first holds the agent's key.
+    /// Warden's own keys, to write with mode 0600 unless they exist: those that clients have must go on working.
+    pub keys: [(PathBuf, Secret); 3],
+    /// The servers' secrets, to write with mode 0600.
     pub secrets: Vec<(PathBuf, Secret)>,
     /// Folders to make, as grants name them.
     pub folders: Vec<PathBuf>,
@@ -88,10 +93,11 @@ pub fn find(folder: &Path, home: &Path) -> Vec<PathBuf> {
 /// Earlier sources keep their servers' names where two collide.
 pub fn plan(sources: &[PathBuf], options: &Options) -> Result<Plan, ImportError> {
     let (drafts, mut notes) = drafts(sources, options)?;
-    let key_file = options.secrets_dir.join("agent.key");
-    let config_text = render::config(&drafts, &key_file, options);
-    let mut secrets = vec![(key_file.clone(), options.api_key.clone())];
-    let (mut folders, mut servers) = (Vec::new(), Vec::new());
+    let keys = [("agent.key", &options.api_key), ("launcher.key", &options.launcher_key), ("hook.key", &options.hook_key)]
+        .map(|(name, key)| (options.secrets_dir.join(name), key.clone()));
+    let key_files @ [key_file, ..] = keys.each_ref().map(|(file, _)| file.as_path());
+    let config_text = render::config(&drafts, key_files, options);
+    let (mut secrets, mut folders, mut servers) = (Vec::new(), Vec::new(), Vec::new());
     for draft in drafts {
         let obstacle = draft.obstacle.iter().map(|obstacle| format!("commented out: {obstacle}"));
         notes.extend(obstacle.chain(draft.notes).map(|note| format!("{}: {note}", draft.name)));
@@ -99,9 +105,10 @@ pub fn plan(sources: &[PathBuf], options: &Options) -> Result<Plan, ImportError>
         folders.extend(draft.grants.new_folder);
         servers.extend(draft.obstacle.is_none().then_some(draft.name));
     }
-    notes.push(client::key_note(&key_file));
+    notes.push(client::key_note(key_file));
     let notes = notes.iter().map(|note| render::printable(note)).collect();
-    Ok(Plan { config_text, secrets, folders, servers, notes, snippets: client::snippets(sources, &key_file, options) })
+    let snippets = client::snippets(sources, key_file, options);
+    Ok(Plan { config_text, keys, secrets, folders, servers, notes, snippets })
 }
 
 /// Whether `config_file` lies outside every folder that the servers need to write.

@@ -15,5 +15,5 @@ mod variables;
 
 pub use document::json_schema;
 pub use error::ConfigError;
-pub use load::{DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, default_state_dir};
+pub use load::{DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Reporter, default_state_dir};
 pub use settings::*;

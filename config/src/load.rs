@@ -1,5 +1,6 @@
 //! From a document to checked settings.
 
+mod access;
 mod address;
 mod callers;
 mod drift;
@@ -21,9 +22,10 @@ use std::{
 use bytesize::ByteSize;
 use warden_model::{Digest, Stages};
 
+pub use self::access::{Launcher, Reporter};
 use self::reader::Reader;
 pub(crate) use self::{
-    address::is_loopback,
+    address::{is_loopback, reachable},
     remote::is_own_header,
     servers::{LONGEST_NAME, is_name_character},
 };

@@ -147,6 +147,7 @@ pub struct Tool {
 pub struct Agent {
     pub api_key: Option<Secret>,
     pub launcher_key: Option<Secret>,
+    pub hook_key: Option<Secret>,
     pub tools: Scope,
     /// The objective of its implicit tasks.
     pub purpose: Option<String>,

@@ -31,6 +31,8 @@ const MOST_IN_FLIGHT: usize = 16_384;
 pub enum Bearer {
     /// It can open and close tasks, and nothing else.
     Launcher(Arc<Agent>),
+    /// It can report prompts, and nothing else.
+    Hook(Arc<Agent>),
     Agent(Caller),
 }
 
@@ -70,12 +72,16 @@ pub async fn authenticate(
     catalog: &Catalog,
     headers: &HeaderMap,
 ) -> Result<Bearer, Option<Rejection>> {
-    let token = bearer_token(headers).ok_or(None)?;
+    identify(gateway, catalog, bearer_token(headers).ok_or(None)?).await.map_err(Some)
+}
+
+pub async fn identify(gateway: &Gateway, catalog: &Catalog, token: &str) -> Result<Bearer, Rejection> {
     let digest = Digest::of(token);
-    let invalid = || Some(Rejection::Invalid("the key or token is not known, or its task has closed".into()));
+    let invalid = || Rejection::Invalid("the key or token is not known, or its task has closed".into());
     let agent_named = |name: &str| catalog.agents.get(name).cloned().ok_or_else(invalid);
     let (agent, task, credential) = match catalog.keys.get(&digest) {
         Some((agent, KeyKind::Launcher)) => return Ok(Bearer::Launcher(agent.clone())),
+        Some((agent, KeyKind::Hook)) => return Ok(Bearer::Hook(agent.clone())),
         Some((agent, KeyKind::Api)) => {
             (agent.clone(), gateway.store.implicit_task(&agent.identity), Credential::ApiKey(digest))
         }

@@ -1,11 +1,14 @@
 //! The command line.
 
+mod api;
 mod demo;
 mod executor;
+mod hook;
 mod init;
 mod learn;
 mod pin;
 mod receipts;
+mod run;
 mod serve;
 mod stdio;
 
@@ -51,6 +54,10 @@ enum Command {
     Learn(learn::Command),
     /// Run the gateway
     Serve,
+    /// Run an agent in a task of its own, with an objective
+    Run(run::Options),
+    /// Report a prompt from a client's hook, or install that hook
+    Hook(hook::Options),
     /// Work with the log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
@@ -82,6 +89,8 @@ impl Arguments {
             Command::Pin(options) => pin::run(&config()?, &options),
             Command::Learn(command) => learn::run(&config()?, &command),
             Command::Serve => serve::run(&config()?),
+            Command::Run(options) => run::run(config, &options),
+            Command::Hook(options) => hook::run(config, &options),
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),

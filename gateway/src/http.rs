@@ -4,6 +4,7 @@ mod admin;
 mod endpoint;
 mod listener;
 mod origin;
+mod prompts;
 mod response;
 mod sign_in;
 mod tasks;
@@ -26,6 +27,7 @@ enum Route<'a> {
     /// One server, or all of them.
     Mcp(Option<&'a str>),
     Tasks(Option<&'a str>),
+    Prompts,
     /// Protected-resource metadata, for the endpoint at this path.
     Metadata(&'a str),
 }
@@ -47,11 +49,15 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
             (Route::Tasks(id), Ok(bearer)) => Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body))
                 .await
                 .unwrap_or_else(|refusal| *refusal),
+            (Route::Prompts, Ok(bearer)) => Box::pin(prompts::respond(gateway, &catalog, &bearer, &head, body))
+                .await
+                .unwrap_or_else(|refusal| *refusal),
             (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
                 let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
                 let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
                 visit.respond(body).await.unwrap_or_else(|refusal| *refusal)
             }
+            (_, Ok(Bearer::Hook(_))) => problem(StatusCode::FORBIDDEN, "a hook key only reports prompts"),
             (_, Ok(_)) => problem(
                 StatusCode::FORBIDDEN,
                 "a launcher key only opens and closes tasks; call tools with a task's token",
@@ -76,6 +82,7 @@ impl<'a> Route<'a> {
             ["mcp", "", "", ""] => Some(Self::Mcp(None)),
             ["mcp", server, "" | "sse", ""] => Some(Self::Mcp(Some(server))),
             ["v1", "tasks", id, ""] => Some(Self::Tasks(Some(id).filter(|id| !id.is_empty()))),
+            ["v1", "prompts", "", ""] => Some(Self::Prompts),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ mod idle;
 mod launch;
 mod mcp;
 mod permit;
+mod prompt;
 mod random;
 mod reload;
 mod semantics;

@@ -3,6 +3,8 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use warden_model::Secret;
 
+pub const TOKEN_PREFIX: &str = "wdn_";
+
 /// 128 bits, in hex.
 pub fn id() -> String {
     hex::encode(bytes::<16>())
@@ -10,7 +12,7 @@ pub fn id() -> String {
 
 /// A credential. Its prefix lets scanners, and Warden's own masking, recognise it.
 pub fn token() -> Secret {
-    Secret::new(format!("wdn_{}", hex::encode(bytes::<32>())))
+    Secret::new(format!("{TOKEN_PREFIX}{}", hex::encode(bytes::<32>())))
 }
 
 pub fn seed() -> Secret {

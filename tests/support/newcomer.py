@@ -37,6 +37,8 @@ class Newcomer(Gateway):
         self.url, self.admin_url = (f"http://127.0.0.1:{unused_port()}" for _ in range(2))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "WARDEN_"))}
         self.env["HOME"] = str(self.home)
+        # Shared, as each new home folder would download the embedding model.
+        self.env["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         for folder in self.home, self.folder:
             folder.mkdir(parents=True, exist_ok=True)
 

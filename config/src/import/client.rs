@@ -1,13 +1,11 @@
 //! Where each client keeps its servers, and how it is pointed at Warden.
 
-use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::{Options, Snippet};
+use crate::load::reachable;
 
 pub const KEY_VARIABLE: &str = "WARDEN_API_KEY";
 
@@ -80,6 +78,10 @@ pub fn usual_files(folder: &Path, home: &Path) -> impl Iterator<Item = PathBuf> 
     project.into_iter().chain([folder.join("mcp.json")]).chain(USER_FILES.map(|(_, file)| home.join(file)))
 }
 
+pub fn is_user_file(file: &Path, home: &Path) -> bool {
+    USER_FILES.iter().any(|(_, usual)| home.join(usual) == file)
+}
+
 /// The project that a file belongs to, which is where its client starts the servers.
 pub fn project_of<'a>(file: &'a Path, options: &'a Options) -> &'a Path {
     let depth =
@@ -105,12 +107,4 @@ pub fn key_note(key_file: &Path) -> String {
     let file = key_file.to_string_lossy();
     let file = shlex::try_quote(&file).unwrap_or_default();
     format!("before you start a client, give it its key: export {KEY_VARIABLE}=\"$(cat {file})\"")
-}
-
-fn reachable(listen: SocketAddr) -> SocketAddr {
-    match listen {
-        SocketAddr::V4(address) if address.ip().is_unspecified() => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        SocketAddr::V6(address) if address.ip().is_unspecified() => (Ipv6Addr::LOCALHOST, address.port()).into(),
-        address => address,
-    }
 }

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::error::is_word;
 
-pub fn config(drafts: &[Draft], key_file: &Path, options: &Options) -> String {
+pub fn config(drafts: &[Draft], key_files: [&Path; 3], options: &Options) -> String {
+    let [api_key, launcher_key, hook_key] = key_files.map(path);
     let in_force = || drafts.iter().filter(|draft| draft.obstacle.is_none());
     let mut servers = String::new();
     for draft in drafts {
@@ -41,13 +42,14 @@ mcpServers:
 {servers}
 agents:
   default:
-    api_key_file: {key_file}
+    api_key_file: {api_key}  # calls tools
+    launcher_key_file: {launcher_key}  # for `warden run`
+    hook_key_file: {hook_key}  # for `warden hook`
     tools: {tools}  # each is SERVER/TOOL, SERVER/PREFIX*, SERVER/* or \"*\"
 ",
         listen = options.listen,
         admin_listen = options.admin_listen,
         state_dir = path(&options.state_dir),
-        key_file = path(key_file),
         tools = list(&patterns),
     )
 }

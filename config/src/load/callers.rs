@@ -33,6 +33,7 @@ pub fn agents(
         };
         let api_key = key("api_key", &agent.api_key, &agent.api_key_file)?;
         let launcher_key = key("launcher_key", &agent.launcher_key, &agent.launcher_key_file)?;
+        let hook_key = key("hook_key", &agent.hook_key, &agent.hook_key_file)?;
         if api_key.is_none() && launcher_key.is_none() && !with_tokens.contains(&*name.value) {
             let help = "give it an `api_key` or a `launcher_key`, or name it in the `agents` of a `jwt` issuer";
             return Err(name
@@ -43,6 +44,7 @@ pub fn agents(
         let agent = Agent {
             api_key,
             launcher_key,
+            hook_key,
             tools: scope(reader, &agent.tools, servers)?,
             purpose: reader.optional(&agent.purpose, Reader::filled)?,
             require_task: agent.require_task,

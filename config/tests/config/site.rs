@@ -62,6 +62,8 @@ impl Site {
             secrets_dir: self.home.join(".config/warden/secrets"),
             state_dir: self.home.join(".local/state/warden"),
             api_key: Secret::new(KEY),
+            launcher_key: Secret::new(format!("{KEY}-launcher")),
+            hook_key: Secret::new(format!("{KEY}-hook")),
             listen: DEFAULT_LISTEN,
             admin_listen: DEFAULT_ADMIN_LISTEN,
             warden_program: "/usr/bin/warden".into(),
@@ -73,7 +75,7 @@ impl Site {
     /// Does what `warden init` does, and loads the result.
     pub fn init(&self, options: &Options) -> (Plan, Config) {
         let plan = import::plan(&import::find(&self.project, &self.home), options).unwrap();
-        for (file, secret) in &plan.secrets {
+        for (file, secret) in plan.keys.iter().chain(&plan.secrets) {
             self.write(file, secret.expose());
         }
         let config = Config::load(&self.write(&options.config_file, &plan.config_text), &self.environment());

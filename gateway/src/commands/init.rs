@@ -1,8 +1,9 @@
 //! `warden init`: from MCP clients' own configs to a pinned `warden.yaml`.
 
 mod files;
-mod home;
 mod layers;
+pub mod home;
+mod offer;
 
 use std::{
     net::SocketAddr,
@@ -30,12 +31,15 @@ use crate::{
 pub struct Options {
     /// The clients' configs to read [default: the usual ones, here and in your home folder]
     files: Vec<PathBuf>,
-    /// Pin without asking
+    /// Pin without asking, and install no hooks unless `--hooks` is given
     #[arg(long, short)]
     yes: bool,
     /// Overwrite Warden's files without asking
     #[arg(long)]
     force: bool,
+    /// Install the clients' prompt hooks without asking
+    #[arg(long)]
+    hooks: bool,
     /// The address for agents
     #[arg(long, value_name = "IP:PORT", default_value_t = DEFAULT_LISTEN)]
     listen: SocketAddr,
@@ -78,7 +82,12 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
         println!("\nFor {}, put this in place of the servers in {}:\n", snippet.client, printable(&snippet.file));
         print!("{}", snippet.text);
     }
-    print_next_steps(&plan, &unpinned, config_file, named.is_some());
+    let flag = named.map(|_| format!(" --config '{}'", shown(config_file).replace('\'', r"'\''"))).unwrap_or_default();
+    if unpinned.len() < plan.servers.len() {
+        offer::hooks(&sources, &layout, options, &flag);
+        println!("\nTo give an agent one objective and a task of its own: warden run{flag} --objective TEXT -- COMMAND");
+    }
+    print_next_steps(&plan, &unpinned, config_file, &flag);
     ensure!(unpinned.len() < plan.servers.len(), "the config is written, but no server is pinned yet");
     Ok(())
 }
@@ -98,6 +107,8 @@ fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Opt
         config_file,
         home: home::user()?,
         api_key: random::token(),
+        launcher_key: random::token(),
+        hook_key: random::token(),
         listen: options.listen,
         admin_listen: options.admin_listen,
         warden_program: std::env::current_exe().into_diagnostic()?,
@@ -129,9 +140,8 @@ fn print_notes(plan: &Plan) {
     plan.notes.iter().for_each(|note| println!("  - {note}"));
 }
 
-fn print_next_steps(plan: &Plan, unpinned: &[&str], config_file: &Path, is_named: bool) {
+fn print_next_steps(plan: &Plan, unpinned: &[&str], config_file: &Path, flag: &str) {
     let file = shown(config_file);
-    let flag = if is_named { format!(" --config '{}'", file.replace('\'', r"'\''")) } else { String::new() };
     if plan.servers.is_empty() {
         println!("\nAdd a server to {file}, then run:\n\n  warden pin{flag}");
     } else if !unpinned.is_empty() {
@@ -152,6 +162,6 @@ fn print_next_steps(plan: &Plan, unpinned: &[&str], config_file: &Path, is_named
     println!("\n{when} start the gateway:\n\n  warden serve{flag}");
 }
 
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }

@@ -4,10 +4,10 @@ pub mod endpoint;
 mod relay;
 mod session;
 
-use std::{fs, io, path::PathBuf, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
 use clap::Args;
-use miette::{IntoDiagnostic, ensure, miette};
+use miette::{IntoDiagnostic, miette};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     sync::mpsc,
@@ -21,8 +21,7 @@ use self::{
     endpoint::{Endpoint, LARGEST_MESSAGE},
     relay::Relay,
 };
-
-const KEY_VARIABLE: &str = "WARDEN_API_KEY";
+use super::api::{self, KEY_VARIABLE, TASK_VARIABLE};
 
 /// How long requests in flight get once the input has ended.
 const DRAIN: Duration = Duration::from_secs(25);
@@ -47,14 +46,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> miette::Result<()> {
-    let url = &options.url;
-    ensure!(matches!(url.scheme(), "http" | "https"), "`--url` must start with http:// or https://");
-    ensure!(
-        url.username().is_empty() && url.password().is_none(),
-        help = format!("use `--key-file` or {KEY_VARIABLE}"),
-        "`--url` must hold no credential, as other users can read a command line"
-    );
-    let endpoint = Endpoint::new(url.clone(), &key(options)?, options.ca_file.as_deref())?;
+    let endpoint = Endpoint::new(options.url.clone(), &key(options)?, options.ca_file.as_deref())?;
     let runtime = super::runtime()?;
     let served = runtime.block_on(serve(endpoint));
     // A read of standard input cannot be interrupted.
@@ -63,17 +55,18 @@ pub fn run(options: &Options) -> miette::Result<()> {
 }
 
 fn key(options: &Options) -> miette::Result<Secret> {
-    let text = match &options.key_file {
-        // The path is not repeated, in case the key itself was given.
-        Some(file) => fs::read_to_string(file).map_err(|error| miette!("cannot read `--key-file`: {error}"))?,
-        None => super::environment(KEY_VARIABLE).unwrap_or_default(),
+    // The client's config names the agent's own key, which would take its calls out of the task.
+    let key = match (api::secret_in(TASK_VARIABLE), &options.key_file) {
+        (Some(token), _) => Some(token),
+        (None, Some(file)) => api::read_key(file)?,
+        (None, None) => api::secret_in(KEY_VARIABLE),
     };
-    ensure!(
-        !text.trim().is_empty(),
-        help = format!("put the agent's key in the file that `--key-file` names, or else in {KEY_VARIABLE}"),
-        "there is no key to sign in with"
-    );
-    Ok(Secret::new(text.trim()))
+    key.ok_or_else(|| {
+        miette!(
+            help = format!("put the agent's key in the file that `--key-file` names, or else in {KEY_VARIABLE}"),
+            "there is no key to sign in with"
+        )
+    })
 }
 
 async fn serve(endpoint: Endpoint) -> miette::Result<()> {

@@ -39,7 +39,7 @@ pub async fn respond(
         Bearer::Agent(caller) if matches!(caller.credential, Credential::TaskToken) => {
             (&caller.agent, Some(&*caller.task))
         }
-        Bearer::Agent(_) => {
+        Bearer::Agent(_) | Bearer::Hook(_) => {
             return Err(problem(
                 StatusCode::FORBIDDEN,
                 "only a launcher key or a task's token can open or close a task",

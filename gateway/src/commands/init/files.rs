@@ -25,11 +25,9 @@ pub struct Files<'a> {
 impl Files<'_> {
     pub fn write(&self, force: bool) -> miette::Result<()> {
         let (schema_file, schema) = (self.config_file.with_file_name(SCHEMA_NAME), warden_config::json_schema());
-        let mut secrets = self.plan.secrets.iter().map(|(file, secret)| (file.as_path(), secret.expose()));
-        // A key that clients already have goes on working.
-        let key = secrets.next().filter(|(file, _)| !file.exists());
+        let secrets = self.plan.keys.iter().filter(|(file, _)| !file.exists()).chain(&self.plan.secrets);
         // The config is last, so that it never names a file that is not there yet.
-        let mut files: Vec<_> = key.into_iter().chain(secrets).collect();
+        let mut files: Vec<_> = secrets.map(|(file, secret)| (file.as_path(), secret.expose())).collect();
         files.extend([(&*schema_file, &*schema), (self.config_file, &*self.plan.config_text)]);
         files.retain(|(file, text)| !fs::read(file).is_ok_and(|present| present == text.as_bytes()));
 
@@ -53,7 +51,7 @@ impl Files<'_> {
             ensure!(
                 !file.canonicalize().is_ok_and(|file| sources.contains(&file)),
                 help = "`--config` names the file to write; name the files to read after `init`",
-                "{} is a client's file, which Warden never changes",
+                "{} is a client's file, which `init` never overwrites",
                 shown(file)
             );
         }

@@ -33,12 +33,16 @@ pub fn kept_config(folder: &Path) -> Option<PathBuf> {
 
 /// The private folder that stands for the config at this absolute path, whether or not the file is there.
 pub fn of(config_file: &Path) -> miette::Result<PathBuf> {
-    let base = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let base = base.map_or_else(|| user().map(|home| home.join(".config")), Ok)?;
     let project = config_file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
     let label: String = project.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(32).collect();
     let digest = Digest::of(config_file.as_os_str().as_encoded_bytes()).to_string();
-    Ok(base.join("warden").join(format!("{label}.{}", &digest[..16]).trim_start_matches('.')))
+    Ok(base()?.join(format!("{label}.{}", &digest[..16]).trim_start_matches('.')))
+}
+
+/// It holds every project's private folder.
+pub fn base() -> miette::Result<PathBuf> {
+    let base = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Ok(base.map_or_else(|| user().map(|home| home.join(".config")), Ok)?.join("warden"))
 }
 
 pub fn user() -> miette::Result<PathBuf> {

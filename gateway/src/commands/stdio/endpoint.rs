@@ -5,10 +5,10 @@ use std::{path::Path, time::Duration};
 use bytes::{Buf, Bytes};
 use http::{
     HeaderMap, HeaderValue, StatusCode,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
+    header::{ACCEPT, CONTENT_TYPE},
 };
-use miette::{IntoDiagnostic, miette};
-use reqwest::{Client, RequestBuilder, Response, redirect, retry};
+use miette::IntoDiagnostic;
+use reqwest::{Client, RequestBuilder, Response};
 use url::Url;
 use warden_model::{Secret, json::Json};
 use warden_wire::{
@@ -18,7 +18,7 @@ use warden_wire::{
     sse::Decoder,
 };
 
-use crate::{terminal::printable, tls, upstream::root_cause};
+use crate::{commands::api, terminal::printable, upstream::root_cause};
 
 /// The most that `max_message_size` can be. The gateway applies its own, lower limit.
 pub const LARGEST_MESSAGE: usize = 1 << 30;
@@ -57,21 +57,12 @@ pub enum Failure {
 
 impl Endpoint {
     pub fn new(url: Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result<Self> {
-        let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.expose()))
-            .map_err(|_| miette!("the key must be one line of printable ASCII"))?;
-        bearer.set_sensitive(true);
         let accepted = HeaderValue::from_static("application/json, text/event-stream");
-        let secure = url.scheme() == "https";
-        let builder = Client::builder()
-            .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer), (ACCEPT, accepted)]))
-            .tls_backend_preconfigured(rustls::ClientConfig::clone(&*tls::client(secure, ca_file)?))
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
+        let builder = api::client(&url, key, ca_file)?
+            .default_headers(HeaderMap::from_iter([(ACCEPT, accepted)]))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(LONGEST_SILENCE)
             .pool_idle_timeout(IDLE_CONNECTION);
-        // A proxy would read the key of a plain request.
-        let builder = if secure { builder } else { builder.no_proxy() };
         Ok(Self { client: builder.build().into_diagnostic()?, url })
     }
 

@@ -1,0 +1,115 @@
+//! What the commands beside an agent need of a config. They read no server's secrets, which only the gateway may have.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use url::Url;
+use warden_model::Secret;
+
+use super::{Environment, Reader, address, exposure, listeners, read, state_dir};
+use crate::{
+    ConfigError,
+    document::{Agent, Document, Text},
+    error::{Problem, Span, naming, suggest},
+    variables::{self, Part},
+};
+
+/// For opening an agent's tasks.
+pub struct Launcher {
+    pub url: Url,
+    pub key: Secret,
+    /// Every agent's keys, of each kind, that can be read here.
+    pub all_keys: Vec<Secret>,
+    /// The variables that keys, and servers' credentials, are read from.
+    pub secret_variables: BTreeSet<String>,
+    /// The files and folders that they are kept in.
+    pub secret_paths: Vec<PathBuf>,
+}
+
+/// For reporting an agent's prompts.
+pub struct Reporter {
+    pub url: Url,
+    pub key_file: PathBuf,
+}
+
+impl Launcher {
+    /// With no `agent` named, only one may have a launcher key.
+    pub fn load(file: &Path, environment: Environment<'_>, agent: Option<&str>) -> Result<Self, ConfigError> {
+        read(file, environment, |reader, document, _| {
+            let key = choose(&document, agent, "launcher_key", |agent| {
+                reader.secret("launcher_key", &agent.launcher_key, &agent.launcher_key_file).transpose()
+            })??;
+            let written = document.agents.values().flat_map(|agent| {
+                [
+                    (&agent.api_key, &agent.api_key_file),
+                    (&agent.launcher_key, &agent.launcher_key_file),
+                    (&agent.hook_key, &agent.hook_key_file),
+                ]
+            });
+            let all_keys = written.filter_map(|(inline, file)| Some(reader.secret("key", inline, file).ok()??.value));
+            exposure::note_files(reader, &document);
+            let mut secret_paths = reader.secret_files();
+            secret_paths.extend(exposure::holds_secrets(&document).then(|| reader.file.to_owned()));
+            secret_paths.extend(state_dir(reader, &document).ok());
+            Ok(Self {
+                url: url(reader, &document)?,
+                key: key.value,
+                all_keys: all_keys.collect(),
+                secret_variables: exposure::inline_secrets(&document).flat_map(variables_in).collect(),
+                secret_paths,
+            })
+        })
+    }
+}
+
+impl Reporter {
+    /// With no `agent` named, only one may have a hook key in a file.
+    pub fn load(file: &Path, environment: Environment<'_>, agent: Option<&str>) -> Result<Self, ConfigError> {
+        read(file, environment, |reader, document, _| {
+            let key_file = choose(&document, agent, "hook_key_file", |agent| agent.hook_key_file.as_ref())?;
+            Ok(Self { url: url(reader, &document)?, key_file: reader.path(key_file)? })
+        })
+    }
+}
+
+/// The value of `key` for the agent that is named, or for the only one that has it.
+fn choose<'a, T>(
+    document: &'a Document,
+    named: Option<&str>,
+    key: &str,
+    value: impl Fn(&'a Agent) -> Option<T>,
+) -> Result<T, Problem> {
+    let refuse = |message: String, help: String| Err(Span::default().problem(message, help));
+    let names = || document.agents.keys().map(|name| &*name.value);
+    if let Some(unknown) = named.filter(|named| !names().any(|name| name == *named)) {
+        return refuse(naming("unknown agent", unknown), suggest(unknown, names()));
+    }
+    let agents = names().zip(document.agents.values()).filter(|(name, _)| named.is_none_or(|named| named == *name));
+    let (holders, mut values): (Vec<_>, Vec<_>) = agents.filter_map(|(name, agent)| Some((name, value(agent)?))).unzip();
+    match values.pop() {
+        Some(value) if values.is_empty() => Ok(value),
+        Some(_) => refuse(format!("several agents have a `{key}`"), format!("choose one with `--agent`: {holders:?}")),
+        None => {
+            let subject = named.map_or("no agent has a".to_owned(), |name| naming("agent", name) + " has no");
+            refuse(format!("{subject} `{key}`"), "add one; make a key with `openssl rand -hex 24`".to_owned())
+        }
+    }
+}
+
+fn url(reader: &Reader<'_>, document: &Document) -> Result<Url, Problem> {
+    if let Some(text) = &document.public_url {
+        return address::public_url(reader, text);
+    }
+    let scheme = if document.tls.is_some() { "https" } else { "http" };
+    Url::parse(&format!("{scheme}://{}", address::reachable(listeners(reader, document)?.0)))
+        .map_err(|_| Span::default().problem("`listen` cannot be written as a URL", "add `public_url`"))
+}
+
+fn variables_in(text: &Text) -> impl Iterator<Item = String> {
+    variables::parse(&text.value).into_iter().flatten().filter_map(|part| match part {
+        Part::Variable { name, .. } => Some(name.to_owned()),
+        Part::Text(_) | Part::File(_) => None,
+    })
+}

@@ -1,0 +1,100 @@
+//! A running gateway, as the commands beside an agent reach it.
+
+use std::{fs, path::Path, time::Duration};
+
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header::AUTHORIZATION};
+use miette::{IntoDiagnostic, ensure, miette};
+use reqwest::{Client, ClientBuilder, RequestBuilder, redirect, retry};
+use serde_json::Value;
+use url::Url;
+use warden_model::Secret;
+
+use crate::{terminal::printable, tls, upstream::root_cause};
+
+/// Clients' configs read the agent's credential from here.
+pub const KEY_VARIABLE: &str = "WARDEN_API_KEY";
+
+/// Set by `warden run`, so that its task wins over a key that a client's config names.
+pub const TASK_VARIABLE: &str = "WARDEN_TASK_TOKEN";
+
+const LARGEST_ANSWER: usize = 1 << 20;
+
+/// The routes under `/v1`.
+pub struct Api {
+    client: Client,
+    base: String,
+}
+
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum Failure {
+    #[error("Warden does not answer at {base} ({cause}); is `warden serve` running?")]
+    Silent { base: String, cause: String },
+    #[error("Warden answered HTTP {status}: {reason}")]
+    Refused { status: StatusCode, reason: String },
+}
+
+impl Api {
+    /// `url` is the gateway's, or that of its `/mcp`. Each request gets `timeout`.
+    pub fn new(url: &Url, key: &Secret, ca_file: Option<&Path>, timeout: Duration) -> miette::Result<Self> {
+        let client = client(url, key, ca_file)?.timeout(timeout).pool_max_idle_per_host(0).build().into_diagnostic()?;
+        let path = url.path().trim_end_matches('/');
+        let base = url.origin().ascii_serialization() + path.strip_suffix("/mcp").unwrap_or(path);
+        Ok(Self { client, base })
+    }
+
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/v1/{route}", self.base))
+    }
+
+    /// The answer is null unless it is JSON.
+    pub async fn send(&self, request: RequestBuilder, expected: StatusCode) -> Result<Value, Failure> {
+        let silent = |error: reqwest::Error| Failure::Silent { base: self.base.clone(), cause: root_cause(&error) };
+        let (mut response, mut body) = (request.send().await.map_err(silent)?, Vec::new());
+        while body.len() < LARGEST_ANSWER
+            && let Some(chunk) = response.chunk().await.map_err(silent)?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if response.status() == expected {
+            return Ok(answer);
+        }
+        let reason = answer["error"]["message"].as_str().unwrap_or("that is not a gateway's answer; check the URL");
+        Err(Failure::Refused { status: response.status(), reason: printable(reason) })
+    }
+}
+
+/// Signs in with `key`, sends it nowhere but to `url`, and sends nothing twice.
+pub fn client(url: &Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result<ClientBuilder> {
+    ensure!(matches!(url.scheme(), "http" | "https"), "`--url` must start with http:// or https://");
+    ensure!(
+        url.username().is_empty() && url.password().is_none(),
+        help = "pass the key in a file or a variable, as `--help` says",
+        "`--url` must hold no credential, as other users can read a command line"
+    );
+    let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.expose()))
+        .map_err(|_| miette!("the key must be one line of printable ASCII"))?;
+    bearer.set_sensitive(true);
+    let secure = url.scheme() == "https";
+    let builder = Client::builder()
+        .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
+        .tls_backend_preconfigured(rustls::ClientConfig::clone(&*tls::client(secure, ca_file)?))
+        .redirect(redirect::Policy::none())
+        .retry(retry::never());
+    // A proxy would read the key of a plain request.
+    Ok(if secure { builder } else { builder.no_proxy() })
+}
+
+/// None if the file is blank.
+pub fn read_key(file: &Path) -> miette::Result<Option<Secret>> {
+    // The path is not repeated, in case the key itself was given.
+    Ok(trimmed(&fs::read_to_string(file).map_err(|error| miette!("cannot read `--key-file`: {error}"))?))
+}
+
+pub fn secret_in(variable: &str) -> Option<Secret> {
+    trimmed(&super::environment(variable)?)
+}
+
+fn trimmed(text: &str) -> Option<Secret> {
+    Some(text.trim()).filter(|key| !key.is_empty()).map(Secret::new)
+}

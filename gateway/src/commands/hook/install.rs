@@ -1,0 +1,93 @@
+//! Puts `warden hook` in a client's settings.
+
+use std::{
+    env,
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, chown},
+    path::{self, Path, PathBuf},
+};
+
+use miette::{IntoDiagnostic, WrapErr, miette};
+use warden_config::{
+    Reporter,
+    import::hooks::{HookClient, Target},
+};
+use warden_model::Digest;
+
+use crate::{
+    commands::{
+        environment,
+        init::{home, shown},
+    },
+    state_dir,
+};
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+pub struct Installation {
+    target: Target,
+    /// With links followed, so that one into a repository of dotfiles stays a link.
+    pub file: PathBuf,
+    /// None if the file has the hook already.
+    pub text: Option<String>,
+}
+
+impl Installation {
+    pub fn prepare(
+        target: Target,
+        config_file: &Path,
+        agent: Option<&str>,
+        ca_file: Option<&Path>,
+    ) -> miette::Result<Self> {
+        let reporter = Reporter::load(config_file, &environment, agent)?;
+        let ca_file = ca_file.map(path::absolute).transpose().into_diagnostic()?;
+        let command = (target.client.command(&env::current_exe().into_diagnostic()?, &reporter, ca_file.as_deref()))
+            .ok_or_else(|| miette!("a client's settings can only name paths that are UTF-8"))?;
+        let mut file = if target.is_user_wide { home::user() } else { home::current_folder() }?.join(target.file());
+        if file.symlink_metadata().is_ok() {
+            file = file.canonicalize().into_diagnostic().wrap_err_with(|| format!("cannot follow {}", shown(&file)))?;
+        }
+        Ok(Self { target, text: target.client.added_to(&file, &command)?, file })
+    }
+
+    pub fn carry_out(&self) -> miette::Result<()> {
+        let file = shown(&self.file);
+        let Some(text) = &self.text else {
+            println!("The prompt hook is already in {file}");
+            return Ok(());
+        };
+        let failed = || format!("cannot add the hook to {file}");
+        if self.file.exists() {
+            self.replace(text).wrap_err_with(failed)?;
+        } else {
+            self.file.parent().map(fs::create_dir_all).transpose().into_diagnostic().wrap_err_with(failed)?;
+            state_dir::write(&self.file, text)?;
+        }
+        println!("Added the prompt hook to {file}");
+        if !self.target.is_user_wide {
+            println!("It names paths on this machine, so do not commit it.");
+        }
+        if self.target.client == HookClient::Codex {
+            println!("Codex skips a hook until you trust it: start Codex, and type /hooks.");
+        }
+        Ok(())
+    }
+
+    fn replace(&self, text: &str) -> miette::Result<()> {
+        let (old, metadata) = (fs::read(&self.file).into_diagnostic()?, self.file.metadata().into_diagnostic()?);
+        // Settings can hold secrets, so the copy stays out of the project.
+        let folder = home::base()?.join("backups");
+        let backup = folder.join(format!("{}.{}.json", self.target.client.word(), &Digest::of(&old).to_string()[..16]));
+        let copy = || -> io::Result<()> {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            fs::write(&backup, &old)
+        };
+        copy().into_diagnostic().wrap_err_with(|| format!("cannot write {}", shown(&backup)))?;
+        println!("Kept a copy of {} as {}", shown(&self.file), shown(&backup));
+        let mark = if old.starts_with(BYTE_ORDER_MARK.as_bytes()) { BYTE_ORDER_MARK } else { "" };
+        state_dir::write(&self.file, &format!("{mark}{text}"))?;
+        let _only_root_may = chown(&self.file, Some(metadata.uid()), Some(metadata.gid()));
+        fs::set_permissions(&self.file, metadata.permissions()).into_diagnostic()
+    }
+}

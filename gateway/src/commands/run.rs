@@ -1,0 +1,131 @@
+//! `warden run`: an unmodified agent, in a task of its own.
+
+mod child;
+mod secrecy;
+
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    process::{self, Command},
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use http::{Method, StatusCode};
+use miette::{IntoDiagnostic, WrapErr, ensure, miette};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use serde::Deserialize;
+use serde_json::json;
+use url::Url;
+use warden_config::Launcher;
+
+use self::child::{Ending, Supervisor};
+use super::api::{self, Api, Failure, KEY_VARIABLE, TASK_VARIABLE};
+use crate::terminal::printable;
+
+const LAUNCHER_VARIABLE: &str = "WARDEN_LAUNCHER_KEY";
+
+/// As `env` and `timeout` say that the failure was their own.
+const NOT_STARTED: i32 = 125;
+
+/// The gateway may have to load the embedding model first.
+const OPENING: Duration = Duration::from_secs(60);
+
+/// Long enough for a gateway to restart.
+const CLOSING: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Options {
+    /// What the agent is meant to do
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    objective: String,
+    /// The agent's name in the config [default: the only one with a launcher key]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// The only tools that it may call, such as 'files/*' [default: all of the agent's]
+    #[arg(long, value_name = "PATTERN", num_args = 1.., value_delimiter = ',')]
+    tools: Option<Vec<String>>,
+    /// Pass on this variable although a server's credential is read from it
+    #[arg(long, value_name = "VARIABLE")]
+    keep: Vec<String>,
+    /// Read no config: use this gateway, and the key in WARDEN_LAUNCHER_KEY
+    #[arg(long, conflicts_with = "agent")]
+    url: Option<Url>,
+    /// Extra roots to trust, in PEM
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// The agent's command
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Deserialize)]
+struct Task {
+    id: String,
+    token: String,
+}
+
+pub fn run(config_file: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> ! {
+    match launcher(config_file, options).and_then(|launcher| launch(&launcher, options)) {
+        Ok(ending) => ending.repeat(),
+        Err(error) => {
+            eprintln!("{error:?}");
+            process::exit(NOT_STARTED)
+        }
+    }
+}
+
+fn launcher(config_file: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> miette::Result<Launcher> {
+    let Some(url) = options.url.clone() else {
+        return Ok(Launcher::load(&config_file()?, &super::environment, options.agent.as_deref())?);
+    };
+    let key = api::secret_in(LAUNCHER_VARIABLE)
+        .ok_or_else(|| miette!("with `--url`, put the agent's launcher key in {LAUNCHER_VARIABLE}"))?;
+    Ok(Launcher { url, all_keys: vec![key.clone()], key, secret_variables: [].into(), secret_paths: Vec::new() })
+}
+
+fn launch(launcher: &Launcher, options: &Options) -> miette::Result<Ending> {
+    ensure!(!options.objective.trim().is_empty(), "`--objective` is empty; say what the agent is meant to do");
+    let (program, arguments) = options.command.split_first().ok_or_else(|| miette!("name a command after `--`"))?;
+    // The command may have this user's rights, and the launcher key stays in this process until the end.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).into_diagnostic()?;
+    let api = Api::new(&launcher.url, &launcher.key, options.ca_file.as_deref(), OPENING)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
+    let task = runtime.block_on(open(&api, options)).wrap_err("cannot open a task, so the command was not run")?;
+
+    let mut command = Command::new(program);
+    command.args(arguments);
+    secrecy::withhold(&mut command, launcher, &options.keep);
+    secrecy::mention_what_is_readable(launcher);
+    command.env(KEY_VARIABLE, &task.token).env(TASK_VARIABLE, &task.token);
+    // It lives until the task is closed, so that a second Ctrl-C cannot leave the token working.
+    let mut supervisor = Supervisor::new();
+    let ending = supervisor.as_mut().map_err(|error| miette!("{error}")).and_then(|it| it.run(&mut command));
+    if let Err(failure) = runtime.block_on(close(&api, &task)) {
+        eprintln!(
+            "Warning: task {} is still open, and its token works until `task_idle` passes: {failure}",
+            printable(&task.id)
+        );
+    }
+    ending
+}
+
+async fn open(api: &Api, options: &Options) -> miette::Result<Task> {
+    let body = json!({"objective": options.objective, "tools": options.tools});
+    let answer = api.send(api.request(Method::POST, "tasks").json(&body), StatusCode::CREATED).await?;
+    serde_json::from_value(answer).map_err(|_| miette!("the answer holds no task; check the gateway's URL"))
+}
+
+async fn close(api: &Api, task: &Task) -> Result<(), Failure> {
+    let started = Instant::now();
+    loop {
+        let request = api.request(Method::DELETE, &format!("tasks/{}", task.id)).timeout(CLOSING);
+        match api.send(request, StatusCode::NO_CONTENT).await {
+            // The agent can close its own task.
+            Ok(_) | Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => return Ok(()),
+            Err(failure) if started.elapsed() >= CLOSING => return Err(failure),
+            Err(_) => tokio::time::sleep(PAUSE).await,
+        }
+    }
+}
