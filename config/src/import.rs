@@ -93,8 +93,9 @@ pub fn find(folder: &Path, home: &Path) -> Vec<PathBuf> {
 /// Earlier sources keep their servers' names where two collide.
 pub fn plan(sources: &[PathBuf], options: &Options) -> Result<Plan, ImportError> {
     let (drafts, mut notes) = drafts(sources, options)?;
-    let keys = [("agent.key", &options.api_key), ("launcher.key", &options.launcher_key), ("hook.key", &options.hook_key)]
-        .map(|(name, key)| (options.secrets_dir.join(name), key.clone()));
+    let keys =
+        [("agent.key", &options.api_key), ("launcher.key", &options.launcher_key), ("hook.key", &options.hook_key)]
+            .map(|(name, key)| (options.secrets_dir.join(name), key.clone()));
     let key_files @ [key_file, ..] = keys.each_ref().map(|(file, _)| file.as_path());
     let config_text = render::config(&drafts, key_files, options);
     let (mut secrets, mut folders, mut servers) = (Vec::new(), Vec::new(), Vec::new());

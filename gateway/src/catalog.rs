@@ -133,9 +133,13 @@ impl Agent {
     }
 
     fn keys(&self) -> impl Iterator<Item = (&Secret, KeyKind)> {
-        [(&self.settings.api_key, KeyKind::Api), (&self.settings.launcher_key, KeyKind::Launcher), (&self.settings.hook_key, KeyKind::Hook)]
-            .into_iter()
-            .filter_map(|(key, kind)| Some((key.as_ref()?, kind)))
+        [
+            (&self.settings.api_key, KeyKind::Api),
+            (&self.settings.launcher_key, KeyKind::Launcher),
+            (&self.settings.hook_key, KeyKind::Hook),
+        ]
+        .into_iter()
+        .filter_map(|(key, kind)| Some((key.as_ref()?, kind)))
     }
 }
 
@@ -151,7 +155,10 @@ impl<T> ByEra<T> {
 /// Whether any task can come to have an objective.
 pub fn needs_model(config: &Config) -> bool {
     config.stages.interrogation != Mode::Disabled
-        && config.agents.values().any(|agent| agent.purpose.is_some() || agent.launcher_key.is_some() || agent.hook_key.is_some())
+        && config
+            .agents
+            .values()
+            .any(|agent| agent.purpose.is_some() || agent.launcher_key.is_some() || agent.hook_key.is_some())
 }
 
 fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<Policies> {

@@ -87,7 +87,8 @@ fn choose<'a, T>(
         return refuse(naming("unknown agent", unknown), suggest(unknown, names()));
     }
     let agents = names().zip(document.agents.values()).filter(|(name, _)| named.is_none_or(|named| named == *name));
-    let (holders, mut values): (Vec<_>, Vec<_>) = agents.filter_map(|(name, agent)| Some((name, value(agent)?))).unzip();
+    let (holders, mut values): (Vec<_>, Vec<_>) =
+        agents.filter_map(|(name, agent)| Some((name, value(agent)?))).unzip();
     match values.pop() {
         Some(value) if values.is_empty() => Ok(value),
         Some(_) => refuse(format!("several agents have a `{key}`"), format!("choose one with `--agent`: {holders:?}")),

@@ -11,7 +11,11 @@ use super::Reader;
 /// Tells `reader` of the secret files of agents, issuers and remote servers.
 pub fn note_files(reader: &Reader<'_>, document: &Document) {
     let servers = || document.servers.values();
-    let keys = document.agents.values().flat_map(|agent| [&agent.api_key_file, &agent.launcher_key_file, &agent.hook_key_file]).flatten();
+    let keys = document
+        .agents
+        .values()
+        .flat_map(|agent| [&agent.api_key_file, &agent.launcher_key_file, &agent.hook_key_file])
+        .flatten();
     let tokens = document.jwt.iter().flat_map(|issuer| &issuer.jwks_token_file);
     let clients = servers().flat_map(|server| &server.oauth).flat_map(|oauth| &oauth.value.client_secret_file);
     let headers = servers().flat_map(|server| entries(&server.header_files)).map(|(_, file)| file);
@@ -35,7 +39,8 @@ pub fn holds_secrets(document: &Document) -> bool {
 }
 
 pub fn inline_secrets(document: &Document) -> impl Iterator<Item = &Text> {
-    let keys = document.agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]).flatten();
+    let keys =
+        document.agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]).flatten();
     keys.chain(document.servers.values().flat_map(|server| {
         let named =
             entries(&server.headers).chain(entries(&server.env)).filter(|(name, _)| is_secret_name(&name.value));

@@ -85,7 +85,9 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
     let flag = named.map(|_| format!(" --config '{}'", shown(config_file).replace('\'', r"'\''"))).unwrap_or_default();
     if unpinned.len() < plan.servers.len() {
         offer::hooks(&sources, &layout, options, &flag);
-        println!("\nTo give an agent one objective and a task of its own: warden run{flag} --objective TEXT -- COMMAND");
+        println!(
+            "\nTo give an agent one objective and a task of its own: warden run{flag} --objective TEXT -- COMMAND"
+        );
     }
     print_next_steps(&plan, &unpinned, config_file, &flag);
     ensure!(unpinned.len() < plan.servers.len(), "the config is written, but no server is pinned yet");

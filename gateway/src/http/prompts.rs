@@ -60,11 +60,14 @@ async fn task_of(
 ) -> Result<Arc<Task>, Box<Response>> {
     let refuse = |reason| Err(problem(StatusCode::FORBIDDEN, reason).into());
     match caller::identify(gateway, catalog, credential).await {
-        Ok(Bearer::Agent(caller)) if caller.identity().agent == agent.identity.agent => match caller.task.record.parent {
+        Ok(Bearer::Agent(caller)) if caller.identity().agent == agent.identity.agent => match caller.task.record.parent
+        {
             None => Ok(caller.task),
             Some(_) => refuse("a child task's prompts are written by an agent, so they cannot be reported"),
         },
         Err(Rejection::Unavailable(reason)) => Err(problem(StatusCode::SERVICE_UNAVAILABLE, reason).into()),
-        Ok(_) | Err(_) => refuse("the agent's key or token is not that of this hook key's agent, or its task has closed"),
+        Ok(_) | Err(_) => {
+            refuse("the agent's key or token is not that of this hook key's agent, or its task has closed")
+        }
     }
 }

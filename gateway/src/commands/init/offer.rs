@@ -11,9 +11,13 @@ use crate::commands::{confirm, hook::install::Installation};
 pub fn hooks(sources: &[PathBuf], layout: &import::Options, options: &Options, flag: &str) {
     let mut targets = import::hooks::targets(sources, layout);
     if !targets.is_empty() {
-        println!("\nA prompt hook tells Warden what you asked for, so that it holds fewer of the calls that you wanted.");
+        println!(
+            "\nA prompt hook tells Warden what you asked for, so that it holds fewer of the calls that you wanted."
+        );
     }
-    targets.retain(|&target| !install(target, layout, options).inspect_err(|error| eprintln!("{error:?}")).is_ok_and(|done| done));
+    targets.retain(|&target| {
+        !install(target, layout, options).inspect_err(|error| eprintln!("{error:?}")).is_ok_and(|done| done)
+    });
     if !targets.is_empty() {
         println!("To install it later, run:\n");
     }
