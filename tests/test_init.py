@@ -152,6 +152,14 @@ def test_a_server_that_fails_to_pin_leaves_the_others_working(user, crm):
     assert user.start().modern().tool_names() == ["crm__echo"]
 
 
+def test_a_model_that_cannot_be_fetched_is_not_passed_over(user, crm, tmp_path):
+    user.save(".mcp.json", {"crm": crm})
+    user.env.update(XDG_CACHE_HOME=str(tmp_path / "cache"), HF_ENDPOINT=user.url)
+    finished = user.try_init("--yes")
+    assert finished.returncode == 1 and "embedding model" in finished.stderr
+    assert user.printed.endswith("\n  warden pin\n  warden serve\n")
+
+
 def test_an_unset_variable_is_named_and_the_printed_commands_finish_the_job(user, crm):
     user.save(".mcp.json", {"crm": {**crm, "headers": {"Authorization": "Bearer ${CRM_TOKEN}"}}})
     finished = user.try_init("--yes")

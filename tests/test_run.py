@@ -184,6 +184,7 @@ def test_what_cannot_start_says_why(user):
     for arguments, code, complaint in [
         (["--", "not-installed"], 127, "not-installed"),
         (["--", str(user.config_file)], 126, "Permission denied"),
+        (["--tools", "dsek/*", "--", "true"], 125, "`dsek`, which is no server"),
         (["--tools", "send", "--", "true"], 125, "HTTP 400"),
         (["--url", f"http://127.0.0.1:{unused_port()}", "--", "true"], 125, "WARDEN_LAUNCHER_KEY"),
     ]:

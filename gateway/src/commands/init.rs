@@ -70,6 +70,7 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
 
     println!();
     let pinned = pin::run(config_file, &pin::Options { yes: options.yes, ..Default::default() });
+    let has_failed = pinned.is_err();
     let unpinned = match pinned {
         Ok(()) => Vec::new(),
         Err(error) => {
@@ -88,6 +89,11 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
         println!(
             "\nTo give an agent one objective and a task of its own: warden run{flag} --objective TEXT -- COMMAND"
         );
+    }
+    if has_failed && unpinned.is_empty() && !plan.servers.is_empty() {
+        println!("\nThe gateway will not start yet. Once you have dealt with the error above, run:\n");
+        println!("  warden pin{flag}\n  warden serve{flag}");
+        miette::bail!("the servers are pinned, but `warden pin` did not finish");
     }
     print_next_steps(&plan, &unpinned, config_file, &flag);
     ensure!(unpinned.len() < plan.servers.len(), "the config is written, but no server is pinned yet");

@@ -3,7 +3,7 @@
 use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
 use hyper::body::Incoming;
 use serde::Deserialize;
-use warden_model::{Mode, Scope};
+use warden_model::{Mode, Pattern, Scope};
 
 use super::{
     read_json,
@@ -93,6 +93,11 @@ async fn open(
         .is_some_and(|tools| tools.0.iter().map(|pattern| pattern.as_str().len() + 4).sum::<usize>() > LARGEST_SCOPE)
     {
         return Err(problem(StatusCode::PAYLOAD_TOO_LARGE, "a task's tools may take 16 KiB at most").into());
+    }
+    // Only a caller that may use every server gets this far with a wrong name.
+    let mut servers = request.tools.iter().flat_map(|tools| &tools.0).filter_map(Pattern::server);
+    if let Some(unknown) = servers.find(|server| !catalog.config.servers.contains_key(*server)) {
+        return Err(problem(StatusCode::BAD_REQUEST, format!("`tools` names `{unknown}`, which is no server")).into());
     }
     // A child's objective is the agent's own words, so it anchors nothing.
     let opened = match parent {
