@@ -78,7 +78,7 @@ def test_the_agent_s_credential_goes_with_it(hook, recorder):
 def test_a_long_paste_is_cut_and_half_an_emoji_is_no_error(hook, recorder):
     assert hook({**CLAUDE, "prompt": f"Read \ud83d this:\n{'é' * 5_000_000}{PROMPT}"}) is None
     sent = recorder.received[0].message["prompt"]
-    assert sent.startswith("Read \ufffd") and sent.endswith(PROMPT) and len(sent.encode()) <= 32 * 1024
+    assert sent.startswith("Read \ufffd") and sent.endswith(PROMPT) and len(sent.encode()) <= 16 * 1024
 
 
 @pytest.mark.parametrize(

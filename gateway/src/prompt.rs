@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-const LONGEST: usize = 32 * 1024;
+/// As much as a task remembers of one prompt.
+const LONGEST: usize = 16 * 1024;
 
 /// The body of `POST /v1/prompts`.
 #[derive(Serialize, Deserialize)]

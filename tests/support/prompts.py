@@ -3,6 +3,7 @@
 from typing import Any
 
 from .client import http
+from .decisions import cause_of
 from .gateway import Gateway
 from .server import Connection, Received, ToolServer, text, tool
 
@@ -39,4 +40,8 @@ def read_page(gateway: Gateway, token: str) -> None:
 
 
 def may_mail(gateway: Gateway, token: str) -> bool:
-    return not gateway.modern(token=token).call("office__send_mail", MAIL).result.get("isError")
+    answer = gateway.modern(token=token).call("office__send_mail", MAIL)
+    if answer.result.get("isError"):
+        assert cause_of(gateway, answer)[1] == "injection"
+        return False
+    return True

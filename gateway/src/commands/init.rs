@@ -1,8 +1,8 @@
 //! `warden init`: from MCP clients' own configs to a pinned `warden.yaml`.
 
 mod files;
-mod layers;
 pub mod home;
+mod layers;
 mod offer;
 
 use std::{
