@@ -16,6 +16,10 @@ from support.paths import WARDEN
 from support.probe import DENIED, Probe, probe_server
 from support.server import ToolServer
 
+# The executor's capabilities, with their numbers.
+NEEDED = {"chown": 0, "dac_override": 1, "kill": 5, "setgid": 6, "setuid": 7, "setpcap": 8}
+NEEDED |= {"net_admin": 12, "sys_ptrace": 19, "perfmon": 38, "bpf": 39}
+
 
 def status(pid: int, thread: int | None = None) -> dict[str, str]:
     lines = Path(f"/proc/{pid}/task/{thread or pid}/status").read_text().splitlines()
@@ -58,8 +62,8 @@ def ordinary(public, configure, monkeypatch):
 
 @pytest.fixture
 def sidecar(cleanup):
-    def start(gateway, *flags):
-        executor = subprocess.Popen([WARDEN, "executor", *flags], cwd=gateway.folder)
+    def start(gateway, *flags, under=()):
+        executor = subprocess.Popen([*under, WARDEN, "executor", *flags], cwd=gateway.folder)
         cleanup.callback(executor.wait)
         cleanup.callback(executor.terminate)
         eventually((gateway.folder / gateway.config["executor"]["socket"]).exists)
@@ -167,6 +171,17 @@ def test_a_sidecar_enforces_a_list_of_hosts_for_an_ordinary_user(ordinary, sidec
     assert gateway.receipts()[-1]["layers"] == ["landlock", "seccomp", "cgroup-bpf"]
     assert probe.attempt("connect", port) == "ok"
     assert probe.attempt("connect", host(ToolServer()).server_port) in DENIED
+
+
+@pytest.mark.parametrize("given", ["+all", ",".join(["-all", *(f"+{name}" for name in NEEDED)])], ids=["all", "least"])
+def test_a_sidecar_keeps_and_needs_only_a_few_capabilities(ordinary, sidecar, port, given):
+    gateway = ordinary({"probe": {"network": [f"localhost:{port}"]}}, executor={"socket": "executor.sock"}).pin()
+    executor = sidecar(gateway, under=["setpriv", "--bounding-set", given])
+    probe = Probe(gateway.start().modern("probe"))
+    assert probe.attempt("connect", port) == "ok"
+    assert int(status(probe.describe()["pid"])["CapBnd"], 16) == 0
+    needed = sum(1 << number for number in NEEDED.values())
+    assert capabilities(executor.pid) == int(status(executor.pid)["CapBnd"], 16) == needed
 
 
 def test_calls_are_refused_until_the_sidecar_is_there(serve, sidecar, tmp_path):

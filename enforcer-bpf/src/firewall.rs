@@ -51,6 +51,8 @@ pub const PACKET_PROGRAMS: Programs = &[("ingress", 0), ("egress", 1)];
 pub const SOCKET_PROGRAMS: Programs =
     &[("connect4", 10), ("connect6", 11), ("sendmsg4", 14), ("sendmsg6", 15), ("recvmsg4", 19), ("recvmsg6", 20)];
 
+const VERIFIER_LINES: usize = 6;
+
 const BPF_PROG_ATTACH: u32 = 8;
 const BPF_LINK_CREATE: u32 = 28;
 const BPF_F_ALLOW_OVERRIDE: u32 = 1;
@@ -79,7 +81,13 @@ unsafe impl Pod for Tree {}
 
 impl Firewall {
     pub fn load() -> Result<Self, Error> {
-        Self::load_object().map_err(io::Error::other).during("load the eBPF programs")
+        // The verifier's log runs to pages, and gives its reason near the end.
+        let gist = |error: Box<dyn std::error::Error>| {
+            let text = error.to_string();
+            let lines: Vec<_> = text.lines().collect();
+            io::Error::other(lines[lines.len().saturating_sub(VERIFIER_LINES)..].join("; "))
+        };
+        Self::load_object().map_err(gist).during("load the eBPF programs")
     }
 
     /// Denies everything in the cgroup for good, except beneath where [`Self::link`] overrides it.
@@ -125,7 +133,7 @@ impl Firewall {
         Ok(gate)
     }
 
-    fn load_object() -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+    fn load_object() -> Result<Self, Box<dyn std::error::Error>> {
         // The programs read no kernel structures, so they need none of the kernel's type information.
         let mut object = EbpfLoader::new().btf(None).load(OBJECT)?;
         for (_, program) in object.programs_mut() {

@@ -46,5 +46,5 @@ pub use guard::Withdrawn;
 pub use launch::{Launch, User};
 pub use lease::Lease;
 pub use observe::{Fence, Observer, Touch, observe};
-pub use privileges::drop_capabilities;
+pub use privileges::{drop_capabilities, keep_capabilities_for};
 pub use server::{listen, serve};

@@ -7,8 +7,47 @@ use rustix::{
     process::{self, DumpableBehavior, Gid, Uid},
     thread::{self, CapabilitySet, CapabilitySets},
 };
+use warden_model::{Isolation, Sandbox};
 
 use crate::{Error, User, error::During};
+
+/// What an executor does with each.
+const NEEDED: [CapabilitySet; 10] = [
+    // Loading and attaching the eBPF programs, and resetting connections.
+    CapabilitySet::BPF,
+    CapabilitySet::NET_ADMIN,
+    // Letting those programs name a process.
+    CapabilitySet::PERFMON,
+    // Starting a tool as its user, with an empty bounding set, and with pipes and folders of its own.
+    CapabilitySet::SETUID,
+    CapabilitySet::SETGID,
+    CapabilitySet::SETPCAP,
+    CapabilitySet::CHOWN,
+    // Reading another user's config, and removing a tool's folders.
+    CapabilitySet::DAC_OVERRIDE,
+    // Reading the arguments of a tool's supervised calls.
+    CapabilitySet::SYS_PTRACE,
+    // Asking a tool to exit.
+    CapabilitySet::KILL,
+];
+
+/// Drops every capability that an executor of these sandboxes does not need. An unconfined tool may rely on programs
+/// such as `sudo`, so for its sake the bounding set is left alone.
+///
+/// Capabilities belong to a thread, so call this before starting any.
+pub fn keep_capabilities_for(sandboxes: &[&Sandbox]) -> Result<(), Error> {
+    let mut needed: CapabilitySet = NEEDED.into_iter().collect();
+    let grants_files_live = |sandbox: &&Sandbox| {
+        let Sandbox::Confined(allowlist) = sandbox else { return false };
+        allowlist.isolation == Isolation::PerCaller && allowlist.ceiling.files().next().is_some()
+    };
+    // BPF LSM's programs are pinned in a mount.
+    needed.set(CapabilitySet::SYS_ADMIN, sandboxes.iter().any(grants_files_live));
+    if !sandboxes.contains(&&Sandbox::None) {
+        narrow_bounding_set(needed).during("drop capabilities")?;
+    }
+    keep_only(needed).during("drop capabilities")
+}
 
 /// Leaves the caller with no capabilities, no way to gain any, and memory that its user's other processes cannot read.
 ///
@@ -24,11 +63,9 @@ pub(crate) fn is_root() -> bool {
 
 /// Drops every capability for good, and becomes `user` while that is still possible.
 pub(crate) fn renounce(user: Option<User>) -> io::Result<()> {
-    clear_bounding_set()?;
+    narrow_bounding_set(CapabilitySet::empty())?;
     user.map_or(Ok(()), switch_to)?;
-    // The ambient set is emptied along with these.
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    keep_only(CapabilitySet::empty())?;
     Ok(thread::set_no_new_privs(true)?)
 }
 
@@ -43,9 +80,19 @@ pub(crate) fn switch_to(user: User) -> io::Result<()> {
     Ok(thread::set_thread_res_uid(uid, uid, uid)?)
 }
 
-fn clear_bounding_set() -> io::Result<()> {
-    for bit in 0..u64::BITS {
-        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+/// The ambient set is emptied along with the inheritable one.
+fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
+    let kept = thread::capabilities(None)?.permitted & wanted;
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?)
+}
+
+fn narrow_bounding_set(kept: CapabilitySet) -> io::Result<()> {
+    let every = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in every.filter(|capability| !kept.contains(*capability)) {
+        match thread::remove_capability_from_bounding_set(capability) {
             Ok(()) => {}
             // Past the kernel's last capability; or an ordinary user, who may not change the set and, under
             // `no_new_privs`, cannot draw on it.

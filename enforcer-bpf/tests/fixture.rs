@@ -33,6 +33,9 @@ use warden_model::Sandbox;
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let connection = || io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
+    if arguments.first().is_some_and(|role| role == "executor" || role == "listen") {
+        warden_enforcer::keep_capabilities_for(&[&Sandbox::None])?;
+    }
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["executor"] => warden_enforcer::serve(connection()?, launch)?,
         ["powerless-executor"] => {

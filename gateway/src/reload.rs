@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(400);
 const RETRY: Duration = Duration::from_secs(3);
 
 /// Enough of each file's metadata to tell that it has been replaced or written.
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+pub type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 /// Polling sees through the swapped links that Kubernetes and editors save with, on any file system.
 pub async fn watch(gateway: &'static Gateway, mut hangups: Signal, started: SystemTime) {
@@ -117,7 +117,7 @@ async fn consult_executor(old: &Catalog, new: &Catalog) -> miette::Result<()> {
 }
 
 /// For files that were read after `time`: one that has changed since then may have been read too early.
-fn stamps_before(files: &[PathBuf], time: SystemTime) -> Stamps {
+pub fn stamps_before(files: &[PathBuf], time: SystemTime) -> Stamps {
     // Files are stamped by a clock that ticks every few milliseconds.
     let limit =
         time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(Duration::from_millis(5));
@@ -137,7 +137,7 @@ fn files_of(config: &Config) -> Vec<PathBuf> {
     named.chain(roots).cloned().chain(config.servers.keys().map(|server| state.manifest_file(server))).collect()
 }
 
-fn stamps(files: &[PathBuf]) -> Stamps {
+pub fn stamps(files: &[PathBuf]) -> Stamps {
     files
         .iter()
         .map(|file| fs::metadata(file).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))

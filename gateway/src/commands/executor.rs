@@ -1,5 +1,5 @@
 //! `warden executor`: the only privileged process. It reads its own configuration, and takes from the gateway
-//! nothing but a server's name.
+//! nothing but a server's name and grants within its ceiling.
 
 use std::{
     collections::HashMap,
@@ -8,9 +8,10 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::Arc,
+    time::SystemTime,
 };
 
 use clap::Args;
@@ -23,6 +24,7 @@ use warden_registry::PublicKey;
 
 use crate::{
     launch,
+    reload::{Stamps, stamps, stamps_before},
     state_dir::{Key, StateDir},
 };
 
@@ -54,10 +56,17 @@ struct Version {
     ticket: String,
     config: Arc<Config>,
     installation: Installation,
+    /// The files that it was read from, as they were then.
+    sources: Arc<(Vec<PathBuf>, Stamps)>,
 }
 
 pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     let config = Config::load_servers(config_file, &super::environment)?;
+    let sandboxes = config.servers.values().filter_map(|server| match &server.transport {
+        Transport::Process(process) => Some(&process.sandbox),
+        Transport::Remote(_) => None,
+    });
+    warden_enforcer::keep_capabilities_for(&sandboxes.collect::<Vec<_>>()).into_diagnostic()?;
     let launches = Launches::new(config.clone())?;
     let find = move |server: &str| {
         launches.find(server).map_err(|error| error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": "))
@@ -104,7 +113,7 @@ impl Launches {
         let key = StateDir::new(&config.state_dir).public_key(Key::Manifests)?;
         let launches = Self { first: Arc::new(config), key, known: Mutex::default() };
         for name in launches.first.servers.keys() {
-            let Some(version) = launches.version(&launches.first, name)? else { continue };
+            let Some(version) = launches.version(&launches.first, name, SystemTime::UNIX_EPOCH)? else { continue };
             if version.installation.program.exists() {
                 version.launch(name)?;
             } else {
@@ -120,13 +129,17 @@ impl Launches {
 
     fn find(&self, ticket: &str) -> miette::Result<Launch> {
         let name = launch::server_of(ticket);
-        let known = || self.known.lock().get(name)?.iter().find(|version| version.ticket == ticket).cloned();
-        let version = match self.reread(name) {
-            Ok(Some(current)) if current.ticket == ticket => current,
-            Ok(_) => {
-                known().ok_or_else(|| miette!("the executor's config and pin for `{name}` are not the gateway's"))?
-            }
-            Err(error) => known().ok_or(error)?,
+        let known =
+            self.known.lock().get(name).and_then(|all| all.iter().find(|version| version.ticket == ticket).cloned());
+        let version = match known {
+            Some(known) if stamps(&known.sources.0) == known.sources.1 => known,
+            known => match self.reread(name) {
+                Ok(Some(current)) if current.ticket == ticket => current,
+                Ok(_) => {
+                    known.ok_or_else(|| miette!("the executor's config and pin for `{name}` are not the gateway's"))?
+                }
+                Err(error) => known.ok_or(error)?,
+            },
         };
         // Checked for each start, as links and folders may have changed.
         let launch = version.launch(name)?;
@@ -136,15 +149,16 @@ impl Launches {
     }
 
     fn reread(&self, name: &str) -> miette::Result<Option<Version>> {
+        let read_at = SystemTime::now();
         let config = Config::load_servers(&self.first.file, &super::environment)?;
         ensure!(
             config.owner.0 == self.first.owner.0,
             "the config has a new owner, and tools run as its owner; restart the executor"
         );
-        self.version(&Arc::new(config), name)
+        self.version(&Arc::new(config), name, read_at)
     }
 
-    fn version(&self, config: &Arc<Config>, name: &str) -> miette::Result<Option<Version>> {
+    fn version(&self, config: &Arc<Config>, name: &str, read_at: SystemTime) -> miette::Result<Option<Version>> {
         let Some(transport @ Transport::Process(process)) = config.servers.get(name).map(|server| &server.transport)
         else {
             return Ok(None);
@@ -152,7 +166,10 @@ impl Launches {
         let Some(manifest) = StateDir::new(&self.first.state_dir).manifest(name, &self.key)? else { return Ok(None) };
         launch::check_source(transport, &manifest)?;
         let ticket = launch::ticket(name, process, Some(&manifest));
-        Ok(manifest.installation.clone().map(|installation| Version { ticket, config: config.clone(), installation }))
+        let files = [std::slice::from_ref(&config.file), &config.secret_files].concat();
+        let stamps = stamps_before(&files, read_at);
+        let (config, sources) = (config.clone(), Arc::new((files, stamps)));
+        Ok(manifest.installation.clone().map(|installation| Version { ticket, config, installation, sources }))
     }
 
     fn remember(&self, name: &str, version: Version) {
