@@ -59,10 +59,20 @@ def test_a_prompt_allows_the_call_in_its_own_task_alone_and_outlasts_a_restart(o
     assert [may_mail(gateway, token) for token in tokens] == [True, False, False, True]
 
 
-def test_a_prompt_cannot_excuse_what_came_before_it(office):
+@pytest.mark.parametrize(("first", "repeats"), [("", 1), ("Summarise the notes page", 1), ("Summarise it", 20)])
+def test_a_prompt_cannot_excuse_what_came_before_it(office, first, repeats):
+    gateway = office()
+    assert report(gateway, HOOK, first) == 204
+    read_page(gateway, KEY)
+    assert {report(gateway, HOOK) for _ in range(repeats)} == {204}
+    assert not may_mail(gateway, KEY)
+
+
+def test_reading_a_page_again_after_the_prompt_excuses_nothing(office):
     gateway = office()
     read_page(gateway, KEY)
     assert report(gateway, HOOK) == 204
+    read_page(gateway, KEY)
     assert not may_mail(gateway, KEY)
 
 

@@ -36,6 +36,7 @@ pub enum Failure {
 impl Api {
     /// `url` is the gateway's, or that of its `/mcp`. Each request gets `timeout`.
     pub fn new(url: &Url, key: &Secret, ca_file: Option<&Path>, timeout: Duration) -> miette::Result<Self> {
+        check_url(url)?;
         let client = client(url, key, ca_file)?.timeout(timeout).pool_max_idle_per_host(0).build().into_diagnostic()?;
         let path = url.path().trim_end_matches('/');
         let base = url.origin().ascii_serialization() + path.strip_suffix("/mcp").unwrap_or(path);
@@ -64,14 +65,18 @@ impl Api {
     }
 }
 
-/// Signs in with `key`, sends it nowhere but to `url`, and sends nothing twice.
-pub fn client(url: &Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result<ClientBuilder> {
+pub fn check_url(url: &Url) -> miette::Result<()> {
     ensure!(matches!(url.scheme(), "http" | "https"), "`--url` must start with http:// or https://");
     ensure!(
         url.username().is_empty() && url.password().is_none(),
         help = "pass the key in a file or a variable, as `--help` says",
         "`--url` must hold no credential, as other users can read a command line"
     );
+    Ok(())
+}
+
+/// Signs in with `key`, sends it nowhere but to `url`, and sends nothing twice.
+pub fn client(url: &Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result<ClientBuilder> {
     let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.expose()))
         .map_err(|_| miette!("the key must be one line of printable ASCII"))?;
     bearer.set_sensitive(true);

@@ -46,6 +46,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> miette::Result<()> {
+    api::check_url(&options.url)?;
     let endpoint = Endpoint::new(options.url.clone(), &key(options)?, options.ca_file.as_deref())?;
     let runtime = super::runtime()?;
     let served = runtime.block_on(serve(endpoint));
