@@ -169,12 +169,9 @@ with contextlib.suppress(OSError): socket.socket(socket.AF_UNIX).connect("logs/s
 """
     gateway = gateway_for(startup_script(tmp_path, code))
     proposal = learn(gateway, [("describe", {})])
-    assert (
-        proposal.split("sandbox:\n")[1].split()[:10]
-        == (
-            f'read: [./pages, ./probe, ./settings/one] write: [./logs] exec: [/usr/bin/true] network: ["127.0.0.1:{port}"]'
-        ).split()
-    )
+    assert proposal.split("sandbox:\n")[1].split() [:10] == (
+        f'read: [./pages, ./probe, ./settings/one] write: [./logs] exec: [/usr/bin/true] network: ["127.0.0.1:{port}"]'
+    ).split()
     assert "harmless: [unix_socket]" in proposal
     probe = Probe(adopt(gateway, proposal).modern("it"))
     assert probe.attempt("read", tmp_path / "pages/4") == "ok"
