@@ -1,15 +1,14 @@
 //! Starting a tool's process tree, and ending it.
 
+mod standby;
+
 use std::{
     io::{self, Read},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::{
-            net::UnixStream,
-            process::{CommandExt, ExitStatusExt},
-        },
+        unix::{net::UnixStream, process::ExitStatusExt},
     },
-    process::{self, Command, ExitStatus, Stdio},
+    process::{self, ExitStatus},
     sync::Arc,
     time::Duration,
 };
@@ -19,25 +18,18 @@ use rustix::{
     io::retry_on_intr,
     net::SendFlags,
 };
-use warden_model::{Allowlist, Layers, Sandbox, Violation};
+use warden_model::{Allowlist, Layers, Violation};
 
+pub use self::standby::Standby;
 use crate::{
     Error, Launch, ceiling,
     cgroup::Cgroup,
-    enclosure::Enclosure,
-    entry::{self, Entry},
-    error::During,
-    files::{self, Access, Grant, Reach},
+    files::Reach,
     firewall::Gate,
     guard::{Guard, Withdrawn},
     journal::Journal,
     kernel::Kernel,
-    network::{self, Passage},
-    observe::Observation,
-    privileges,
     scratch::Scratch,
-    seccomp::Filter,
-    supervisor::{Charge, Supervisor},
 };
 
 /// How long a tool gets to notice that its input has closed, and then to act on `SIGTERM`.
@@ -62,9 +54,9 @@ pub struct Child {
     gate: Option<Arc<Gate>>,
     // Dropped in this order: the guards, the processes, their files, and then what holds them all.
     guards: Vec<Box<dyn Guard>>,
-    _cgroup: Option<Cgroup>,
+    cgroup: Option<Cgroup>,
     _scratch: Scratch,
-    _kernel: Arc<Kernel>,
+    kernel: Arc<Kernel>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,115 +70,7 @@ enum Granted {
 ///
 /// This enforces the allowlist as it stands. [`check`](crate::check) judges whether it is a safe one.
 pub fn spawn(launch: &Launch) -> Result<Child, Error> {
-    spawn_with(launch, &warden_model::Grant::default())
-}
-
-/// As [`spawn`], with a grant that holds until the tool ends.
-pub fn spawn_with(launch: &Launch, grant: &warden_model::Grant) -> Result<Child, Error> {
-    start(launch, grant, None)
-}
-
-pub(crate) fn start(
-    launch: &Launch,
-    grant: &warden_model::Grant,
-    observation: Option<Observation>,
-) -> Result<Child, Error> {
-    let (observer, loosened) = observation.map(|Observation { observer, loosened }| (observer, loosened)).unzip();
-    let allowlist = match &launch.sandbox {
-        Sandbox::Confined(allowlist) => Some(allowlist),
-        Sandbox::None => None,
-    };
-    let kernel = Kernel::shared();
-    let program = files::program(launch)?;
-    let user = launch.user.filter(|_| privileges::is_root());
-    let mut command = Command::new(&program);
-    command.args(&launch.args).current_dir(&launch.cwd);
-    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value.expose())));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-
-    let scratch = kernel.scratch()?;
-    let mut grants = Vec::new();
-    for (variable, name) in [("HOME", "home"), ("TMPDIR", "tmp")] {
-        if !launch.env.contains_key(variable) {
-            let path = scratch.folder(name, user).during("create a private folder")?;
-            command.env(variable, &path);
-            grants.push(Grant { path, access: Access::Write, implicit: true });
-        }
-    }
-
-    let (mut layers, mut reach, mut enclosure, mut standing) = (Layers::default(), None, None, None);
-    if let Some(allowlist) = allowlist {
-        ceiling::check_hosts(allowlist, grant)?;
-        layers = kernel.layers(allowlist)?;
-        // A process that starts with a grant never gets another.
-        layers.bpf_lsm &= grant.is_empty();
-        let reach: &Reach = reach.insert(Reach::of(launch, &program, allowlist)?);
-        grants.extend(reach.always.iter().cloned().chain(network::resolver_files().filter(|_| !layers.cgroup_bpf)));
-        let (always, lent) = ([grants.clone(), loosened.unwrap_or_default()].concat(), reach.admit(grant)?);
-        (enclosure, standing) = match layers.bpf_lsm {
-            true => {
-                Enclosure::narrowed(&kernel, &always, reach).map(|(enclosure, rules)| (Some(enclosure), Some(rules)))?
-            }
-            false => (Some(Enclosure::fixed(&kernel, &always, &lent)?), None),
-        };
-        grants.extend(lent);
-    }
-
-    let cgroup = match kernel.cgroups() {
-        Ok(cgroups) if layers.cgroup_bpf => Some(cgroups.filtered()?),
-        Ok(cgroups) => Some(cgroups.unfiltered()?),
-        Err(_) => None,
-    };
-    let (lifeline, keepers_end) = UnixStream::pair().during("create a lifeline")?;
-    let harmless = allowlist.map(|allowlist| allowlist.harmless.clone()).unwrap_or_default();
-    let brake = cgroup.as_ref().map(Cgroup::brake).transpose()?;
-    let journal = Arc::new(Journal::new(harmless, &lifeline, brake).during("create a journal")?);
-    let (mut guards, mut gate): (Vec<Box<dyn Guard>>, _) = (Vec::new(), None);
-    if let (Some(allowlist), Some(cgroup), true) = (allowlist, &cgroup, layers.cgroup_bpf) {
-        let passage = Passage::new(kernel.cgroups()?.firewall(), cgroup.id()?, allowlist, &journal);
-        let mut passage = passage.during("set up the firewall")?;
-        passage.grant(grant)?;
-        gate = Some(passage.gate());
-        guards.push(Box::new(passage));
-    }
-    if let Some(standing) = standing {
-        let narrowing = standing.apply(cgroup.as_ref().ok_or(Error::Unproven { layer: "BPF LSM" })?.id()?)?;
-        narrowing.report_to(&journal);
-        guards.push(Box::new(narrowing));
-    }
-    let mut harness = None;
-    if let Some(allowlist) = allowlist.cloned() {
-        let filter = Filter::new(kernel.landlock()?, &allowlist.network, layers);
-        let filter = if observer.is_some() { filter.observed() } else { filter };
-        let charge = Charge { filter, user, allowlist, grants, journal: journal.clone(), observer };
-        let (supervisor, its_harness) = Supervisor::start(charge, cgroup.as_ref())?;
-        guards.push(Box::new(supervisor));
-        harness = Some(its_harness);
-    }
-
-    let controls = cgroup.as_ref().map(Cgroup::controls).transpose()?;
-    let entry = Entry { lifeline: keepers_end, cgroup: controls, user, confinement: enclosure.zip(harness) };
-    // SAFETY: the closure runs once, in the forked child, after its streams are set. It only makes system calls.
-    unsafe { command.pre_exec(move || entry.enter()) };
-    let mut keeper = command.spawn().map_err(|error| entry::explain(program, error))?;
-
-    Ok(Child {
-        stdin: keeper.stdin.take().map(Into::into),
-        stdout: keeper.stdout.take().map(Into::into),
-        stderr: keeper.stderr.take().map(Into::into),
-        layers,
-        keeper,
-        lifeline,
-        status: None,
-        limits: allowlist.cloned().zip(reach),
-        granted: if grant.is_empty() { Granted::Nothing } else { Granted::ForLife },
-        journal,
-        gate,
-        guards,
-        _cgroup: cgroup,
-        _scratch: scratch,
-        _kernel: kernel,
-    })
+    Standby::new(launch, None)?.release(&Default::default(), &[])
 }
 
 impl Child {

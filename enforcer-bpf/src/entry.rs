@@ -1,20 +1,28 @@
 //! The steps between `fork` and `exec`. Everything is prepared beforehand, because they may not allocate or lock.
 
+mod cue;
+mod image;
+
 use std::{
     io,
     os::{
-        fd::AsFd,
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{fs::fchown, net::UnixStream},
     },
     path::PathBuf,
+    sync::Arc,
 };
 
 use rustix::{
-    process::{self, Signal},
+    process::{self, DumpableBehavior, Signal},
     stdio,
 };
 
-use crate::{Error, User, cgroup::Controls, enclosure::Enclosure, keeper, privileges, supervisor::Harness};
+use self::{cue::Awaited, image::SealedImage};
+pub use self::{cue::Cue, image::Image};
+use crate::{
+    Error, User, cgroup::Controls, error::checked, keeper, lsm::Links, privileges, ruleset, supervisor::Harness,
+};
 
 /// Only an error number travels back from a forked child, so the failed step rides in its upper bits.
 const STEP_SHIFT: u32 = 16;
@@ -23,7 +31,12 @@ pub struct Entry {
     pub lifeline: UnixStream,
     pub cgroup: Option<Controls>,
     pub user: Option<User>,
-    pub confinement: Option<(Enclosure, Harness)>,
+    /// `None` for `sandbox: none`.
+    pub harness: Option<Harness>,
+    pub links: Option<Arc<Links>>,
+    pub is_observed: bool,
+    pub awaited: Awaited,
+    pub image: SealedImage,
 }
 
 #[derive(Clone, Copy)]
@@ -38,29 +51,45 @@ enum Step {
 }
 
 impl Entry {
+    /// Returns only if a step before the cue fails.
+    ///
     /// # Safety
     /// Call it once, in a freshly forked child whose standard streams are the tool's.
     pub unsafe fn enter(&self) -> io::Result<()> {
         let cgroup_kill = self.cgroup.as_ref().map(|cgroup| cgroup.kill.as_fd());
-        let leftovers = self.confinement.as_ref().map_or(&[][..], |(_, harness)| &harness.bounds.cgroups);
+        let leftovers = self.harness.as_ref().map_or(&[][..], |harness| &harness.bounds.cgroups);
         // SAFETY: the caller's promise is the one that `split` asks for.
         Step::Keeper.tag(unsafe { keeper::split(self.lifeline.as_fd(), cgroup_kill, leftovers) })?;
-        // SAFETY: the descriptors stay open until `exec`.
-        Step::Keeper.tag(unsafe { keeper::close_beyond_stdio(libc::CLOSE_RANGE_CLOEXEC) })?;
         Step::Cgroup.tag(self.cgroup.as_ref().map_or(Ok(()), Controls::join))?;
         Step::User.tag(self.user.map_or(Ok(()), hand_over_pipes))?;
 
-        if let Some((enclosure, harness)) = &self.confinement {
+        // Until `exec`, this process has a copy of the executor's memory. An observer must be able to read that call.
+        let memory = if self.is_observed { DumpableBehavior::Dumpable } else { DumpableBehavior::NotDumpable };
+        Step::User.tag(process::set_dumpable_behavior(memory).map_err(Into::into))?;
+        let own_folder = ruleset::own_folder()?;
+
+        if let Some(harness) = &self.harness {
             Step::Limits.tag(harness.bounds.enter())?;
-            Step::Lsm.tag(enclosure.pin())?;
+            Step::Lsm.tag(self.links.as_deref().map_or(Ok(()), Links::pin))?;
             Step::User.tag(privileges::renounce(self.user))?;
-            Step::Landlock.tag(enclosure.enter())?;
             Step::Seccomp.tag(harness.enter_filter())?;
         } else {
             Step::User.tag(self.user.map_or(Ok(()), privileges::switch_to))?;
         }
         // Last, because changing user clears it.
-        Step::Keeper.tag(process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(Into::into))
+        Step::Keeper.tag(process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(Into::into))?;
+
+        // The wait may be long, and the executor's descriptors would keep other tools' pipes and the firewall open.
+        // SAFETY: nothing below uses another, and this process never returns to the code that owns them.
+        let closed = unsafe { close_all_but([self.awaited.as_fd().as_raw_fd(), own_folder.as_raw_fd()]) };
+        let confined = Step::Keeper.tag(closed).and_then(|()| Step::Landlock.tag(self.await_cue(&own_folder)));
+        self.awaited.report(&confined.err().unwrap_or_else(|| self.image.execute()));
+        keeper::exit(1)
+    }
+
+    fn await_cue(&self, own_folder: &OwnedFd) -> io::Result<()> {
+        let layers = self.awaited.layers()?;
+        self.harness.as_ref().map_or(Ok(()), |_| ruleset::enter(layers.iter().flatten(), own_folder))
     }
 }
 
@@ -88,6 +117,18 @@ impl Step {
         let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
         result.map_err(|error| io::Error::from_raw_os_error((self as i32) << STEP_SHIFT | errno(error)))
     }
+}
+
+/// # Safety
+/// Nothing may use a descriptor again, but for these and the standard streams.
+unsafe fn close_all_but(kept: [i32; 2]) -> io::Result<()> {
+    let (low, high) = (kept[0].min(kept[1]), kept[0].max(kept[1]));
+    let gaps = [(3, low - 1), (low + 1, high - 1), (high + 1, i32::MAX)];
+    for (first, last) in gaps.into_iter().filter(|(first, last)| first <= last) {
+        // SAFETY: the call takes only numbers.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+    }
+    Ok(())
 }
 
 /// Only a pipe's owner can open it again, as `> /dev/stderr` does.

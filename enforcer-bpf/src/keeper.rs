@@ -47,7 +47,7 @@ pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, lefto
         .and_then(|()| stdio::dup2_stdout(cgroup_kill.unwrap_or(lifeline)))
         .and_then(|()| stdio::dup2_stderr(&exits));
     // SAFETY: this process never returns to the code that owns them.
-    if kept.is_err() || unsafe { close_beyond_stdio(0) }.is_err() {
+    if kept.is_err() || unsafe { close_beyond_stdio() }.is_err() {
         let _ = process::kill_process(tool, Signal::KILL);
         exit(1);
     }
@@ -74,10 +74,10 @@ pub fn exit(code: i32) -> ! {
 }
 
 /// # Safety
-/// Unless `flags` only marks the descriptors, nothing may use them again.
-pub unsafe fn close_beyond_stdio(flags: u32) -> io::Result<()> {
+/// Nothing may use the descriptors again.
+unsafe fn close_beyond_stdio() -> io::Result<()> {
     // SAFETY: the call takes only numbers.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, flags) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0) }).map(drop)
 }
 
 /// Returns the tool's wait status, once the tree has ended.

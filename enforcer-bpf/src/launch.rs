@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use warden_model::{Sandbox, Secret};
 
 /// Everything that a tool process starts with.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
     /// A relative path starts from `cwd`. A bare name is looked up in `env`'s `PATH`.
     pub program: PathBuf,

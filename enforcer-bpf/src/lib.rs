@@ -29,6 +29,7 @@ mod observe;
 mod privileges;
 mod proof;
 mod protocol;
+mod reserve;
 mod resources;
 mod ring;
 mod ruleset;

@@ -10,7 +10,8 @@ use std::{
 use warden_model::Access;
 
 use crate::{
-    Child, Error, Launch, Protected, child,
+    Child, Error, Launch, Protected,
+    child::Standby,
     error::During,
     files::{Grant, Route},
 };
@@ -35,12 +36,6 @@ pub enum Touch {
 
 pub type Observer = Arc<dyn Fn(Touch) + Send + Sync>;
 
-pub struct Observation {
-    pub observer: Onlooker,
-    /// Open besides the launch's own sandbox.
-    pub loosened: Vec<Grant>,
-}
-
 /// The supervisor's share of an observation.
 pub struct Onlooker {
     pub tell: Observer,
@@ -63,7 +58,7 @@ pub fn observe(launch: &Launch, protected: &Protected, observer: &Observer) -> R
             fence.loosen(Path::new(top), &mut loosened);
         }
         let observer = Onlooker { tell: observer.clone(), loosened: loosened.clone() };
-        child::start(launch, &Default::default(), Some(Observation { observer, loosened }))
+        Standby::new(launch, Some(observer))?.release(&Default::default(), &loosened)
     };
     for _ in 1..TRIES {
         match start() {

@@ -24,13 +24,13 @@ use crate::{
     keeper,
     lsm::{Lsm, Standing},
     privileges,
-    ruleset::Ruleset,
+    ruleset::{self, Ruleset},
     seccomp::Filter,
 };
 
 pub fn landlock(abi: ABI) -> Result<(), Error> {
-    let ruleset = Ruleset::new(abi)?;
-    prove("Landlock", || ruleset.enter(), open_null, Errno::ACCESS)
+    let layers = Ruleset::new(abi)?.into_layers()?;
+    prove("Landlock", || ruleset::enter(layers.iter(), &ruleset::own_folder()?), open_null, Errno::ACCESS)
 }
 
 pub fn lsm(lsm: &Arc<Lsm>, cgroup: &Cgroup) -> Result<(), Error> {

@@ -1,10 +1,14 @@
 //! Landlock: turns grants into a ruleset, with every restriction that this kernel knows as a hard requirement.
 
-use std::{io, os::fd::OwnedFd, ptr};
+use std::{
+    io,
+    os::fd::{AsRawFd, OwnedFd, RawFd},
+    ptr,
+};
 
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetStatus, Scope,
+    RulesetCreatedAttr, Scope,
 };
 use rustix::{
     fs::{FileType, Mode},
@@ -13,11 +17,12 @@ use rustix::{
 
 use crate::{
     Error,
-    error::During,
+    error::{During, checked},
     files::{Access, Grant, HANDLE},
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
+const LANDLOCK_RULE_PATH_BENEATH: u32 = 1;
 
 pub struct Ruleset {
     abi: ABI,
@@ -70,20 +75,32 @@ impl Ruleset {
         Ok(())
     }
 
-    /// Confines the calling process, which keeps its own folder in `/proc`. Does not allocate.
-    pub fn enter(&self) -> io::Result<()> {
-        let own = PathBeneath::new(rustix::fs::open(c"/proc/self", HANDLE, Mode::empty())?, read());
-        restrict(self.rules.try_clone()?.add_rule(own))?;
-        self.fences.iter().try_for_each(|fence| restrict(Ok(fence.try_clone()?)))
+    /// For [`enter`].
+    pub fn into_layers(self) -> Result<Vec<OwnedFd>, Error> {
+        [self.rules].into_iter().chain(self.fences).map(Into::into).collect::<Option<_>>().ok_or(Error::NoLandlock)
     }
 }
 
-fn restrict(layer: Layer) -> io::Result<()> {
-    match layer.and_then(RulesetCreated::restrict_self) {
-        Ok(status) if status.ruleset == RulesetStatus::FullyEnforced => Ok(()),
-        Ok(_) => Err(Errno::NOTSUP.into()),
-        Err(error) => Err(io::Error::from_raw_os_error(*landlock::Errno::from(error))),
-    }
+/// The calling process's folder in `/proc`. Does not allocate.
+pub fn own_folder() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(c"/proc/self", HANDLE, Mode::empty())?)
+}
+
+/// Confines the calling process, which can still read `own_folder`. The layers may have been made by another process,
+/// which the `landlock` crate does not provide for. Does not allocate.
+pub fn enter<'a>(layers: impl Iterator<Item = &'a OwnedFd>, own_folder: &OwnedFd) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct Beneath(u64, RawFd);
+
+    let mut layers = layers.map(AsRawFd::as_raw_fd).peekable();
+    let (first, rule) = (*layers.peek().ok_or(Errno::INVAL)?, Beneath(read().bits(), own_folder.as_raw_fd()));
+    // SAFETY: `rule` is a live `landlock_path_beneath_attr`, which the kernel only reads.
+    checked(unsafe {
+        libc::syscall(libc::SYS_landlock_add_rule, first, LANDLOCK_RULE_PATH_BENEATH, &raw const rule, 0)
+    })?;
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: the call takes only numbers.
+    layers.try_for_each(|layer| checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, layer, 0) }).map(drop))
 }
 
 fn strict() -> landlock::Ruleset {

@@ -31,6 +31,7 @@ use crate::{
     error::During,
     kernel::Kernel,
     protocol,
+    reserve::Reserve,
     tenancy::{Launches, hold},
 };
 
@@ -81,6 +82,7 @@ fn bind(path: &Path, owner: u32) -> io::Result<UnixListener> {
 }
 
 fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals) -> io::Result<()> {
+    let reserve = &Reserve::default();
     thread::scope(|scope| {
         let accept_leases = || {
             while signals.wait_for(connection.as_fd())? {
@@ -94,7 +96,7 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
                 {
                     // Without a thread the lease closes, which fails that start alone.
                     let _ = thread::Builder::new()
-                        .spawn_scoped(scope, move || hold(&lease, only_checks, connection, launches));
+                        .spawn_scoped(scope, move || hold(&lease, only_checks, connection, launches, reserve));
                 }
             }
             Ok(())

@@ -15,7 +15,7 @@ use std::{
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -54,8 +54,8 @@ pub struct Charge {
     pub filter: Filter,
     pub user: Option<User>,
     pub allowlist: Allowlist,
-    /// What is open to it for life.
-    pub grants: Vec<Grant>,
+    /// What is open to it for life. It is set before the tool runs.
+    pub grants: Arc<OnceLock<Vec<Grant>>>,
     pub journal: Arc<Journal>,
     pub observer: Option<Onlooker>,
 }
@@ -176,7 +176,7 @@ impl Shared {
                 let loosened = self.charge.observer.as_ref().map_or(&[][..], |observer| &observer.loosened);
                 attributes::change(call, |path| {
                     self.show(Touch::File(path.to_owned(), Access::Write));
-                    [&self.charge.grants[..], &lent, loosened].iter().any(|grants| covers(grants, path, Access::Write))
+                    [self.given(), &lent, loosened].iter().any(|grants| covers(grants, path, Access::Write))
                 })
             }
             Action::Signal => processes::signal(call, tree),
@@ -197,10 +197,14 @@ impl Shared {
 
     fn show(&self, touch: Touch) {
         if let Some(observer) = &self.charge.observer
-            && !matches!(&touch, Touch::File(path, access) if covers(&self.charge.grants, path, *access))
+            && !matches!(&touch, Touch::File(path, access) if covers(self.given(), path, *access))
         {
             (observer.tell)(touch);
         }
+    }
+
+    fn given(&self) -> &[Grant] {
+        self.charge.grants.get().map_or(&[], Vec::as_slice)
     }
 
     fn report_limit(&self, tree: Option<Tree>) {

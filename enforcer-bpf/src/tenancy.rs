@@ -15,9 +15,9 @@ use rustix::{
 
 use crate::{
     Child, Launch, Withdrawn,
-    child::spawn_with,
     firewall::Gate,
     protocol::{self, MAX_NAME_BYTES, Opening, Reply, Request},
+    reserve::Reserve,
 };
 
 pub type Launches<'a> = &'a (dyn Fn(&str) -> Result<Launch, String> + Sync);
@@ -29,9 +29,15 @@ enum Event {
 }
 
 /// Returns, with the tool ended, when the lease or the gateway's connection closes.
-pub fn hold(lease: &OwnedFd, only_checks: bool, connection: &UnixStream, launches: Launches) -> io::Result<()> {
-    let mut child = match start(lease, only_checks, launches) {
-        Ok(Some(child)) => child,
+pub fn hold(
+    lease: &OwnedFd,
+    only_checks: bool,
+    connection: &UnixStream,
+    launches: Launches,
+    reserve: &Reserve,
+) -> io::Result<()> {
+    let (mut child, launch) = match start(lease, only_checks, launches, reserve) {
+        Ok(Some(started)) => started,
         Ok(None) => return protocol::write(lease, &Reply::Checked, &[]),
         Err(reason) => return protocol::write(lease, &Reply::refusal(&reason), &[]),
     };
@@ -41,6 +47,7 @@ pub fn hold(lease: &OwnedFd, only_checks: bool, connection: &UnixStream, launche
     let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain(journal.flags()).chain(alarms).collect();
     protocol::write(lease, &Reply::Started { layers: child.layers(), alarm_slot }, &descriptors)?;
     drop(pipes);
+    reserve.replenish(launch);
 
     // The journal outlasts the tree, so that the gateway can learn why it ended.
     let mut child = Some(child);
@@ -75,14 +82,21 @@ pub fn hold(lease: &OwnedFd, only_checks: bool, connection: &UnixStream, launche
     Ok(())
 }
 
-fn start(lease: &OwnedFd, only_checks: bool, launches: Launches) -> Result<Option<Child>, String> {
+fn start(
+    lease: &OwnedFd,
+    only_checks: bool,
+    launches: Launches,
+    reserve: &Reserve,
+) -> Result<Option<(Child, Launch)>, String> {
     let Opening { server, grant } =
         protocol::read(lease.as_fd()).map_err(|error| format!("cannot read what to start: {error}"))?;
     if server.len() > MAX_NAME_BYTES {
         return Err(format!("the server's name is longer than {MAX_NAME_BYTES} bytes"));
     }
     let launch = launches(&server)?;
-    (!only_checks).then(|| spawn_with(&launch, &grant)).transpose().map_err(|error| error.to_string())
+    let child =
+        (!only_checks).then(|| reserve.start(&launch, &grant)).transpose().map_err(|error| error.to_string())?;
+    Ok(child.map(|child| (child, launch)))
 }
 
 fn next_event(lease: &OwnedFd, connection: &UnixStream, ended: Option<BorrowedFd>) -> io::Result<Event> {

@@ -17,4 +17,5 @@ mod process;
 mod protocol;
 mod resources;
 mod rig;
+mod standby;
 mod world;
