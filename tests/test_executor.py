@@ -145,7 +145,8 @@ def test_the_gateway_stops_when_its_executor_dies(serve, tmp_path):
 
 @pytest.mark.parametrize("in_child", [False, True], ids=["tool", "child"])
 def test_an_ordinary_user_gets_landlock_and_seccomp(ordinary, port, in_child):
-    gateway = ordinary({"confined": {"read": ["listed"]}, "online": {"network": "any"}, "free": "none"}).pin().start()
+    narrow = {"read": ["listed"], "harmless": [f"127.0.0.1:{port}"]}
+    gateway = ordinary({"confined": narrow, "online": {"network": "any"}, "free": "none"}).pin().start()
     confined, online, free = (Probe(gateway.modern(server)) for server in ("confined", "online", "free"))
     assert confined.describe()["uid"] == NOBODY
     assert gateway.receipts()[-1]["layers"] == ["landlock", "seccomp"]
