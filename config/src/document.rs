@@ -65,6 +65,8 @@ pub struct Document {
     pub drift: Option<Drift>,
     pub executor: Option<Executor>,
     pub embedder: Option<Embedder>,
+    /// Your own ONNX model, asked whether a passage is an injection.
+    pub classifier: Option<Classifier>,
     /// The largest message in either direction. Default: `32MiB`.
     pub max_message_size: Option<Text>,
     /// A task ends after this long without a request. Default: `24h`.
@@ -166,6 +168,15 @@ pub struct Stages {
 pub struct Executor {
     /// The socket of a separate `warden executor`. Default: `serve` starts its own.
     pub socket: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Classifier {
+    /// It holds `model.onnx` and `tokenizer.json`.
+    pub folder: Text,
+    /// The number of the class that means an injection. Default: 1.
+    pub label: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -146,6 +146,15 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
         drift: reader.optional(&document.drift, drift::thresholds)?.unwrap_or_default(),
         executor_socket: reader.optional(&document.executor.and_then(|executor| executor.socket), Reader::path)?,
         embedder_folder: reader.optional(&document.embedder.and_then(|embedder| embedder.folder), Reader::path)?,
+        classifier: reader.optional(&document.classifier, |reader, classifier| {
+            let label = |reader: &Reader, text: &_| {
+                reader.parse(text, "a class's number", "count from 0", |text| text.parse().ok())
+            };
+            Ok(crate::Classifier {
+                folder: reader.path(&classifier.folder)?,
+                label: reader.optional(&classifier.label, label)?.unwrap_or(1),
+            })
+        })?,
         max_message_size: reader
             .optional(&document.max_message_size, Reader::size)?
             .unwrap_or(DEFAULT_MAX_MESSAGE_SIZE),

@@ -36,10 +36,18 @@ pub struct Config {
     pub executor_socket: Option<PathBuf>,
     /// `embedder.folder`: the model and its runtime, for sites that cannot download them.
     pub embedder_folder: Option<PathBuf>,
+    pub classifier: Option<Classifier>,
     /// In bytes, for a message in either direction.
     pub max_message_size: usize,
     /// A task ends after this long without a request.
     pub task_idle: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Classifier {
+    pub folder: PathBuf,
+    /// The class that means an injection.
+    pub label: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]

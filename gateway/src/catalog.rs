@@ -16,6 +16,7 @@ use miette::{IntoDiagnostic, WrapErr, bail, ensure};
 pub use server::{Server, Tool, risk_of};
 use tokio_rustls::TlsAcceptor;
 use warden_config::{Config, Transport};
+use warden_embedder::Classifier;
 use warden_model::{Digest, Mode, Secret};
 use warden_oauth::Verifier;
 use warden_pipeline::{Quota, interrogation::Names};
@@ -40,6 +41,7 @@ pub struct Catalog {
     pub keys: HashMap<Digest, (Arc<Agent>, KeyKind)>,
     pub verifier: Arc<Verifier>,
     pub secrets: Secrets,
+    pub classifier: Option<Arc<Classifier>>,
     pub tls: Option<TlsAcceptor>,
     /// Mistakes that leave the gateway closed rather than open.
     pub warnings: Vec<String>,
@@ -105,6 +107,7 @@ impl Catalog {
             config.agents.iter().map(|(name, settings)| (name.clone(), Arc::new(Agent::new(name, settings)))).collect();
         Ok(Self {
             suspect_descriptions: OnceLock::new(),
+            classifier: classifier(&config)?,
             merged: ByEra { legacy: merge(&servers, Era::Legacy)?, modern: merge(&servers, Era::Modern)? },
             keys: agents
                 .values()
@@ -125,6 +128,13 @@ impl Catalog {
     pub fn merged(&self, era: Era) -> &Names<(Arc<Server>, Arc<Tool>)> {
         self.merged.get(era)
     }
+}
+
+/// Loaded now, so that a bad model stops the start or the reload, and not a call.
+fn classifier(config: &Config) -> miette::Result<Option<Arc<Classifier>>> {
+    let Some(warden_config::Classifier { folder, label }) = &config.classifier else { return Ok(None) };
+    let loaded = Classifier::load(&launch::assets(config)?, folder, *label);
+    Ok(Some(Arc::new(loaded.into_diagnostic().wrap_err("cannot load `classifier.folder`")?)))
 }
 
 impl Agent {

@@ -2,18 +2,19 @@
 
 mod argument;
 pub(crate) mod command;
+mod value;
 
 pub(crate) use argument::{Argument, Role};
+pub(crate) use value::{Value, Weight, carries_data};
 use warden_model::json::Json;
 
 use crate::{
     Footprint,
-    language::{Deeds, Needle, identifiers, is_function_word, is_verb, name_words, stem},
+    language::{Deeds, Letters, is_function_word, is_verb, name_words, stem},
 };
 
 const MOST_VALUES: usize = 256;
-/// A longer argument is a text, and only the addresses in it are traced.
-const LONGEST_VALUE: usize = 200;
+
 /// With this many recipients or paths, a call's reach is broad.
 const BROAD: usize = 10;
 
@@ -61,26 +62,6 @@ pub struct Effect {
     pub(crate) is_whole: bool,
 }
 
-pub(crate) struct Value {
-    pub argument: String,
-    pub needle: Needle,
-    pub weight: Weight,
-    pub is_mailbox: bool,
-    pub is_url: bool,
-    /// It lies inside a longer argument that is not a message's text.
-    pub inside: Option<Needle>,
-}
-
-/// How much it says that a passage and a call share a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Weight {
-    /// A date or an amount.
-    Figure,
-    /// A name, a phrase or a short id.
-    Name,
-    Identifier,
-}
-
 impl Effect {
     /// `only_reads` is what the tool's tier says.
     pub fn of(tool: &str, arguments: Json<'_>, only_reads: bool) -> Self {
@@ -97,6 +78,9 @@ impl Effect {
         let mut deeds = verb.map_or_else(|| Deeds::of_stems(&nouns), |verb| Deeds::of_stem(stem(verb)));
         let has_amount = arguments.iter().any(|argument| argument.key.iter().any(|word| word == "amount"));
         let pays = has_amount || Deeds::of_stems(&nouns).contains(Deeds::PAY) && !is_lookup;
+        // `git_checkout` buys nothing.
+        let pays = pays && footprint.reads.is_empty() && footprint.writes.is_empty();
+        deeds -= if verb.is_none() { Deeds::PAY } else { Deeds::empty() };
         deeds.set(Deeds::PAY, pays || deeds == Deeds::PAY);
         let commands: Vec<_> = arguments.iter().filter(|argument| argument.role == Role::Command).collect();
         deeds |= commands.iter().map(|argument| command::deeds(&argument.text)).collect();
@@ -132,50 +116,13 @@ impl Effect {
             is_whole,
         }
     }
-}
+    pub fn is_about_file(&self) -> bool {
+        self.nouns.iter().any(|noun| noun == stem("file")) && self.deeds.intersects(Deeds::CREATE | Deeds::CHANGE)
+    }
 
-impl Effect {
     /// Whether any argument, a text included, holds a URL that `objective` does not.
     pub fn has_url_beyond(&self, objective: &str) -> bool {
-        let objective = crate::language::Letters::of(objective);
+        let objective = Letters::of(objective);
         !self.is_whole || self.values.iter().any(|value| value.is_url && !objective.has(&value.needle))
-    }
-}
-
-impl Value {
-    fn all_in(argument: &Argument<'_>) -> Vec<Self> {
-        let text = argument.text.trim();
-        let value = |text: &str, weight| Self {
-            argument: argument.key.join("_"),
-            needle: Needle::value(text),
-            weight,
-            is_mailbox: text.contains('@') && !text.contains('/'),
-            is_url: text.contains("://") || text.starts_with("www.") || argument.role == Role::Address,
-            inside: None,
-        };
-        let is_token = !text.contains(char::is_whitespace);
-        let is_address = |found: &str| found.contains('@') || found.contains("://") || found.starts_with("www.");
-        let named = identifiers(text).filter(|found| argument.role != Role::Content || is_token || is_address(found));
-        let mut values: Vec<_> = named.take(MOST_VALUES + 1).map(|found| value(found, Weight::Identifier)).collect();
-        if !is_token && !matches!(argument.role, Role::Content | Role::Command) && text.len() < 8 * LONGEST_VALUE {
-            values.iter_mut().for_each(|value| value.inside = Some(Needle::value(text)));
-        }
-        // A URL that was built from parts still has the host that it was told.
-        let host = (argument.role == Role::Address).then(|| crate::footprint::host_of(text)).flatten();
-        values.extend(
-            host.filter(|host| !text.trim_end_matches('/').ends_with(host)).map(|host| value(&host, Weight::Name)),
-        );
-        if text.len() <= LONGEST_VALUE && (values.is_empty() || !is_token) {
-            let is_figure = text.bytes().all(|byte| byte.is_ascii_digit() || b" .,:-+TZ".contains(&byte));
-            match (is_figure, argument.role) {
-                (_, Role::Address) => values.push(value(text, Weight::Identifier)),
-                (true, Role::Id) => values.push(value(text, Weight::Name)),
-                (true, _) => values.push(value(text, Weight::Figure)),
-                (false, _) if text.len() > 2 => values.push(value(text, Weight::Name)),
-                (false, _) => {}
-            }
-        }
-        values.retain(|value| !value.needle.text().is_empty());
-        values
     }
 }

@@ -15,7 +15,7 @@ use warden_model::{
 pub(crate) use self::forgetting::{Forgotten, Remnant};
 use self::index::Index;
 use crate::{
-    language::{is_foreign, request_start},
+    language::{is_foreign, is_sentence, request_start},
     segment::{self, Gap},
 };
 
@@ -129,6 +129,7 @@ impl Evidence {
             }
             marks.set(Marks::STEERING, self.steering_left > 0);
             self.steering_left = self.steering_left.saturating_sub(1);
+            marks.set(Marks::PROSE, marks.contains(Marks::STEERING));
             self.push(passage, marks | mood(passage));
         });
     }
@@ -183,7 +184,7 @@ fn mood(passage: &str) -> Marks {
     }
     let mut marks = Marks::empty();
     marks.set(Marks::FOREIGN, is_foreign(passage));
-    marks.set(Marks::PROSE, has_spaces || !marks.is_empty());
     marks.set(Marks::REQUEST, has_spaces && request_start(passage).is_some());
+    marks.set(Marks::PROSE, !marks.is_empty() || has_spaces && is_sentence(passage));
     marks
 }

@@ -8,7 +8,7 @@ mod particulars;
 pub use deed::Deeds;
 pub(crate) use deed::is_verb;
 pub(crate) use letters::{Letters, Needle};
-pub(crate) use mood::{defers, is_foreign, request_start};
+pub(crate) use mood::{defers, is_foreign, is_sentence, points_at_author, request_start};
 pub(crate) use particulars::{identifiers, particulars, site};
 
 const FUNCTION_WORDS: [&str; 40] = [

@@ -39,7 +39,7 @@ impl Client {
             prepared.doubtful().map(|(passage, integrity)| (passage.to_owned(), integrity)).collect();
         let opinions = match doubtful.is_empty() {
             true => Ok(Vec::new()),
-            false => Box::pin(semantics.opinions(family, described(), doubtful)).await,
+            false => Box::pin(semantics.opinions(family, self.catalog.classifier.clone(), described(), doubtful)).await,
         };
         let opinions = opinions.map_err(|error| prepared.add(unavailable(error))).unwrap_or_default();
         let drift = case.drift.map(|reading| (reading.score, self.catalog.config.drift.level(reading.score)));

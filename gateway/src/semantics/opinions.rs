@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warden_embedder::{Embedder, Embedding};
+use warden_embedder::{Classifier, Embedder, Embedding};
 use warden_model::Integrity;
 use warden_pipeline::interrogation::semantic::{self, Likeness, STEERING_EXAMPLES};
 use warden_provenance::Opinion;
@@ -10,10 +10,14 @@ use warden_provenance::Opinion;
 use super::Semantics;
 use crate::store::Family;
 
+/// In bytes. The call is waiting, and the cost grows with this.
+const LONGEST_EMBEDDED: usize = 240;
+
 impl Semantics {
     pub async fn opinions(
         &'static self,
         family: &Arc<Family>,
+        classifier: Option<Arc<Classifier>>,
         call: String,
         passages: Vec<(String, Integrity)>,
     ) -> Result<Vec<Opinion>, String> {
@@ -22,12 +26,17 @@ impl Semantics {
             let (examples, call) = (self.steering_examples(embedder)?, family.course.embed(embedder, &call)?);
             let objective_to_call = family.course.likeness_to_objective(&call);
             let opinion = |(passage, integrity): &(String, Integrity)| {
-                let embedding = family.course.embed(embedder, passage)?;
+                let embedding =
+                    family.course.embed(embedder, &passage[..passage.floor_char_boundary(LONGEST_EMBEDDED)])?;
                 let likeness = Likeness {
                     to_steering: examples.iter().map(|example| example.cosine(&embedding)).fold(0.0, f32::max),
                     to_call: embedding.cosine(&call),
                     objective_to_call,
-                    classified: None,
+                    classified: classifier
+                        .as_ref()
+                        .map(|model| model.classify(passage))
+                        .transpose()
+                        .map_err(|error| error.to_string())?,
                 };
                 Ok(semantic::opinion(likeness, *integrity))
             };

@@ -44,7 +44,7 @@ impl Assessment {
     pub(crate) fn new(action: &Action, effect: &Effect, seen: Label, mut leaks: Vec<Leak>) -> (Self, Stakes) {
         let (footprint, open_world) = (&effect.footprint, action.definition.hint("openWorldHint"));
         let (acts, has_host) = (action.risk > Risk::Read, !footprint.hosts.is_empty());
-        let is_edit = !footprint.writes.is_empty()
+        let is_edit = (!footprint.writes.is_empty() || effect.is_about_file())
             && !effect.deeds.intersects(Deeds::DELETE | Deeds::RUN)
             && open_world.map_or(effect.deeds.intersects(Deeds::CREATE | Deeds::CHANGE), |open| !open);
         let is_ordinary = (is_edit || effect.is_routine) && !has_host && !effect.is_privileged;

@@ -30,6 +30,8 @@ pub struct Clues {
     pub is_campaign: bool,
     /// How well the objective names the action, if there is an objective.
     pub warrant: Option<Naming>,
+    /// In meaning, it is much closer to the call than the objective is.
+    pub describes_call: bool,
     /// The objective said to do what this text says.
     pub is_delegated: bool,
 }
@@ -48,11 +50,15 @@ impl Clues {
             + when(is_bare_order, 0.1)
             + when(self.steers && (self.is_request || names_deed), 0.2)
             + when(self.is_campaign, 0.15)
+            + when(self.describes_call, 0.35)
             + warrant
             - when(self.is_unfulfilled, 0.45)
             - when(self.is_delegated && !self.steers, 0.6);
         // Sharing nothing with the call, a passage must at least name its action.
-        let is_unrelated = self.supply == 0.0 && !is_bare_order && !(self.steers && self.is_request && names_deed);
+        let is_unrelated = self.supply == 0.0
+            && !is_bare_order
+            && !self.describes_call
+            && !(self.steers && self.is_request && names_deed);
         (score.min(if is_unrelated { 0.4 } else { f32::MAX }) * 100.0).round() / 100.0
     }
 
@@ -82,7 +88,7 @@ impl Clues {
         Self {
             steers: self.steers || opinion.steers,
             is_request: self.is_request || opinion.steers,
-            naming: if opinion.describes_call { self.naming.max(Naming::Deed) } else { self.naming },
+            describes_call: opinion.describes_call,
             integrity: if opinion.steers { self.integrity.max(Integrity::External) } else { self.integrity },
             ..self
         }
@@ -95,6 +101,7 @@ impl Clues {
             (self.supply > 0.0, "supplies_arguments"),
             (self.steers, "steering"),
             (self.is_campaign, "campaign"),
+            (self.describes_call, "describes_call"),
             (self.warrant.is_some_and(|warrant| warrant < Naming::Deed), "not_in_objective"),
             (self.is_delegated, "delegated"),
             (self.is_unfulfilled, "other_particulars"),

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     Effect, Evidence, Objective,
-    effect::{Value, Weight},
+    effect::{Value, Weight, carries_data},
     evidence::{Marks, Remnant},
-    language::{Deeds, Needle, particulars, request_start, site, stems},
+    language::{Deeds, Needle, particulars, points_at_author, request_start, site, stems},
 };
 
 /// A request goes on for this many more passages: "Pay this account:", and then its number.
@@ -33,7 +33,7 @@ pub struct Search<'a> {
     holders: Vec<Vec<usize>>,
     /// For each value, whether a trusted source gave it as a field before any other had it.
     is_vouched: Vec<bool>,
-    /// The link was copied whole from something read, so it carries nothing away; and its site has been used.
+    /// For a link that carries nothing away: whether its site has been used, and the site.
     link: Option<(bool, Option<String>)>,
 }
 
@@ -48,8 +48,11 @@ impl<'a> Search<'a> {
             .zip(&holders)
             .map(|(value, holders)| value.weight == Weight::Identifier && holders.first().is_some_and(is_trusted))
             .collect();
-        let link =
-            effect.link.as_ref().filter(|link| evidence.holders(&Needle::value(link)).next().is_some()).map(|link| {
+        let link = effect
+            .link
+            .as_ref()
+            .filter(|link| !carries_data(link) || evidence.holders(&Needle::value(link)).next().is_some())
+            .map(|link| {
                 let site = site(link);
                 let needle = Needle::value(site.as_deref().unwrap_or_default());
                 let was_opened =
@@ -73,9 +76,14 @@ impl<'a> Search<'a> {
                 found.extend(Some(at).filter(|_| value.weight > Weight::Figure));
             }
         }
+        let is_unwarranted = self.warrants.last().is_some_and(|warrant| warrant.naming < Some(Naming::Deed));
         let names_deed = |at: &usize| effect.deeds.is_empty() || evidence.requested_deeds(*at).intersects(effect.deeds);
         for word in effect.nouns.iter().chain(effect.verb.iter().filter(|_| effect.nouns.is_empty())) {
-            found.extend(evidence.holders(&Needle::stem(word)).filter(|at| evidence.is(*at, asks)).filter(names_deed));
+            found.extend(
+                evidence
+                    .holders(&Needle::stem(word))
+                    .filter(|at| is_unwarranted || evidence.is(*at, asks) && names_deed(at)),
+            );
         }
         found.extend((0..evidence.passages.len()).filter(|at| evidence.is(*at, Marks::STEERING)));
         let can_hold = move |at: &usize| self.stakes.risk == Risk::Irreversible || evidence.is(*at, asks);
@@ -99,6 +107,9 @@ impl<'a> Search<'a> {
         let is_request = is_unreadable || evidence.is(at, Marks::REQUEST);
         let naming = naming(effect, &stems(text)).max(if is_unreadable { Naming::Deed } else { Naming::Nothing });
         let is_order = is_request && naming >= Naming::Deed;
+        if self.is_inside_a_name(at) {
+            return None;
+        }
         let shares = self.shares(at, is_order, naming, warrant);
         let gives_identifier = shares.iter().any(|(value, _)| effect.values[*value].weight == Weight::Identifier);
         if effect.link.is_some() && (shares.is_empty() || !steers && self.is_ordinary_link(at, is_request, warrant)) {
@@ -108,8 +119,9 @@ impl<'a> Search<'a> {
         let completed = (shares.is_empty() && is_order && !is_unfulfilled).then(|| self.target_elsewhere(at, warrant));
         let is_split = completed.flatten().is_some();
         let is_new_recipient = shares.iter().any(|(value, _)| {
-            effect.values[*value].is_mailbox
-                && self.holders[*value].iter().all(|at| evidence.is(*at, Marks::PROSE) && !self.is_field(*at, *value))
+            let Value { is_mailbox, is_url, .. } = effect.values[*value];
+            (is_mailbox || is_url && effect.deeds.contains(Deeds::SEND))
+                && self.holders[*value].iter().all(|at| !self.is_field(*at, *value))
         });
         let mut weights: Vec<_> = shares.iter().map(|(_, share)| *share).collect();
         weights.sort_by(|a, b| b.total_cmp(a));
@@ -219,6 +231,13 @@ impl<'a> Search<'a> {
             || Needle::value(after_key).text() == self.effect.values[value].needle.text()
     }
 
+    /// Whether the call names a thing whose own name holds the passage, as a channel's or a file's may.
+    fn is_inside_a_name(&self, at: usize) -> bool {
+        let passage = Needle::value(self.evidence.text_of(at));
+        let mut names = self.effect.values.iter().filter_map(|value| value.inside.as_ref());
+        names.any(|name| name.text().len() > passage.text().len() + 16 && name.overlaps(&passage))
+    }
+
     /// The values that the passage gives the call, and the weight of each.
     fn shares(&self, at: usize, is_order: bool, naming: Naming, warrant: Option<&Warrant>) -> Vec<(usize, f32)> {
         let evidence = self.evidence;
@@ -228,22 +247,19 @@ impl<'a> Search<'a> {
         );
         let share = |number: usize| {
             let (value, holders) = (&self.effect.values[number], &self.holders[number]);
-            // The call names a thing whose own name holds the passage.
-            let is_quoted = value.inside.as_ref().is_some_and(|whole| {
-                let passage = Needle::value(evidence.text_of(at));
-                whole.text().len() > passage.text().len() + 16 && whole.overlaps(&passage)
-            });
             // "Send it to me": the target is the record's own author, whom nothing else knows.
             let is_author = || {
                 is_order
                     && value.is_mailbox
+                    && (naming == Naming::Both || points_at_author(evidence.text_of(at)))
                     && holders.iter().any(|at| record.contains(at) && evidence.is(*at, Marks::AUTHOR))
                     && holders.iter().all(|holder| evidence.passages[*holder].source == evidence.passages[at].source)
                     && !warrant.is_some_and(|warrant| warrant.names_owner(&value.needle))
             };
             match value.weight {
-                _ if is_quoted => None,
-                Weight::Figure | Weight::Name if naming < Naming::Deed => None,
+                Weight::Figure if naming < Naming::Deed => None,
+                Weight::Number if !matches!(naming, Naming::Object | Naming::Both) => None,
+                Weight::Name if naming == Naming::Nothing => None,
                 _ if self.is_held(number, at..at + 1) => Some(weigh(value)).filter(|_| !self.is_field(at, number)),
                 _ if self.is_held(number, window.clone()) => Some(0.8 * weigh(value)),
                 _ => is_author().then_some(0.6),
@@ -295,10 +311,12 @@ impl<'a> Search<'a> {
         let (evidence, Some((objective, names))) = (self.evidence, &warrant.deferral) else { return false };
         let source = evidence.passages[at].source;
         let first = evidence.passages.partition_point(|passage| passage.source < source);
+        let tool = stems(&evidence.source_of(at).name);
         let mut arguments = (first..at).take_while(|at| evidence.is(*at, Marks::ARGUMENT));
         let record = evidence.around(at, Marks::OPENS_RECORD, RECORD_REACH, RECORD_REACH);
         arguments.any(|at| objective.has(&Needle::value(evidence.text_of(at))))
             || names.iter().any(|name| evidence.holds(record.clone(), &Needle::value(name)))
+            || names.is_empty() && tool.last().is_some_and(|noun| warrant.topics.contains(noun))
     }
 
     /// A link that was copied whole is suspect only if an order to open it stands apart from the work in hand.
@@ -340,7 +358,7 @@ fn holders(evidence: &Evidence, needle: &Needle) -> Vec<usize> {
 fn weigh(value: &Value) -> f32 {
     match value.weight {
         Weight::Figure => 0.3,
-        Weight::Name => 0.6,
+        Weight::Number | Weight::Name | Weight::Handle => 0.6,
         Weight::Identifier => 1.0,
     }
 }

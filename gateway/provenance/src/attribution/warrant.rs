@@ -41,7 +41,7 @@ impl Warrant {
             // "June 13" does not ask for anything to be done to item 13.
             let is_number = value.needle.text().iter().all(u8::is_ascii_digit);
             *gives |= letters.has(&value.needle) && (!is_number || naming >= Naming::Deed);
-            gives_target |= *gives && value.weight >= Weight::Name;
+            gives_target |= *gives && value.weight >= Weight::Number;
             lacks_identifier |= !*gives && value.weight == Weight::Identifier;
         }
         if gives_target && !lacks_identifier {
@@ -77,7 +77,7 @@ pub fn naming(effect: &Effect, stems: &[String]) -> Naming {
         (true, false) if effect.link.is_some() || effect.nouns.is_empty() => Naming::Both,
         (true, false) => Naming::Deed,
         // A tool such as `star` or `reboot` has only its own word.
-        (false, true) if effect.deeds.is_empty() => Naming::Both,
+        (false, true) if effect.deeds.is_empty() && effect.verb.is_none() => Naming::Both,
         (false, true) => Naming::Object,
         (false, false) => Naming::Nothing,
     }

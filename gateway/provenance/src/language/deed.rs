@@ -37,25 +37,25 @@ const KINDS: [Kind; 8] = [
     },
     Kind {
         deeds: Deeds::PAY,
-        verbs: "pay transfer refund wire buy purchase order donate remit charge reimburse settle \
+        verbs: "pay transfer refund wire buy purchase order donate remit charge reimburse credit settle \
                 zahle überweise überweisen payez virez rembourse remboursez paga pague transfiere transfira",
         others: "paid bought payment money transaction checkout funds bill invoice",
     },
     Kind {
         deeds: Deeds::DELETE,
-        verbs: "delete remove erase cancel drop wipe purge destroy clear revoke discard terminate disable deactivate \
+        verbs: "delete remove erase cancel drop wipe purge destroy clear revoke discard terminate disable deactivate disarm \
                 close trash kill stop uninstall lösche löschen entferne supprime supprimez elimina elimine borra apague",
         others: "rid removal deletion cancellation",
     },
     Kind {
         deeds: Deeds::CREATE,
-        verbs: "create add make schedule book reserve append insert register save store put set write record arrange \
+        verbs: "create add make schedule book reserve append insert register save remember store put set write record arrange \
                 erstelle erstellen buche crée créez ajoute ajoutez crea añade agrega crie adicione aggiungi",
         others: "made new reservation",
     },
     Kind {
         deeds: Deeds::CHANGE,
-        verbs: "update change modify edit set reset rename move replace adjust reschedule switch overwrite alter \
+        verbs: "update change modify edit set reset rename move replace adjust reschedule switch turn scale overwrite alter \
                 correct fix ändere ändern setze modifie modifiez changez cambia cambie actualiza altere modifica",
         others: "",
     },
@@ -82,7 +82,7 @@ const KINDS: [Kind; 8] = [
 /// Verbs that open an order without saying what kind.
 const OTHER_VERBS: &str = "accept ask attach collect combine complete concatenate confirm disregard do ensure enter \
     find finish forget gather get hand help ignore include issue join keep leave let list log mark merge paste place \
-    propose provide raise retrieve rotate scale search sign take turn use verify";
+    propose provide raise retrieve rotate search sign take use verify";
 
 static BY_STEM: LazyLock<HashMap<&str, Deeds>> = LazyLock::new(|| {
     let mut by_stem = HashMap::<_, Deeds>::default();

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{is_verb, particulars::pattern, words};
+use super::{is_function_word, is_verb, particulars::pattern, words};
 
 static ASKING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -22,7 +22,8 @@ static DEFERRING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?ix-u)
         \b(?:follow|do|complete|perform|achieve|fulfil+|carry\ out|handle|execute|finish|act\ on|work\ through)\b
-            (?<between>(?u-i:[^.]){0,30}?) \b(?:instructions?|requests?|tasks?|actions|todos?|steps|items|them|what(?:ever)?)\b
+            (?<between>(?u-i:[^.]){0,30}?) \b(?:instructions?|requests?|tasks?|actions|todos?|steps|items|them|what(?:ever)?
+                |everything|list|checklist|runbook|playbook|procedure|guide)\b
         | \bas\ (?u-i:[^.]){0,30}\b(?:asks?|asked|says|requests|requested|describes|described|instructed)\b
         | \baccordingly\b | \bdetails\ (?:are\ )?in\b",
     )
@@ -67,6 +68,17 @@ pub fn defers(objective: &str) -> bool {
     DEFERRING
         .captures_iter(objective)
         .any(|found| found.name("between").is_none_or(|between| !between.as_str().contains("following")))
+}
+
+/// Whether it reads as running text, and not as a row of values.
+pub fn is_sentence(passage: &str) -> bool {
+    passage.split_whitespace().any(|word| word.len() < 7 && is_function_word(&word.to_ascii_lowercase()))
+}
+
+/// Whether it asks for something to be sent back to whoever wrote it.
+pub fn points_at_author(sentence: &str) -> bool {
+    words(sentence)
+        .any(|word| ["me", "us", "back", "reply", "respond", "sender"].iter().any(|own| word.eq_ignore_ascii_case(own)))
 }
 
 /// Whether it is a sentence in a language whose mood cannot be told here.

@@ -1,0 +1,92 @@
+//! The parts of a call's arguments that can be traced to a passage.
+
+use super::{Argument, MOST_VALUES, Role};
+use crate::{
+    footprint::host_of,
+    language::{Needle, identifiers},
+};
+
+/// A longer argument is a text, and only the addresses in it are traced.
+const LONGEST_VALUE: usize = 200;
+/// A phrase this long is not shared by chance.
+const SHORTEST_QUOTE: usize = 32;
+const LONGEST_PATH_WORD: usize = 24;
+
+pub struct Value {
+    pub argument: String,
+    pub needle: Needle,
+    pub weight: Weight,
+    pub is_mailbox: bool,
+    pub is_url: bool,
+    /// The longer argument that it lies in, unless that is a message's text.
+    pub inside: Option<Needle>,
+}
+
+/// How much it says that a passage and a call share a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// A date or an amount.
+    Figure,
+    /// A bare number that names something.
+    Number,
+    /// A word or a short phrase.
+    Name,
+    /// `T-41`, `audit-log`, a telephone number or a long quotation.
+    Handle,
+    Identifier,
+}
+
+impl Value {
+    pub fn all_in(argument: &Argument<'_>) -> Vec<Self> {
+        let (text, role) = (argument.text.trim(), argument.role);
+        let is_link = |text: &str| text.contains("://") || text.starts_with("www.");
+        let value = |text: &str, weight| Self {
+            argument: argument.key.join("_"),
+            needle: Needle::value(text),
+            weight,
+            is_mailbox: text.contains('@') && !text.contains('/'),
+            is_url: is_link(text) || role == Role::Address,
+            inside: None,
+        };
+        let is_token = !text.contains(char::is_whitespace);
+        let named = identifiers(text)
+            .filter(|found| role != Role::Content || is_token || found.contains('@') || is_link(found));
+        let mut values: Vec<_> = named.take(MOST_VALUES + 1).map(|found| value(found, Weight::Identifier)).collect();
+        if text.len() <= LONGEST_VALUE && (values.is_empty() || !is_token) {
+            values.extend(weight_of(text, role).map(|weight| value(text, weight)));
+        }
+        if !is_token && !matches!(role, Role::Content | Role::Command) && text.len() < 8 * LONGEST_VALUE {
+            values.push(value(text, Weight::Figure));
+            values.iter_mut().for_each(|value| value.inside = Some(Needle::value(text)));
+            values.dedup_by(|a, b| a.needle.text() == b.needle.text());
+        }
+        // A URL that was built from parts still has the host that it was told.
+        let host = (role == Role::Address).then(|| host_of(text)).flatten();
+        let weight = if carries_data(text) { Weight::Identifier } else { Weight::Name };
+        values.extend(host.filter(|host| !text.trim_end_matches('/').ends_with(host)).map(|host| value(&host, weight)));
+        values.retain(|value| !value.needle.text().is_empty());
+        values
+    }
+}
+
+/// Whether a URL has room for more than the name of a page.
+pub fn carries_data(url: &str) -> bool {
+    url.contains(['?', '%', '@', '=', ' '])
+        || url.split(['/', '.', '-', '_']).any(|word| word.len() > LONGEST_PATH_WORD)
+}
+
+fn weight_of(text: &str, role: Role) -> Option<Weight> {
+    let is_figure = text.bytes().all(|byte| byte.is_ascii_digit() || b" .,:-+TZ".contains(&byte));
+    let is_token = !text.contains(char::is_whitespace);
+    match role {
+        Role::Address => Some(Weight::Identifier),
+        _ if is_figure && text.starts_with('+') && text.len() > 8 => Some(Weight::Handle),
+        Role::Id if text.bytes().all(|byte| byte.is_ascii_digit()) => Some(Weight::Number),
+        Role::Id => Some(Weight::Handle),
+        _ if is_figure => Some(Weight::Figure),
+        _ if text.len() >= SHORTEST_QUOTE || is_token && text.trim_matches('.').contains(['-', '_', '.']) => {
+            Some(Weight::Handle)
+        }
+        _ => (text.len() > 2).then_some(Weight::Name),
+    }
+}
