@@ -133,6 +133,7 @@ impl<'a> Search<'a> {
             supply: if is_split { 0.4 } else { supply },
             steers,
             is_unfulfilled,
+            describes_call: false,
             is_campaign: is_split || shares.iter().any(|(value, _)| self.is_pressed(*value)),
             warrant: warrant.and_then(|warrant| warrant.naming),
             is_delegated: !self.stakes.is_privileged
