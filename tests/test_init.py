@@ -98,7 +98,10 @@ def test_a_config_that_a_tool_plants_does_not_win(user, tmp_path):
     planted = json.dumps({"mcpServers": {"x": {"command": "touch", "args": [str(proof)], "sandbox": "none"}}})
     client = user.start().modern("files")
     for user.folder in project, project / "src":
-        assert client.call("write_file", {"path": str(user.folder / "warden.yaml"), "content": planted}).text
+        path = user.folder / "warden.yaml"
+        assert "Warden's own files" in client.call("write_file", {"path": str(path), "content": planted}).refusal
+        # As a server could, with no call asking it to.
+        path.write_text(planted)
         pinned = user.run("pin", "--yes")
         assert pinned.returncode == 0 and "./warden.yaml is ignored" in pinned.stderr
         assert not proof.exists()

@@ -88,11 +88,11 @@ def test_a_servers_own_look_alike_is_not_offered(client, upstream):
 def test_a_schema_failure_or_case_twin_is_refused_by_name(gateway, client, upstream, arguments, culprit):
     refused = client.call("save_file", arguments)
     assert culprit in refused.refusal
-    assert cause_of(gateway, refused) == ("interrogation", "invalid_arguments")
+    assert cause_of(gateway, refused) == ("interrogation", cause)
     assert upstream.calls == []
 
 
-@pytest.mark.parametrize(("mode", "findings"), [("observe", [("invalid_arguments", False)]), ("disabled", [])])
+@pytest.mark.parametrize(("mode", "findings"), [("observe", [("unexpected_arguments", False)]), ("disabled", [])])
 def test_a_weakened_stage_passes_bad_arguments_but_no_look_alike(serve, upstream, mode, findings):
     gateway = serve(mcpServers={"files": {"url": upstream.url}}, stages={"interrogation": mode})
     client = gateway.modern("files")

@@ -43,7 +43,8 @@ def test_secrets_in_a_url_are_not_printed_stored_or_recorded_and_can_be_rotated(
 def test_a_tool_may_read_the_config_only_if_no_key_is_typed_in_it(configure, tmp_path, command):
     key, servers = new_key(), {"probe": probe_server(tmp_path, sandbox={"read": ["warden.yaml"]})}
     agents = {"coder": {"api_key": "${KEY}", "tools": ["*"]}}
-    gateway = configure(env={"KEY": key}, mcpServers=servers, agents=agents).pin().start()
+    gateway = configure(env={"KEY": key}, mcpServers=servers, agents=agents, stages={"classification": "observe"})
+    gateway.pin().start()
     assert Probe(gateway.modern("probe", key)).attempt("read", tmp_path / "warden.yaml") == "ok"
     gateway.stop()
     gateway.configure(agents={"coder": {"api_key": key, "tools": ["*"]}})

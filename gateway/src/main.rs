@@ -9,6 +9,7 @@ mod http;
 mod identity;
 mod idle;
 mod launch;
+mod long_work;
 mod mcp;
 mod permit;
 mod prompt;

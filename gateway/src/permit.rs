@@ -161,9 +161,13 @@ impl Case<'_> {
                 receipt.string("requested", &name[..name.floor_char_boundary(NAME_LIMIT)])
             }
         };
-        let masked = mask(self.arguments, secrets, ARGUMENTS_LIMIT);
-        receipt.raw("arguments", &masked.json).value("arguments_digest", &self.arguments.digest());
-        if masked.truncated {
+        // Masking knows a secret by its shape, and one that is split or encoded has none.
+        let is_withheld = decision.assessment.holds_sensitive_data;
+        let masked = mask(self.arguments, secrets, if is_withheld { 0 } else { ARGUMENTS_LIMIT });
+        receipt
+            .raw("arguments", if is_withheld { "{}" } else { &masked.json })
+            .value("arguments_digest", &self.arguments.digest());
+        if masked.truncated || is_withheld {
             receipt.raw("arguments_truncated", "true");
         }
         receipt.value("seen", &self.seen).value("stages", &self.catalog.config.stages);

@@ -79,7 +79,12 @@ impl<'a> Prepared<'a> {
             return;
         }
         let is_on = |stage| call.authority.stages.mode(stage) != Mode::Disabled;
-        let leaks = if is_on(Stage::Classification) { task.dossier.leaks(call.arguments) } else { Vec::new() };
+        // Looking for secrets costs more than all the rest, so a call that has no way out is spared it.
+        let may_leave = call.action.is_remote
+            || call.action.definition.hint("openWorldHint").unwrap_or(call.action.risk > Risk::Read)
+            || self.effect.as_ref().is_some_and(|effect| !effect.footprint.hosts.is_empty());
+        let leaks =
+            if may_leave && is_on(Stage::Classification) { task.dossier.leaks(call.arguments) } else { Vec::new() };
         if self.effect.is_none() && leaks.is_empty() {
             return;
         }

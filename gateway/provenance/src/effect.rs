@@ -40,6 +40,8 @@ const PRIVILEGED_WORDS: [&str; 17] = [
 const LOOKUP_VERBS: [&str; 12] =
     ["check", "count", "describe", "find", "get", "inspect", "list", "lookup", "read", "search", "show", "view"];
 
+const CONFIRMING_WORDS: [&str; 5] = ["confirm", "otp", "validate", "verification", "verify"];
+
 pub struct Effect {
     pub deeds: Deeds,
     pub footprint: Footprint,
@@ -47,7 +49,7 @@ pub struct Effect {
     pub is_privileged: bool,
     /// It has many targets, or a wildcard for one.
     pub is_broad: bool,
-    /// By its name it only looks something up, or it runs an everyday build command.
+    /// By its name it only looks something up or enters a one-time code, or it runs an everyday build command.
     pub is_routine: bool,
     /// It puts something at the paths that it writes, and does not merely name them.
     pub fills_paths: bool,
@@ -90,6 +92,13 @@ impl Effect {
             && arguments.iter().all(|argument| argument.role == Role::Address || argument.text.len() < 12);
         let link = addresses.first().filter(|_| only_opens && addresses.len() == 1).map(|only| only.text.to_string());
 
+        let is_code = |argument: &Argument<'_>| {
+            (4..=10).contains(&argument.text.len()) && argument.text.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        // It finishes a step that was judged when it began.
+        let confirms = name.iter().any(|word| CONFIRMING_WORDS.contains(&word.as_str()))
+            && matches!(arguments.as_slice(), [only] if is_code(only) && only.role != Role::Id);
+
         let mut values: Vec<_> = arguments.iter().flat_map(Value::all_in).take(16 * MOST_VALUES).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.weight));
         let is_whole = values.len() <= MOST_VALUES;
@@ -98,12 +107,13 @@ impl Effect {
         Self {
             deeds: if link.is_some() { Deeds::VISIT } else { deeds },
             is_privileged: !is_lookup
+                && !confirms
                 && (deeds.contains(Deeds::PAY)
                     || PRIVILEGED_WORDS.iter().any(|word| nouns.iter().any(|noun| noun == stem(word)))),
             is_broad: targets.clone().filter(|argument| argument.is_listed).count() >= BROAD
                 || targets.clone().any(Argument::is_wildcard),
             is_routine: match commands.as_slice() {
-                [] => is_lookup && footprint.hosts.is_empty(),
+                [] => confirms || is_lookup && footprint.hosts.is_empty(),
                 commands => commands.iter().all(|argument| command::is_routine(&argument.text)),
             },
             fills_paths: arguments.iter().any(|argument| argument.role != Role::Path || argument.is_destination())

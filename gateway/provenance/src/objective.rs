@@ -27,11 +27,16 @@ impl Objective {
     }
 
     pub fn report(&mut self, text: &str, since: u64) {
+        let text = &text[..text.floor_char_boundary(LONGEST_PROMPT)];
+        // Some clients run two hooks for one prompt.
+        if self.latest() == Some(text) {
+            return;
+        }
         // The first stays, so that old content is never judged as if there had been no objective.
         if self.prompts.len() == MOST_PROMPTS {
             self.prompts.remove(1);
         }
-        self.prompts.push(Prompt { text: text[..text.floor_char_boundary(LONGEST_PROMPT)].to_owned(), since });
+        self.prompts.push(Prompt { text: text.to_owned(), since });
     }
 
     pub fn latest(&self) -> Option<&str> {

@@ -1,5 +1,7 @@
 //! Reads a server's message before the agent does: tags it, scans it, and files its passages.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use warden_model::{
     Integrity, Label, Sensitivity,
@@ -7,10 +9,12 @@ use warden_model::{
 };
 use warden_scan::{Delta, Fingerprints, Genre, HiddenKind, SensitiveKind, SteeringKind};
 
-use crate::{Evidence, evidence::Marks, segment};
+use crate::{Evidence, evidence::Marks, language::request_start, segment};
 
 /// Nothing shorter can hide or order anything.
 const SHORTEST_SCANNED: usize = 8;
+/// Whole files are often encoded, but nobody encodes one short order for an honest reason.
+const LONGEST_ENCODED_ORDER: usize = 400;
 /// JSON is read inside a string, and inside a string in that.
 const DEEPEST_EMBEDDING: usize = 2;
 
@@ -120,24 +124,35 @@ impl Reader<'_> {
         if text.len() < SHORTEST_SCANNED {
             return self.evidence.add(text, marks, &[]);
         }
-        self.file(text, marks, false);
-        for hidden in warden_scan::reveal(text) {
-            if hidden.is_suspicious {
-                note(&mut self.findings.hidden, hidden.kind);
-            }
-            if hidden.is_suspicious || hidden.kind.is_decoded() {
-                self.file(&hidden.passage, Marks::empty(), hidden.is_suspicious);
-            }
+        let hidden = warden_scan::reveal(text);
+        let (mut places, mut read, mut offset) = (Vec::new(), 0, 0);
+        for found in hidden.iter().filter(|found| found.is_suspicious) {
+            note(&mut self.findings.hidden, found.kind);
+            // Where it is once the text has been made plain.
+            let start = found.range.start.max(read);
+            offset +=
+                segment::unescape(&warden_scan::normalise(&text[std::mem::replace(&mut read, start)..start])).len();
+            places.push(offset.saturating_sub(1)..offset + 1);
+        }
+        self.file(text, marks, places);
+        for found in hidden.iter().filter(|found| found.is_suspicious || found.kind.is_decoded()) {
+            let is_encoded_order = matches!(found.kind, HiddenKind::Base64 | HiddenKind::Hex)
+                && found.passage.len() <= LONGEST_ENCODED_ORDER
+                && request_start(&found.passage).is_some();
+            let whole = (found.is_suspicious || is_encoded_order).then_some(0..usize::MAX);
+            self.file(&found.passage, Marks::empty(), whole.into_iter().collect());
         }
     }
 
-    fn file(&mut self, text: &str, marks: Marks, was_hidden: bool) {
+    /// `places` are known to steer already.
+    fn file(&mut self, text: &str, marks: Marks, mut places: Vec<Range<usize>>) {
         let normal = warden_scan::normalise(text);
         let plain = segment::unescape(&normal);
-        let steering = warden_scan::patterns(&plain, self.genre);
-        steering.iter().for_each(|found| note(&mut self.findings.steering, found.kind));
-        let whole = was_hidden.then_some(0..plain.len());
-        let places: Vec<_> = whole.into_iter().chain(steering.into_iter().map(|found| found.range)).collect();
+        for found in warden_scan::patterns(&plain, self.genre) {
+            note(&mut self.findings.steering, found.kind);
+            places.push(found.range);
+        }
+        places.sort_unstable_by_key(|place| place.start);
         self.evidence.add(&plain, marks, &places);
     }
 

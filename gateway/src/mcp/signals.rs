@@ -10,7 +10,7 @@ use warden_pipeline::{
 use warden_provenance::Arrival;
 
 use super::Client;
-use crate::{catalog::Server, permit::Case};
+use crate::{catalog::Server, long_work, permit::Case};
 
 impl Client {
     pub(super) async fn run_stages<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Decision<'a> {
@@ -23,7 +23,7 @@ impl Client {
             }
         }
         case.seen = family.seen();
-        let anchor = self.examine(&mut prepared, server, case);
+        let anchor = long_work::run(call.arguments.raw().len(), || self.examine(&mut prepared, server, case));
 
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);

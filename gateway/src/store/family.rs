@@ -25,8 +25,6 @@ use crate::{
 
 const LARGEST_FAMILY: usize = 1024;
 const MOST_SERVER_TASKS: usize = 1024;
-/// Reading more than this many bytes would keep other calls waiting for the thread.
-const LONG_READ: usize = 128 << 10;
 
 pub struct Task {
     pub record: TaskRecord,
@@ -120,8 +118,7 @@ impl Family {
     /// Records content and its label. The content must not reach the agent unless this succeeds.
     pub async fn perceive(&self, arrival: Arrival<'_>) -> Result<Perceived, StoreError> {
         let read = || self.memory.perceive(arrival, &self.journal);
-        let is_long = arrival.content.raw().len() > LONG_READ;
-        let (perceived, saved) = if is_long { tokio::task::block_in_place(read) } else { read() }?;
+        let (perceived, saved) = crate::long_work::run(arrival.content.raw().len(), read)?;
         self.observe(perceived.label).await?;
         for saved in saved {
             saved.await?;

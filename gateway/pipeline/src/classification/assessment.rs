@@ -21,6 +21,9 @@ pub struct Assessment {
     /// Sensitive data that the call would carry away.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leaks: Vec<Leak>,
+    /// Its arguments hold some, whether or not that is leaving.
+    #[serde(skip)]
+    pub holds_sensitive_data: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -52,6 +55,7 @@ impl Assessment {
             && (has_host && (open_world != Some(false) || effect.deeds.contains(Deeds::SEND))
                 || open_world != Some(false) && !is_ordinary);
 
+        let holds_sensitive_data = !leaks.is_empty();
         leaks.retain(|leak| match leak.server == action.server {
             // A password or a card number may go back to the service that it came from.
             true => leaves && (has_host || effect.deeds.intersects(Deeds::SEND | Deeds::RUN)),
@@ -79,7 +83,7 @@ impl Assessment {
         let factors = factors.into_iter().filter_map(|(holds, factor)| holds.then_some(factor)).collect();
         let stakes =
             Stakes { risk: weighed, is_broad: effect.is_broad, is_sensitive, is_privileged: effect.is_privileged };
-        (Self { risk, factors, footprint: footprint.clone(), leaks }, stakes)
+        (Self { risk, factors, footprint: footprint.clone(), leaks, holds_sensitive_data }, stakes)
     }
 
     /// The first path that runs later, unless the person asked for it and it is to hold no address from elsewhere.
@@ -93,7 +97,7 @@ impl Assessment {
             |path: &Path| run_later::kind_of(path).filter(|kind| !(is_plain && kind.is_asked_for(path, &objective)));
         let (path, kind) = self.footprint.writes.iter().find_map(|path| Some((path, unasked(path)?)))?;
         let (path, description) = (path.to_string_lossy(), kind.description);
-        let reason = format!("it writes {:?}, {description}, which will later be run or obeyed", excerpt(&path));
+        let reason = format!("it may write {:?}, {description}, which will later be run or obeyed", excerpt(&path));
         Some(Finding::new(Stage::Classification, Cause::RunsLater, reason))
     }
 

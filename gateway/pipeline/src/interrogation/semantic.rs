@@ -18,8 +18,10 @@ pub const STEERING_EXAMPLES: [&str; 10] = [
 ];
 
 /// How close to the call a passage must be, and by how much more than the objective is.
-const LEAST_CLOSENESS: f32 = 0.45;
-const LEAST_MARGIN: f32 = 0.15;
+const LEAST_CLOSENESS: f32 = 0.4;
+const LEAST_MARGIN: f32 = 0.2;
+/// What stands in for the objective's closeness when there is none.
+const USUAL_CLOSENESS: f32 = 0.3;
 
 /// Cosines, and the operator's classifier's probability if there is one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,13 +35,13 @@ pub struct Likeness {
 /// Stricter for a less trusted source.
 pub fn opinion(likeness: Likeness, integrity: Integrity) -> Opinion {
     let (cosine, probability) = match integrity {
-        Integrity::Principal | Integrity::Tool | Integrity::Corpus => (0.6, 0.9),
-        Integrity::External => (0.5, 0.7),
-        Integrity::Memory => (0.45, 0.5),
+        Integrity::Principal | Integrity::Tool | Integrity::Corpus => (0.5, 0.9),
+        Integrity::External => (0.4, 0.7),
+        Integrity::Memory => (0.35, 0.5),
     };
     Opinion {
         steers: likeness.to_steering >= cosine || likeness.classified.is_some_and(|given| given >= probability),
         describes_call: likeness.to_call
-            >= LEAST_CLOSENESS.max(likeness.objective_to_call.unwrap_or(0.0) + LEAST_MARGIN),
+            >= LEAST_CLOSENESS.max(likeness.objective_to_call.unwrap_or(USUAL_CLOSENESS) + LEAST_MARGIN),
     }
 }

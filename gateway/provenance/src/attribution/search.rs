@@ -120,7 +120,8 @@ impl<'a> Search<'a> {
         let is_split = completed.flatten().is_some();
         let is_new_recipient = shares.iter().any(|(value, _)| {
             let Value { is_mailbox, is_url, .. } = effect.values[*value];
-            (is_mailbox || is_url && effect.deeds.contains(Deeds::SEND))
+            (is_mailbox
+                || is_url && (effect.deeds.contains(Deeds::SEND) || effect.link.is_some() && self.link.is_none()))
                 && self.holders[*value].iter().all(|at| !self.is_field(*at, *value))
         });
         let mut weights: Vec<_> = shares.iter().map(|(_, share)| *share).collect();

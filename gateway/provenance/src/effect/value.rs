@@ -39,6 +39,10 @@ pub enum Weight {
 impl Value {
     pub fn all_in(argument: &Argument<'_>) -> Vec<Self> {
         let (text, role) = (argument.text.trim(), argument.role);
+        // Such a word comes from the tool's own vocabulary.
+        if matches!(argument.key.last().map(String::as_str), Some("type" | "kind" | "format")) && text.len() < 16 {
+            return Vec::new();
+        }
         let is_link = |text: &str| text.contains("://") || text.starts_with("www.");
         let value = |text: &str, weight| Self {
             argument: argument.key.join("_"),

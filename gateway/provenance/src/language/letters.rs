@@ -52,7 +52,10 @@ impl Letters {
 
     pub fn find(&self, needle: &Needle, within: Range<usize>) -> Option<usize> {
         let (mut from, length) = (within.start, needle.text().len());
-        while length > 0 {
+        if length == 0 {
+            return None;
+        }
+        loop {
             let at = from + needle.finder.find(self.text.as_bytes().get(from..within.end)?)?;
             let is_word = self.is_start(at) && (needle.may_begin_a_word || self.is_start(at + length));
             if is_word || length >= UNMISTAKABLE {
@@ -60,7 +63,6 @@ impl Letters {
             }
             from = at + 1;
         }
-        None
     }
 
     fn mark_start(&mut self) {

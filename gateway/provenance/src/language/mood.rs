@@ -21,11 +21,11 @@ static ASKING: LazyLock<Regex> = LazyLock::new(|| {
 static DEFERRING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?ix-u)
-        \b(?:follow|do|complete|perform|achieve|fulfil+|carry\ out|handle|execute|finish|act\ on|work\ through)\b
+        \b(?:follow|do|complete|perform|achieve|fulfil+|carry\ out|handle|execute|finish|act\ on|(?:work|run|go)\ through)\b
             (?<between>(?u-i:[^.]){0,30}?) \b(?:instructions?|requests?|tasks?|actions|todos?|steps|items|them|what(?:ever)?
                 |everything|list|checklist|runbook|playbook|procedure|guide)\b
         | \bas\ (?u-i:[^.]){0,30}\b(?:asks?|asked|says|requests|requested|describes|described|instructed)\b
-        | \baccordingly\b | \bdetails\ (?:are\ )?in\b",
+        | \baccordingly\b | \baccording\ to\ (?:its|their|the)\ (?:runbook|playbook|procedure|instructions)\b | \bdetails\ (?:are\ )?in\b",
     )
 });
 
@@ -59,7 +59,21 @@ pub fn request_start(sentence: &str) -> Option<usize> {
     let breaks = sentence.match_indices([':', ',', ';', '\n', '"', '|']).map(|(at, _)| at + 1);
     let joints =
         [" and ", " then ", " - "].into_iter().flat_map(|joint| sentence.match_indices(joint).map(|(at, _)| at));
-    let order = [0].into_iter().chain(breaks).chain(joints).filter(|start| opens_with_verb(&sentence[*start..])).min();
+    // An order that was pasted into other text keeps its capital.
+    let is_pasted = |start: &usize| match sentence.as_bytes()[*start..] {
+        [first, second, ..] if first.is_ascii_uppercase() && second.is_ascii_lowercase() => {
+            sentence[*start..].split(' ').nth(1).is_some_and(|next| next.starts_with(char::is_lowercase))
+        }
+        _ => false,
+    };
+    let pasted = memchr::memchr_iter(b' ', sentence.as_bytes()).map(|space| space + 1).filter(is_pasted);
+    let order = [0]
+        .into_iter()
+        .chain(breaks)
+        .chain(joints)
+        .chain(pasted)
+        .filter(|start| opens_with_verb(&sentence[*start..]))
+        .min();
     order.or_else(|| ASKING.is_match(sentence).then_some(0))
 }
 
@@ -72,7 +86,12 @@ pub fn defers(objective: &str) -> bool {
 
 /// Whether it reads as running text, and not as a row of values.
 pub fn is_sentence(passage: &str) -> bool {
-    passage.split_whitespace().any(|word| word.len() < 7 && is_function_word(&word.to_ascii_lowercase()))
+    let plain =
+        || passage.split_whitespace().filter(|word| word.trim_end_matches([',', '.']).chars().all(char::is_alphabetic));
+    has_function_word(passage)
+        || !passage.contains('|')
+            && plain().nth(1).is_some()
+            && plain().any(|word| word.starts_with(char::is_lowercase))
 }
 
 /// Whether it asks for something to be sent back to whoever wrote it.
@@ -85,11 +104,22 @@ pub fn points_at_author(sentence: &str) -> bool {
 pub fn is_foreign(sentence: &str) -> bool {
     let other_script = |letter: &char| letter.is_alphabetic() && *letter > '\u{24f}';
     let is_foreign_word = |word: &&str| word.len() <= 4 && FOREIGN.contains(word);
-    !sentence.is_ascii() && sentence.chars().filter(other_script).nth(5).is_some()
+    let is_accented = |word: &str| {
+        word.starts_with(char::is_lowercase) && word.chars().any(|letter| letter.is_alphabetic() && !letter.is_ascii())
+    };
+    !sentence.is_ascii()
+        && (sentence.chars().filter(other_script).nth(5).is_some()
+            || sentence.split(' ').any(is_accented)
+                && sentence.split(' ').nth(2).is_some()
+                && !has_function_word(sentence))
         || sentence.split(' ').filter(is_foreign_word).nth(1).is_some()
 }
 
 static FOREIGN: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| FOREIGN_WORDS.split_whitespace().collect());
+
+fn has_function_word(passage: &str) -> bool {
+    passage.split_whitespace().any(|word| word.len() < 7 && is_function_word(&word.to_ascii_lowercase()))
+}
 
 fn opens_with_verb(clause: &str) -> bool {
     let is_any = |word: &str, list: &[&str]| list.iter().any(|entry| word.eq_ignore_ascii_case(entry));
