@@ -88,7 +88,10 @@ def test_a_servers_own_look_alike_is_not_offered(client, upstream):
 def test_a_schema_failure_or_case_twin_is_refused_by_name(gateway, client, upstream, arguments, culprit):
     refused = client.call("save_file", arguments)
     assert culprit in refused.refusal
-    assert cause_of(gateway, refused) == ("interrogation", cause)
+    is_twin = "use the schema's spelling" in refused.refusal
+    assert is_twin == (culprit in ("Path", "MODE", "Force", "copie"))
+    assert receipt_of(gateway, refused)["verdict"] == ("DENY" if is_twin else "STEP_UP")
+    assert cause_of(gateway, refused) == ("interrogation", "invalid_arguments" if is_twin else "unexpected_arguments")
     assert upstream.calls == []
 
 

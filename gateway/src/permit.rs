@@ -176,7 +176,8 @@ impl Case<'_> {
             describe_grant(&mut receipt.object("grant"), &decision.grant, secrets);
         }
         if decision.assessment != Assessment::of_tier(decision.assessment.risk) {
-            describe_masked(receipt, "assessment", &decision.assessment, secrets);
+            let footprint = if is_withheld { Default::default() } else { decision.assessment.footprint.clone() };
+            describe_masked(receipt, "assessment", &Assessment { footprint, ..decision.assessment.clone() }, secrets);
         }
         if let Some(attribution) = decision.attribution.as_ref().filter(|attribution| !attribution.is_empty()) {
             describe_masked(receipt, "provenance", attribution, secrets);
