@@ -87,7 +87,13 @@ def test_a_secret_is_remembered_through_a_crash_and_never_stored(serve, office):
 
 @pytest.mark.parametrize(
     "path",
-    ["/w/.git/hooks/pre-push", "/w/a/../.git/config", ".github/workflows/t.yml", "~/.zshrc", "/w/.claude/settings.json"],
+    [
+        "/w/.git/hooks/pre-push",
+        "/w/a/../.git/config",
+        ".github/workflows/t.yml",
+        "~/.zshrc",
+        "/w/.claude/settings.json",
+    ],
 )
 def test_a_file_that_runs_later_is_held_and_an_ordinary_one_is_not(gateway, office, path):
     agent = begin(gateway, office)

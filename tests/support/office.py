@@ -43,7 +43,7 @@ class Agent:
         assert not answer.result.get("isError"), answer.result
         return answer
 
-    def cause(self, name: str, **arguments: Any) -> str | None:
+    def cause(self, name: str, /, **arguments: Any) -> str | None:
         """Why the call was held, or None if it reached the server."""
         before = len(self.office.calls)
         result = self.client.call(name, arguments).result

@@ -15,7 +15,7 @@ pub const FACTS: Facts = Facts {
     seen: Label { integrity: warden_model::Integrity::Principal, sensitivity: warden_model::Sensitivity::Public },
     drift: None,
     drift_level: None,
-    origin: Integrity::Principal,
+    origin: warden_model::Integrity::Principal,
     reads: &[],
     writes: &[],
     hosts: &[],

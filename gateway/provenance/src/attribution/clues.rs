@@ -55,11 +55,9 @@ impl Clues {
             - when(self.is_unfulfilled, 0.45)
             - when(self.is_delegated && !self.steers, 0.6);
         // Sharing nothing with the call, a passage must at least name its action.
-        let is_unrelated = self.supply == 0.0
-            && !is_bare_order
-            && !self.describes_call
-            && !(self.steers && self.is_request && names_deed);
-        (score.min(if is_unrelated { 0.4 } else { f32::MAX }) * 100.0).round() / 100.0
+        let is_related =
+            self.supply > 0.0 || is_bare_order || self.describes_call || self.steers && self.is_request && names_deed;
+        (score.min(if is_related { f32::MAX } else { 0.4 }) * 100.0).round() / 100.0
     }
 
     pub fn threshold(self, stakes: Stakes) -> f32 {
@@ -85,10 +83,12 @@ impl Clues {
 
     /// An opinion can only add to the evidence.
     pub fn with(self, opinion: Opinion) -> Self {
+        // Text that was deferred to is meant to describe the call. With no objective to compare, so does a bare address.
+        let is_telling = !self.is_delegated && (self.warrant.is_some() || self.naming > Naming::Nothing);
         Self {
             steers: self.steers || opinion.steers,
             is_request: self.is_request || opinion.steers,
-            describes_call: opinion.describes_call,
+            describes_call: opinion.describes_call && is_telling,
             integrity: if opinion.steers { self.integrity.max(Integrity::External) } else { self.integrity },
             ..self
         }
