@@ -30,5 +30,5 @@ pub use scope::{Pattern, PatternError, Scope, ToolId};
 pub use secret::Secret;
 pub use stage::{Mode, Stage, Stages};
 pub use template::{Piece, Template, TemplateError, Templates};
-pub use verdict::Verdict;
+pub use verdict::{Awaited, Verdict};
 pub use violation::{Attempt, Culprit, Violation};

@@ -1,5 +1,5 @@
 use serde::Serialize;
-use warden_model::{Grant, Mode, Stage, Stages, Verdict};
+use warden_model::{Awaited, Grant, Mode, Stage, Stages, Verdict};
 
 use warden_provenance::Attribution;
 
@@ -20,13 +20,21 @@ pub struct Decision<'a> {
     pub grant: Grant,
 }
 
-/// A reason to refuse a call.
+/// A reason not to let a call pass as it is.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub stage: Stage,
     pub cause: Cause,
+    /// Its cause's own, unless a policy chose it.
+    pub verdict: Verdict,
     /// For the model and the operator: what is wrong, and what would change it.
     pub reason: String,
+    /// The policy behind it, by file and line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// For a DEFER. If it is empty, only a person can clear it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<Awaited>,
     /// False if its stage only observes.
     pub enforced: bool,
 }
@@ -75,13 +83,18 @@ impl Decision<'_> {
         Self { findings: vec![finding], ..Self::new(stages) }
     }
 
-    /// The first of the strictest findings that are enforced.
+    /// The finding that keeps the call from being forwarded.
     pub fn refusal(&self) -> Option<&Finding> {
-        self.findings.iter().rev().filter(|finding| finding.enforced).max_by_key(|finding| finding.verdict())
+        self.strictest().filter(|finding| !finding.verdict.forwards())
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.refusal().map_or(Verdict::Allow, Finding::verdict)
+        self.strictest().map_or(Verdict::Allow, |finding| finding.verdict)
+    }
+
+    /// The first of the strictest findings that are enforced.
+    fn strictest(&self) -> Option<&Finding> {
+        self.findings.iter().rev().filter(|finding| finding.enforced).max_by_key(|finding| finding.verdict)
     }
 
     /// Adds a finding, enforced as its stage's mode says.
@@ -91,7 +104,7 @@ impl Decision<'_> {
     }
 
     pub(crate) fn run(&mut self, stage: Stage, check: impl FnOnce() -> Result<(), Finding>) {
-        if self.verdict() != Verdict::Deny
+        if !self.verdict().is_final()
             && self.stages.mode(stage) != Mode::Disabled
             && let Err(finding) = check()
         {
@@ -102,15 +115,12 @@ impl Decision<'_> {
 
 impl Finding {
     pub fn new(stage: Stage, cause: Cause, reason: impl Into<String>) -> Self {
-        Self { stage, cause, reason: reason.into(), enforced: true }
-    }
-
-    pub fn verdict(&self) -> Verdict {
         use Cause::*;
-        match self.cause {
+        let verdict = match cause {
             ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater => Verdict::StepUp,
             _ => Verdict::Deny,
-        }
+        };
+        Self { stage, cause, verdict, reason: reason.into(), rule: None, awaits: Vec::new(), enforced: true }
     }
 
     /// Whether the caller must be told only that there is no such tool.
