@@ -1,6 +1,7 @@
 //! What is measured, and the set-up that the tables share.
 
 mod grant;
+mod policy;
 mod proxies;
 mod scale;
 mod spawn;
@@ -43,6 +44,8 @@ pub enum Table {
     Verify,
     /// 100 servers with 5,000 tools against one
     Scale,
+    /// A decision under 1,000 policies over 500 tools, in this process
+    Policy,
     /// What a grant adds to a call. Needs root
     Grant,
     /// A call to a new, confined process, against bubblewrap. Needs root
@@ -82,6 +85,7 @@ impl Bench {
             Table::Calls => proxies::cost(self, scratch, BUSY).await,
             Table::Large => proxies::cost(self, scratch, Workload { size: 16 << 10, ..BUSY }).await,
             Table::Latency => proxies::latency(self, scratch).await,
+            Table::Policy => policy::print(self),
             _ if !self.targets.contains(&Target::Warden) => {
                 Err("this table measures Warden: add it to --targets, or set --tables".into())
             }

@@ -26,6 +26,13 @@ fn measures_nginx_and_a_direct_connection_in_both_eras() {
 }
 
 #[test]
+fn measures_decisions_under_many_policies() {
+    let output = bench("--targets direct --tables policy");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(String::from_utf8(output.stdout).unwrap().matches(" µs |").count(), 6);
+}
+
+#[test]
 fn a_gateway_that_fails_ends_the_run() {
     for (binary, message) in [("/bin/false", "`warden pin --yes` failed"), ("/bin/true", "did not become ready")] {
         let output = bench(&format!("--tables calls --targets warden --warden {binary}"));

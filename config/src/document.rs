@@ -55,9 +55,13 @@ pub struct Document {
     /// Issuers whose tokens sign agents in.
     #[serde(default, deserialize_with = "or_empty")]
     pub jwt: Vec<Issuer>,
-    /// Caps on how often tools are called.
+    /// Caps on calls and on what they spend, and rules about their order.
     #[serde(default, deserialize_with = "or_empty")]
     pub limits: Vec<Located<Limit>>,
+    /// How many different denied calls suspend a task, or `never`. Default: 10.
+    pub suspend_after: Option<Text>,
+    /// The time within which they must come. Default: `1m`.
+    pub suspend_window: Option<Text>,
     /// What each stage does with its findings. Default: `enforce`.
     #[serde(default, deserialize_with = "or_empty")]
     pub stages: Stages,
@@ -138,8 +142,14 @@ pub struct Issuer {
 pub struct Limit {
     /// The tools that share this count.
     pub tools: Located<Vec<Text>>,
-    /// The most calls.
-    pub max: Text,
+    /// The most calls, or with `sum` the greatest total.
+    pub max: Option<Text>,
+    /// An argument to add up, such as `amount`.
+    pub sum: Option<Text>,
+    /// These tools are allowed only after a call to one of those has succeeded.
+    pub after: Option<Located<Vec<Text>>>,
+    /// These tools are refused after a call to any of those.
+    pub never_after: Option<Located<Vec<Text>>>,
     /// Whose calls are counted together.
     pub per: Choice<Per>,
     /// The time that the count covers, such as `1h`. Required for `user` and `agent`.

@@ -5,6 +5,7 @@ mod address;
 mod callers;
 mod drift;
 mod exposure;
+mod limits;
 mod process;
 mod reader;
 mod remote;
@@ -123,6 +124,7 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
     Ok(Config {
         file: reader.file.to_owned(),
         owner,
+        patience: limits::patience(reader, &document)?,
         holds_secrets: exposure::holds_secrets(&document),
         listen,
         admin_listen,
@@ -134,7 +136,7 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
         state_dir: state_dir(reader, &document)?,
         policies: reader.each(&document.policies, Reader::path)?,
         agents: callers::agents(reader, &document.agents, &servers, &jwt)?,
-        limits: reader.each(&document.limits, |reader, limit| callers::limit(reader, limit, &servers))?,
+        limits: reader.each(&document.limits, |reader, limit| limits::limit(reader, limit, &servers))?,
         servers,
         jwt,
         stages: Stages {

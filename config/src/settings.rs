@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 
 use url::Url;
 use warden_model::{
-    Allowlist, DriftThresholds, Integrity, Limit, Risk, Sandbox, Scope, Secret, Sensitivity, Stages, Templates,
+    Allowlist, DriftThresholds, Integrity, Limit, Patience, Risk, Sandbox, Scope, Secret, Sensitivity, Stages,
+    Templates,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +31,8 @@ pub struct Config {
     pub agents: BTreeMap<String, Agent>,
     pub jwt: Vec<Issuer>,
     pub limits: Vec<Limit>,
+    /// `suspend_after` and `suspend_window`. None for `never`.
+    pub patience: Option<Patience>,
     pub stages: Stages,
     pub drift: DriftThresholds,
     /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.

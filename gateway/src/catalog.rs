@@ -4,6 +4,7 @@ mod descriptions;
 mod exposed;
 mod reach;
 mod references;
+mod rulebook;
 mod server;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
+pub use rulebook::Rulebook;
 pub use server::{Server, Tool, risk_of};
 use tokio_rustls::TlsAcceptor;
 use warden_config::{Config, Transport};
@@ -72,16 +74,8 @@ pub struct ByEra<T> {
 impl Catalog {
     /// What has not changed since `previous` keeps its processes, sessions and tokens.
     pub fn build(config: Config, executors: &Arc<Executors>, previous: Option<&Self>) -> miette::Result<Self> {
-        let state = StateDir::new(&config.state_dir);
-        let key = state.public_key(Key::Manifests)?;
         let mut warnings = Vec::new();
-        let drafts = config
-            .servers
-            .iter()
-            .map(|(name, settings)| Draft::new(name, settings, state.manifest(name, &key)?, &mut warnings));
-        let drafts = drafts.collect::<miette::Result<Vec<_>>>()?;
-        references::check(&config, &drafts, &mut warnings)?;
-
+        let drafts = drafts(&config, &mut warnings)?;
         let policies = policies(&config, &drafts)?;
         let quotas: Vec<_> = config.limits.iter().map(|limit| Arc::new(Quota::new(limit.clone()))).collect();
         let mut servers = BTreeMap::new();
@@ -169,6 +163,16 @@ pub fn needs_model(config: &Config) -> bool {
             .agents
             .values()
             .any(|agent| agent.purpose.is_some() || agent.launcher_key.is_some() || agent.hook_key.is_some())
+}
+
+fn drafts<'a>(config: &'a Config, warnings: &mut Vec<String>) -> miette::Result<Vec<Draft<'a>>> {
+    let state = StateDir::new(&config.state_dir);
+    let key = state.public_key(Key::Manifests)?;
+    let drafts =
+        config.servers.iter().map(|(name, settings)| Draft::new(name, settings, state.manifest(name, &key)?, warnings));
+    let drafts = drafts.collect::<miette::Result<Vec<_>>>()?;
+    references::check(config, &drafts, warnings)?;
+    Ok(drafts)
 }
 
 fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<Policies> {

@@ -7,10 +7,12 @@ mod hook;
 mod init;
 mod learn;
 mod pin;
+mod policy;
 mod receipts;
 mod run;
 mod serve;
 mod stdio;
+mod traffic;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -52,6 +54,9 @@ enum Command {
     /// Watch what happens, and propose config for it
     #[command(subcommand)]
     Learn(learn::Command),
+    /// Check, test and tune policies
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Run the gateway
     Serve,
     /// Run an agent in a task of its own, with an objective
@@ -88,6 +93,7 @@ impl Arguments {
             Command::Init(options) => init::run(self.config.as_deref(), &options),
             Command::Pin(options) => pin::run(&config()?, &options),
             Command::Learn(command) => learn::run(&config()?, &command),
+            Command::Policy(command) => policy::run(&config()?, &command),
             Command::Serve => serve::run(&config()?),
             Command::Run(options) => run::run(config, &options),
             Command::Hook(options) => hook::run(config, &options),

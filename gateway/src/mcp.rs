@@ -5,6 +5,7 @@ mod changes;
 mod greeting;
 mod judge;
 mod lists;
+mod modify;
 mod outlet;
 mod perceive;
 mod questions;
@@ -16,6 +17,7 @@ mod run;
 mod server_tasks;
 mod session;
 mod signals;
+mod suspend;
 mod tools;
 
 use std::{borrow::Cow, sync::Arc};

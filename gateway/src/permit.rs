@@ -1,14 +1,18 @@
 //! Receipts, and the permit that only a receipt for an allowed call can yield.
 
-use std::{path::PathBuf, time::Instant};
+use std::{
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use warden_model::{
-    Grant, Label, Layers, Risk, Verdict, Violation,
+    Digest, Grant, Label, Layers, Mode, Redaction, Risk, Verdict, Violation,
     json::{Document, Json, ObjectWriter},
 };
-use warden_pipeline::{Decision, Finding, classification::Assessment};
+use warden_pipeline::{Cause, Decision, Finding, Strikes, classification::Assessment};
 use warden_receipts::{Log, ReceiptId, Secrets, Written, mask};
 use warden_wire::{Governed, Message, Method};
 
@@ -27,13 +31,25 @@ const EVIDENCE_LIMIT: usize = 8192;
 pub struct Permit<'a> {
     call: Forward<'a>,
     grant: Grant,
+    /// For the verdict MODIFY.
+    pub modification: Option<Arc<Modification>>,
     _receipt: Written,
 }
 
-/// A call as its server will get it. The arguments are the client's own bytes.
+/// What MODIFY means for a call's result.
+#[derive(Serialize, Deserialize)]
+pub struct Modification {
+    pub receipt: String,
+    pub redaction: Redaction,
+    /// Tells the model that its arguments were changed.
+    pub note: Option<String>,
+}
+
+/// A call as its server will get it. The arguments are the client's own bytes, unless a policy changed them.
 pub struct Forward<'a> {
     pub method: Governed,
     pub request: &'a Message,
+    pub amended: Option<Json<'a>>,
     pub warden_task: &'a str,
     pub tool: &'a Tool,
     /// The tool's or prompt's name at its server, or the resource's URI.
@@ -53,6 +69,8 @@ pub struct Case<'a> {
     /// As the client named it.
     pub subject: &'a str,
     pub arguments: Json<'a>,
+    /// As the client sent them, if a policy changed them.
+    pub original: Option<Json<'a>>,
     pub server: Option<&'a Server>,
     pub tool: Option<&'a Tool>,
     pub seen: Label,
@@ -97,9 +115,10 @@ impl<'a> Permit<'a> {
     pub async fn issue(
         log: &'a Log,
         case: &Case<'_>,
-        decision: Decision<'_>,
+        mut decision: Decision<'_>,
         call: Forward<'a>,
     ) -> Result<Result<(Self, Outcome<'a>), Refusal>, Unreceipted> {
+        case.count_strike(&mut decision);
         let receipt = case.record(log, &decision)?;
         if let Some(finding) = decision.refusal() {
             return Ok(Err(Refusal { verdict: decision.verdict(), finding: finding.clone(), receipt: receipt.id() }));
@@ -115,7 +134,8 @@ impl<'a> Permit<'a> {
             log.durable(&receipt).await.map_err(unreceipted)?;
         }
         outcome.ending = Ending::Unknown;
-        Ok(Ok((Self { call, grant: decision.grant, _receipt: receipt }, outcome)))
+        let modification = Modification::of(&decision, receipt.id());
+        Ok(Ok((Self { call, grant: decision.grant, modification, _receipt: receipt }, outcome)))
     }
 
     /// What the kernel opens while the call runs.
@@ -128,12 +148,38 @@ impl<'a> Permit<'a> {
     }
 }
 
+impl Modification {
+    fn of(decision: &Decision<'_>, receipt: ReceiptId) -> Option<Arc<Self>> {
+        let changes = decision.findings.iter().filter(|it| it.enforced && it.cause == Cause::ChangedArguments);
+        let reasons: Vec<_> = changes.map(|finding| finding.reason.as_str()).collect();
+        let note =
+            (!reasons.is_empty()).then(|| format!("Warden changed this call's arguments: {}.", reasons.join("; ")));
+        (note.is_some() || !decision.redaction.is_empty())
+            .then(|| Arc::new(Self { receipt: receipt.to_string(), redaction: decision.redaction.clone(), note }))
+    }
+}
+
 impl Case<'_> {
     /// Receipts a call that was refused before the stages could run.
     pub fn refuse(&self, log: &Log, finding: Finding) -> Result<Refusal, Unreceipted> {
         let mut decision = Decision::refused(self.catalog.config.stages, finding.clone());
         decision.assessment.risk = self.tool.map(|tool| tool.action.risk).unwrap_or_default();
+        self.count_strike(&mut decision);
+        let finding = decision.refusal().cloned().unwrap_or(finding);
         Ok(Refusal { verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
+    }
+
+    /// One denial too many makes the verdict SUSPEND.
+    fn count_strike(&self, decision: &mut Decision<'_>) {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let config = &self.catalog.config;
+        let counts = decision.refusal().is_some_and(Strikes::counts) && config.stages.rules != Mode::Disabled;
+        let Some(patience) = config.patience.filter(|_| counts) else { return };
+        let name = self.tool.map_or(self.subject, |tool| &tool.action.name);
+        let call = Digest::of(format!("{} {name}", self.arguments.digest()));
+        if let Err(finding) = self.caller.task.family.strikes.lock().add(call, START.elapsed(), patience) {
+            decision.add(finding);
+        }
     }
 
     fn record(&self, log: &Log, decision: &Decision<'_>) -> Result<Written, Unreceipted> {
@@ -163,12 +209,17 @@ impl Case<'_> {
         };
         // Masking knows a secret by its shape, and one that is split or encoded has none.
         let is_withheld = decision.assessment.holds_sensitive_data;
-        let masked = mask(self.arguments, secrets, if is_withheld { 0 } else { ARGUMENTS_LIMIT });
-        receipt
-            .raw("arguments", if is_withheld { "{}" } else { &masked.json })
-            .value("arguments_digest", &self.arguments.digest());
-        if masked.truncated || is_withheld {
-            receipt.raw("arguments_truncated", "true");
+        describe_arguments(receipt, self.arguments, secrets, is_withheld);
+        if let Some(original) = self.original {
+            // The stages never saw what a policy took out.
+            let is_withheld = is_withheld || !task.family.memory.dossier().leaks(original).is_empty();
+            describe_arguments(&mut receipt.object("original"), original, secrets, is_withheld);
+        }
+        if !decision.history.is_empty() {
+            let mut history = receipt.object("history");
+            for past in &decision.history {
+                history.object(past.action).value("calls", &past.calls).value("successes", &past.successes);
+            }
         }
         receipt.value("seen", &self.seen).value("stages", &self.catalog.config.stages);
         receipt.value("layers", &self.layers.names().collect::<Vec<_>>());
@@ -220,6 +271,15 @@ impl Drop for Outcome<'_> {
         if let Err(error) = written {
             tracing::error!("cannot write the outcome of {}: {error}", self.decision);
         }
+    }
+}
+
+fn describe_arguments(described: &mut ObjectWriter<'_>, arguments: Json<'_>, secrets: &Secrets, is_withheld: bool) {
+    let masked = (!is_withheld).then(|| mask(arguments, secrets, ARGUMENTS_LIMIT));
+    described.raw("arguments", masked.as_ref().map_or("{}", |masked| &masked.json));
+    described.value("arguments_digest", &arguments.digest());
+    if masked.is_none_or(|masked| masked.truncated) {
+        described.raw("arguments_truncated", "true");
     }
 }
 

@@ -5,9 +5,9 @@ mod family;
 mod journal;
 mod memory;
 mod spill;
+mod suspensions;
 
 use std::{
-    collections::BTreeMap,
     path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -20,8 +20,9 @@ use journal::Journal;
 pub use journal::StoreError;
 use memory::Memories;
 use parking_lot::Mutex;
+pub use suspensions::Suspension;
 use warden_model::{Digest, Scope, Secret};
-use warden_pipeline::{Charge, Counter, Finding};
+use warden_pipeline::{Charge, Counters, Counts, Finding};
 
 use crate::{identity::Identity, random};
 
@@ -33,7 +34,8 @@ pub struct Store {
     by_token: DashMap<Digest, Arc<Task>>,
     implicit: DashMap<Identity, Arc<Task>>,
     /// Only calls that have a limit take this lock.
-    counters: Mutex<BTreeMap<String, Counter>>,
+    counters: Mutex<Counters>,
+    suspensions: DashMap<Identity, Suspension>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +58,11 @@ impl Store {
             by_token: DashMap::new(),
             implicit: DashMap::new(),
             counters: Mutex::default(),
+            suspensions: saved
+                .take::<Suspension>(journal::SUSPENSIONS)?
+                .into_values()
+                .map(|it| (it.identity.clone(), it))
+                .collect(),
         };
         *store.counters.lock() = saved.take(journal::COUNTERS)?;
         let mut courses = saved.take(journal::COURSES)?;
@@ -161,8 +168,8 @@ impl Store {
             if let Err(finding) = warden_pipeline::spend(&mut counters, charges, since_1970()) {
                 return Ok(Err(finding));
             }
-            self.journal
-                .put(journal::COUNTERS, charges.iter().map(|charge| (charge.key.clone(), counters.get(&charge.key))))
+            let changed = charges.iter().filter_map(Charge::changed_key);
+            self.journal.put(journal::COUNTERS, changed.map(|key| (key.to_owned(), counters.get(key))))
         };
         saved.await.map(Ok)
     }
@@ -233,6 +240,12 @@ impl Store {
             self.by_token.insert(token, task.clone());
         }
         task
+    }
+}
+
+impl Counts for Store {
+    fn count(&self, key: &str) -> u64 {
+        self.counters.lock().count(key)
     }
 }
 

@@ -43,6 +43,8 @@ class Gateway:
             "listen": self.url.removeprefix("http://"),
             "admin_listen": self.admin_url.removeprefix("http://"),
             "state_dir": "state",
+            # Tests share a caller, and make many refusals.
+            "suspend_after": "never",
             "agents": {"coder": {"api_key": self.key, "tools": ["*"]}},
         }
         self.configure(**config)

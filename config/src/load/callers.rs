@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use warden_model::{Limit, Pattern, Per, Scope, Secret};
+use warden_model::{Pattern, Scope, Secret};
 
 use super::{Reader, address, reader::by_name, remote};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 
 const SHORTEST_KEY: usize = 16;
 
-type Servers = BTreeMap<String, Server>;
+pub type Servers = BTreeMap<String, Server>;
 
 pub fn agents(
     reader: &Reader<'_>,
@@ -77,32 +77,6 @@ pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, 
     document.jwt.iter().map(read).collect()
 }
 
-pub fn limit(reader: &Reader<'_>, written: &Located<document::Limit>, servers: &Servers) -> Result<Limit, Problem> {
-    let limit = &written.value;
-    let per = match reader.variant(&limit.per.value.0, limit.per.span)? {
-        document::Per::Task => Per::Task,
-        document::Per::User => Per::User,
-        document::Per::Agent => Per::Agent,
-    };
-    if per != Per::Task && limit.window.is_none() {
-        return Err(limit
-            .per
-            .span
-            .problem("a limit per user or agent needs a `window`", "add one, such as `window: 1h`")
-            .shown());
-    }
-    if limit.tools.value.is_empty() {
-        return Err(limit.tools.span.problem("this limit covers no tools", "list some, or write `[\"*\"]` for all"));
-    }
-    Ok(Limit {
-        tools: scope(reader, &limit.tools.value, servers)?,
-        max: reader.parse(&limit.max, "a whole number", "write digits only, as in `1000`", |text| text.parse().ok())?,
-        per,
-        window: reader.optional(&limit.window, Reader::duration)?,
-        line: written.span.line,
-    })
-}
-
 fn checked_key(key: Located<Secret>, lines_of_keys: &mut HashMap<String, u64>) -> Result<Secret, Problem> {
     let refuse = |message: String| Err(key.span.problem(message, "make a new key with `openssl rand -hex 24`"));
     let text = key.value.expose();
@@ -149,7 +123,7 @@ fn issuer(
     })
 }
 
-fn scope(reader: &Reader<'_>, patterns: &[Text], servers: &Servers) -> Result<Scope, Problem> {
+pub fn scope(reader: &Reader<'_>, patterns: &[Text], servers: &Servers) -> Result<Scope, Problem> {
     let pattern = |reader: &Reader<'_>, text: &Text| {
         let help = "write `SERVER/TOOL`, `SERVER/PREFIX*`, `SERVER/*` or `\"*\"`";
         let pattern: Pattern = reader.parse(text, "a tool pattern", help, |text| text.parse().ok())?;

@@ -46,7 +46,9 @@ fn bad_top_level_settings_are_refused() {
         ("state_dir: @here", ["not valid YAML", "quote a value"]),
         ("limits: [{tools: ['*'], max: 1, per: user}]", ["needs a `window`", "1h"]),
         ("limits: [{tools: ['*'], max: -1, per: task}]", ["whole number", "-1"]),
-        ("limits: [{tools: ['*'], per: task}]", ["missing key `max`", "add `max`"]),
+        ("limits: [{tools: ['*'], per: task}]", ["exactly one of `max`", "`sum` goes with `max`"]),
+        ("limits: [{tools: ['*'], sum: n, max: lots, per: task}]", ["an amount", "99.50"]),
+        ("suspend_after: 1", ["from 2 to 1000", "`never`"]),
         ("limits: [{tools: [fiels/*], max: 1, per: task}]", ["unknown server `fiels`", "did you mean `files`?"]),
     ] {
         assert_refused(&format!("mcpServers: {{files: {{command: x}}}}\n{line}"), &expected);

@@ -1,8 +1,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use warden_config::{Config, Grant, default_state_dir};
-use warden_model::Per;
 use warden_model::{Access, Allowlist, Integrity, Isolation, Mode, Network, Resources, Risk, Sandbox, Sensitivity};
+use warden_model::{Bound, Per};
 
 use crate::site::{KEY, Site, allowlist, process, remote};
 
@@ -75,8 +75,8 @@ limits:
     assert_eq!(remote(&config, "crm").oauth.as_ref().unwrap().grant, Grant::TokenExchange);
     assert_eq!(config.agents["coder"].api_key.as_ref().unwrap().expose(), KEY);
     assert_eq!((&*config.jwt[0].agent_claim, &*config.jwt[0].agents["system:serviceaccount:a:b"]), ("sub", "pod"));
-    let limits: Vec<_> = config.limits.iter().map(|limit| (limit.max, limit.per, limit.line)).collect();
-    assert_eq!(limits, [(3, Per::Task, 24), (100, Per::User, 25)]);
+    let limits: Vec<_> = config.limits.iter().map(|limit| (limit.bound.clone(), limit.per, limit.line)).collect();
+    assert_eq!(limits, [(Bound::Calls(3), Per::Task, 24), (Bound::Calls(100), Per::User, 25)]);
 }
 
 #[test]

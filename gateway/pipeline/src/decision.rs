@@ -1,6 +1,7 @@
 use serde::Serialize;
-use warden_model::{Awaited, Grant, Mode, Stage, Stages, Verdict};
+use warden_model::{Awaited, Grant, Mode, Redaction, Stage, Stages, Verdict};
 
+use warden_policy::Past;
 use warden_provenance::Attribution;
 
 use crate::{Charge, classification::Assessment};
@@ -18,6 +19,10 @@ pub struct Decision<'a> {
     pub charges: Vec<Charge<'a>>,
     /// What the kernel opens for it.
     pub grant: Grant,
+    /// What is kept out of its result.
+    pub redaction: Redaction,
+    /// What policies read of the task's history.
+    pub history: Vec<Past<'a>>,
 }
 
 /// A reason not to let a call pass as it is.
@@ -62,7 +67,16 @@ pub enum Cause {
     /// An argument names a path or a host that its server's sandbox can never open.
     BeyondCeiling,
     Policy,
+    /// A policy changed the arguments.
+    ChangedArguments,
+    /// A policy redacts the result.
+    Redaction,
     Limit,
+    /// The call comes before one that it must follow, or after one that it must not.
+    Sequence,
+    BoundaryTesting,
+    /// The caller was suspended earlier.
+    Suspended,
     ApprovalRequired,
 }
 
@@ -75,6 +89,8 @@ impl Decision<'_> {
             attribution: None,
             charges: Vec::new(),
             grant: Grant::default(),
+            redaction: Redaction::default(),
+            history: Vec::new(),
         }
     }
 
@@ -118,6 +134,7 @@ impl Finding {
         use Cause::*;
         let verdict = match cause {
             ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater => Verdict::StepUp,
+            BoundaryTesting | Suspended => Verdict::Suspend,
             _ => Verdict::Deny,
         };
         Self { stage, cause, verdict, reason: reason.into(), rule: None, awaits: Vec::new(), enforced: true }

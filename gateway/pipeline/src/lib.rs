@@ -19,7 +19,15 @@ pub use action::{Action, Definition};
 use admittance::Offer;
 pub use decision::{Cause, Decision, Finding};
 pub use prepared::{DriftNeed, Prepared, Signals, Task, prepare};
-pub use rules::limits::{Charge, Counter, Quota, spend};
+pub use rules::{
+    amend,
+    history::Counts,
+    limits::{Charge, Counter, Counters, spend},
+    quota::Quota,
+    strikes::Strikes,
+    successes,
+};
+pub use warden_policy::Amendment;
 
 /// Who is calling, and what they may use.
 #[derive(Clone, Copy)]
@@ -43,7 +51,11 @@ pub struct User<'a> {
 pub struct Call<'a> {
     pub authority: Authority<'a>,
     pub action: &'a Action,
+    /// In their final form.
     pub arguments: Json<'a>,
+    /// What [`amend`] gave.
+    pub amendment: Option<&'a Amendment>,
+    pub counts: &'a dyn Counts,
     pub offer: Offer,
     /// This is a later round of a call that has been counted already.
     pub continues: bool,

@@ -142,15 +142,7 @@ impl<'a> Prepared<'a> {
                 Err(finding) => decision.findings.push(finding),
             }
         }
-        let ruling = || rules::check(&call, &decision, seen, signals);
-        if let Some(ruling) =
-            (decision.verdict() != Verdict::Deny && call.authority.stages.rules != Mode::Disabled).then(ruling)
-        {
-            decision.run(Stage::Rules, || ruling);
-        }
-        if decision.refusal().is_none() && !call.continues && call.authority.stages.rules != Mode::Disabled {
-            decision.charges = call.action.quotas.iter().map(|quota| quota.charge(&call.authority)).collect();
-        }
+        rules::apply(&call, &mut decision, seen, signals);
         decision
     }
 }

@@ -59,7 +59,16 @@ fn judge(case: &Case) -> (Verdict, Vec<Cause>) {
         (action(), Document::parse(case.arguments).unwrap(), Scope(vec![case.grant.parse().unwrap()]));
     let authority =
         Authority { agent: "coder", user: None, root_task: "t", grant: &grant, task_scope: None, stages: case.stages };
-    let call = Call { authority, action: &action, arguments: arguments.root(), offer: case.offer, continues: false };
+    let counts = &Counters::new();
+    let call = Call {
+        authority,
+        action: &action,
+        arguments: arguments.root(),
+        amendment: None,
+        counts,
+        offer: case.offer,
+        continues: false,
+    };
     let (mut prepared, seen) = (prepare(call), Label { integrity: case.seen, ..Label::default() });
     prepared.examine(Task {
         dossier: &mut warden_provenance::Dossier::new([0; 16]),

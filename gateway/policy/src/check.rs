@@ -1,7 +1,9 @@
 //! Checks a policy against each action in its scope.
 
+pub mod edits;
 mod explain;
 mod spelling;
+mod usage;
 
 use std::{
     collections::{HashMap, HashSet, hash_map::Entry},
@@ -39,6 +41,7 @@ pub fn applications(policy: &Policy, catalog: &Catalog) -> Result<Vec<Applicatio
     };
 
     let written = reads(condition);
+    usage::check(policy, &written, catalog)?;
     let wanted: Wanted = written.iter().collect();
     // Actions differ only in their names and arguments. If the policy looks at neither, one stands for all.
     let by_name = policy.mentions(Var::Action);

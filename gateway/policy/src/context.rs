@@ -1,6 +1,7 @@
 //! Cedar's `context`: its shape at load, and its value for one call.
 
 mod arguments;
+pub mod history;
 mod number;
 
 use std::sync::Arc;
@@ -23,7 +24,10 @@ pub const DRIFT: &str = "drift";
 pub const DRIFT_LEVEL: &str = "drift_level";
 pub const ORIGIN: &str = "origin";
 pub const PLACES: [&str; 3] = [HOSTS, READS, WRITES];
-const HOSTS: &str = "hosts";
+/// What is known only once the stages have seen a call's final arguments.
+pub const MEASURED: [&str; 7] = [DRIFT, DRIFT_LEVEL, HOSTS, ORIGIN, READS, RISK, WRITES];
+pub const HISTORY: &str = "history";
+pub const HOSTS: &str = "hosts";
 const READS: &str = "reads";
 const WRITES: &str = "writes";
 const INTEGRITY: &str = "integrity";
@@ -39,6 +43,7 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
             ARGS => Field::required(shape::arguments(input_schema, inside)),
             DRIFT => Field::optional(Shape::Decimal),
             DRIFT_LEVEL => Field::optional(Shape::String(Some(owned(&DriftLevel::ALL.map(DriftLevel::as_str))))),
+            HISTORY => Field::required(history::shape(inside)),
             HOSTS | READS | WRITES => Field::required(places::shape(inside)),
             INTEGRITY | ORIGIN => one_of(&[Principal, Tool, Corpus, External, Memory].map(Integrity::as_str)),
             RISK => one_of(&[Read, Reversible, Irreversible].map(Risk::as_str)),
@@ -48,6 +53,7 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
                 ARGS,
                 DRIFT,
                 DRIFT_LEVEL,
+                HISTORY,
                 HOSTS,
                 INTEGRITY,
                 ORIGIN,
@@ -72,9 +78,10 @@ pub fn value(shape: &Record, facts: &Facts, patterns: &Patterns, names: &Names) 
             ARGS => converter.arguments(&field.shape, facts.args).map(Some),
             DRIFT => facts.drift.map(|drift| rounded(drift, names)).transpose(),
             DRIFT_LEVEL => Ok(facts.drift_level.map(|level| level.as_str().into())),
-            HOSTS => Ok(Some(patterns.matching(facts.hosts.iter().map(Into::into)))),
-            READS => Ok(Some(patterns.matching(facts.reads.iter().map(|path| path.to_string_lossy())))),
-            WRITES => Ok(Some(patterns.matching(facts.writes.iter().map(|path| path.to_string_lossy())))),
+            HISTORY => history::value(&field.shape, facts.history).map(Some),
+            HOSTS => Ok(Some(patterns.hosts(facts.hosts))),
+            READS => Ok(Some(patterns.reads(facts.reads))),
+            WRITES => Ok(Some(patterns.writes(facts.writes))),
             ORIGIN => Ok(Some(facts.origin.as_str().into())),
             INTEGRITY => Ok(Some(facts.seen.integrity.as_str().into())),
             RISK => Ok(Some(facts.risk.as_str().into())),
@@ -84,6 +91,17 @@ pub fn value(shape: &Record, facts: &Facts, patterns: &Patterns, names: &Names) 
         })
     });
     (Context::Value(Arc::new(fields.collect())), converter.faults)
+}
+
+/// Whether the value has the field's type, as far as Cedar's types can say.
+pub fn fits(field: &Field, value: Json, names: &Names) -> bool {
+    let mut converter = Converter::new(names);
+    match &field.shape {
+        Shape::Untyped(_) => true,
+        _ if value.is_null() => field.nullable,
+        Shape::String(Some(choices)) => value.as_str().is_some_and(|text| choices.iter().any(|choice| *choice == text)),
+        shape => converter.arguments(shape, Some(value)).is_ok() && converter.faults.is_empty(),
+    }
 }
 
 fn rounded(measurement: f32, names: &Names) -> Result<Value, Problem> {

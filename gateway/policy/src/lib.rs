@@ -5,18 +5,28 @@
 
 mod catalog;
 mod check;
+mod consequence;
 mod context;
+mod edit;
 mod error;
 mod names;
 mod places;
 mod policy;
+mod program;
 mod reads;
 mod rules;
 mod shape;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
-use warden_model::{DriftLevel, Integrity, Label, Risk, json::Json};
+use warden_model::{
+    Awaited, DriftLevel, Integrity, Label, Redaction, Risk, Verdict,
+    json::{Document, Json},
+};
 
 use crate::{catalog::Catalog, error::File, names::Names, rules::Draft};
 pub use crate::{error::PolicyError, rules::Rules};
@@ -64,17 +74,79 @@ pub struct Facts<'a> {
     pub reads: &'a [PathBuf],
     pub writes: &'a [PathBuf],
     pub hosts: &'a [String],
+    /// One for each of [`Rules::recalls`].
+    pub history: &'a [Past<'a>],
+    /// The arguments are meant to stay as they came, whatever [`Rules::amend`] would make of them.
+    pub is_unamended: bool,
+}
+
+/// What a task has done with one action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Past<'a> {
+    pub action: &'a str,
+    /// Those that were forwarded.
+    pub calls: u64,
+    pub successes: u64,
+}
+
+/// A call's arguments as policies have changed them.
+#[derive(Debug)]
+pub struct Amendment {
+    pub arguments: Document,
+    /// The policies that changed something.
+    pub conditions: Vec<Condition>,
+}
+
+/// A matching `forbid` that lets a call through changed, or after a wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub verdict: Verdict,
+    pub rule: String,
+    pub reason: String,
+    pub awaits: Vec<Awaited>,
+    pub redaction: Redaction,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Ruling {
     Allow,
+    /// All of them, in the order written.
+    Provided(Vec<Condition>),
     /// `rule` is `file:line`, then the policy's `@id` in brackets if it has one. `reason` holds no argument's value.
     Deny {
         rule: String,
         reason: String,
     },
+    Suspend {
+        rule: String,
+        reason: String,
+    },
+}
+
+impl Ruling {
+    /// The strictest verdict, with the first rule that gives it and that rule's reason.
+    pub fn strictest(&self) -> Option<(Verdict, &str, &str)> {
+        match self {
+            Self::Allow => None,
+            Self::Provided(conditions) => {
+                let first = conditions.iter().rev().max_by_key(|condition| condition.verdict)?;
+                Some((first.verdict, &first.rule, &first.reason))
+            }
+            Self::Deny { rule, reason } => Some((Verdict::Deny, rule, reason)),
+            Self::Suspend { rule, reason } => Some((Verdict::Suspend, rule, reason)),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.strictest().map_or(Verdict::Allow, |(verdict, ..)| verdict)
+    }
+}
+
+impl Action<'_> {
+    fn is_tool(&self) -> bool {
+        self.name.strip_prefix(self.server).is_some_and(|rest| rest.starts_with('/'))
+    }
 }
 
 impl Policies {
@@ -89,8 +161,11 @@ impl Policies {
             let mut first_permit = None;
             for file in &layer {
                 for policy in policy::parse(file)? {
-                    for (action, reads) in check::applications(&policy, &catalog)? {
-                        drafts[action].add(&policy, reads);
+                    let (covered, reads): (Vec<_>, Vec<_>) =
+                        check::applications(&policy, &catalog)?.into_iter().unzip();
+                    let edits = check::edits::fit(&policy, &covered, &catalog)?;
+                    for ((action, reads), edits) in covered.into_iter().zip(reads).zip(edits) {
+                        drafts[action].add(&policy, reads, edits);
                     }
                     first_permit = first_permit.or(policy.is_permit().then_some(policy));
                 }
@@ -100,7 +175,10 @@ impl Policies {
 
         let rules =
             actions.iter().zip(drafts).map(|(action, draft)| (action.name.into(), draft.finish(action, &names)));
-        Ok(Self { by_action: rules.collect() })
+        let mut by_action: HashMap<String, Rules> = rules.collect();
+        let recalled: HashSet<String> = by_action.values().flat_map(Rules::recalls).map(Into::into).collect();
+        by_action.iter_mut().for_each(|(name, rules)| rules.is_recalled = recalled.contains(name));
+        Ok(Self { by_action })
     }
 
     /// The rules of an action that was not given to [`Self::load`] deny everything.

@@ -14,6 +14,7 @@ use smol_str::SmolStr;
 
 use crate::{
     PolicyError, Ruling,
+    consequence::{self, Consequence},
     error::{File, decimal_comparison, suggest},
     names,
 };
@@ -28,6 +29,7 @@ pub struct Policy {
     pub cedar: ast::Policy,
     /// The one agent that its scope names, if it names one.
     pub agent: Option<SmolStr>,
+    pub consequence: Consequence,
     file: File,
     line: usize,
 }
@@ -50,8 +52,8 @@ pub fn parse(file: &File) -> Result<Vec<Arc<Policy>>, PolicyError> {
         line += file.newlines_between(counted, start);
         counted = start;
         let agent = cedar.principal_constraint().as_inner().get_euid().map(|uid| names::id(uid).into());
-        let policy = Policy { cedar, agent, file: file.clone(), line };
-        policy.check_annotations()?;
+        let mut policy = Policy { cedar, agent, consequence: Consequence::default(), file: file.clone(), line };
+        policy.consequence = policy.read_annotations()?;
         Ok(Arc::new(policy))
     });
     policies.collect()
@@ -92,9 +94,18 @@ impl Policy {
         Some(annotation.val.as_str()).filter(|text| !text.is_empty())
     }
 
-    pub fn deny(&self, reason: impl Into<String>) -> Ruling {
+    /// `file:line`, then its `@id` in brackets if it has one.
+    pub fn name(&self) -> String {
         let id = self.annotation("id").map(|id| format!(" ({id})")).unwrap_or_default();
-        Ruling::Deny { rule: format!("{}:{}{id}", self.file.name(), self.line), reason: reason.into() }
+        format!("{}:{}{id}", self.file.name(), self.line)
+    }
+
+    pub fn reason(&self) -> &str {
+        self.annotation("reason").unwrap_or(self.consequence.default_reason())
+    }
+
+    pub fn deny(&self, reason: impl Into<String>) -> Ruling {
+        Ruling::Deny { rule: self.name(), reason: reason.into() }
     }
 
     /// With no place of its own, the error points at the whole policy.
@@ -102,14 +113,22 @@ impl Policy {
         self.file.error(span(place.or(self.cedar.loc())), message, help)
     }
 
-    fn check_annotations(&self) -> Result<(), PolicyError> {
-        match self.cedar.annotations().find(|(key, _)| !ANNOTATIONS.contains(&key.as_ref())) {
-            Some((key, annotation)) => {
-                let help = suggest(key.as_ref(), ANNOTATIONS);
-                Err(self.error(annotation.loc.as_ref(), format!("there is no annotation `@{key}`"), help))
-            }
-            None => Ok(()),
+    fn read_annotations(&self) -> Result<Consequence, PolicyError> {
+        let mut consequence = Consequence::default();
+        for (key, annotation) in self.cedar.annotations().filter(|(key, _)| !ANNOTATIONS.contains(&key.as_ref())) {
+            let read = if !consequence::ANNOTATIONS.contains(&key.as_ref()) {
+                let help = suggest(key.as_ref(), ANNOTATIONS.into_iter().chain(consequence::ANNOTATIONS));
+                Err((format!("there is no annotation `@{key}`"), help))
+            } else if self.is_permit() {
+                let help = "put it on a `forbid`, which then does this in place of denying";
+                Err((format!("a `permit` cannot have `@{key}`"), help.into()))
+            } else {
+                consequence.read(key.as_ref(), &annotation.val)
+            };
+            read.map_err(|(message, help)| self.error(annotation.loc.as_ref(), message, help))?;
         }
+        let settled = consequence.settle(self.annotation("verdict").is_some());
+        settled.map(|()| consequence).map_err(|(message, help)| self.error(None, message, help))
     }
 }
 

@@ -3,25 +3,30 @@
 use std::{collections::HashSet, mem, sync::Arc};
 
 use cedar_policy_core::{
-    ast::{Entity, EntityUIDEntry, Request, Var},
+    ast::{Entity, Var},
     entities::{Entities, NoEntitiesSchema, TCComputation},
-    evaluator::{EvaluationError, Evaluator},
     extensions::Extensions,
 };
 
 use crate::{
-    Action, Facts, Ruling,
-    context::{self, Fault},
+    Action, Amendment, Facts, Ruling, context,
+    edit::Edit,
     names::{Names, uid},
     places::Patterns,
     policy::Policy,
+    program::{Clause, Layer, Program, not_permitted},
     reads::Read,
-    shape::Record,
 };
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Rules(Decider);
+pub struct Rules {
+    decider: Decider,
+    /// Some policy reads this action's history, so its calls must be counted.
+    pub is_recalled: bool,
+    amends: bool,
+    redacts: bool,
+}
 
 /// An action's rules while they are being loaded.
 #[derive(Default)]
@@ -39,38 +44,41 @@ enum Decider {
     Program(Arc<Program>),
 }
 
-#[derive(Debug)]
-struct Program {
-    layers: Vec<Layer>,
-    context: Record,
-    patterns: Patterns,
-    action: EntityUIDEntry,
-    server: EntityUIDEntry,
-    entities: Entities,
-    names: Arc<Names>,
-}
-
-#[derive(Debug)]
-struct Layer {
-    /// In the order written.
-    clauses: Vec<Clause>,
-    /// `Some` if a call must match a permit. It is named when the caller has no permit of its own to be named.
-    first_permit: Option<Arc<Policy>>,
-}
-
-#[derive(Debug)]
-struct Clause {
-    policy: Arc<Policy>,
-    reads: Arc<[Read]>,
-}
-
 impl Rules {
     pub fn evaluate(&self, facts: &Facts) -> Ruling {
-        match &self.0 {
+        match &self.decider {
             Decider::Allow => Ruling::Allow,
             Decider::Constant(ruling) => Ruling::clone(ruling),
             Decider::Program(program) => program.run(facts),
         }
+    }
+
+    /// The arguments that are to be judged and forwarded, if policies change them.
+    pub fn amend(&self, facts: &Facts) -> Option<Amendment> {
+        self.program().filter(|_| self.amends)?.amend(facts)
+    }
+
+    pub fn amends(&self) -> bool {
+        self.amends
+    }
+
+    pub fn redacts(&self) -> bool {
+        self.redacts
+    }
+
+    /// The actions whose history these rules read.
+    pub fn recalls(&self) -> impl Iterator<Item = &str> {
+        let history = self.program().and_then(|program| program.context.fields.get(context::HISTORY));
+        history.into_iter().flat_map(|field| context::history::actions(&field.shape))
+    }
+
+    /// The parts of `context` that these rules depend on, each as its keys.
+    pub fn dependencies(&self) -> impl Iterator<Item = Vec<&str>> {
+        self.program().into_iter().flat_map(Program::clauses).flat_map(|clause| {
+            let read = clause.reads.iter().map(|read| read.path.iter().map(|key| key.as_str()).collect());
+            let edited = clause.edits.iter().map(|edit| edit.keys.iter().map(String::as_str));
+            read.chain(edited.map(|keys| [context::ARGS].into_iter().chain(keys).collect()))
+        })
     }
 
     /// Whether [`Facts::drift`] can change the ruling.
@@ -87,20 +95,25 @@ impl Rules {
     }
 
     fn reads_any(&self, fields: &[&str]) -> bool {
-        matches!(&self.0, Decider::Program(program) if fields.iter().any(|field| program.context.fields.contains_key(*field)))
+        self.program().is_some_and(|program| fields.iter().any(|field| program.context.fields.contains_key(*field)))
+    }
+
+    fn program(&self) -> Option<&Program> {
+        if let Decider::Program(program) = &self.decider { Some(program) } else { None }
     }
 
     pub(crate) fn constant(ruling: Ruling) -> Self {
-        Self(if ruling == Ruling::Allow { Decider::Allow } else { Decider::Constant(Arc::new(ruling)) })
+        let decider = if ruling == Ruling::Allow { Decider::Allow } else { Decider::Constant(Arc::new(ruling)) };
+        Self { decider, is_recalled: false, amends: false, redacts: false }
     }
 }
 
 impl Draft {
-    pub fn add(&mut self, policy: &Arc<Policy>, reads: Arc<[Read]>) {
+    pub fn add(&mut self, policy: &Arc<Policy>, reads: Arc<[Read]>, edits: Vec<Edit>) {
         if policy.is_permit() && policy.is_unconditional() {
             self.always_permitted = true;
-        } else {
-            self.clauses.push(Clause { policy: policy.clone(), reads });
+        } else if edits.is_empty() == policy.consequence.edits.is_empty() {
+            self.clauses.push(Clause { policy: policy.clone(), reads, edits });
         }
     }
 
@@ -119,8 +132,10 @@ impl Draft {
             let unpermitted = self.layers.iter().find_map(|layer| layer.first_permit.as_deref());
             return Rules::constant(unpermitted.map_or(Ruling::Allow, not_permitted));
         }
-        let is_constant = clauses().all(|Clause { policy, reads }| {
-            reads.is_empty() && policy.agent.is_none() && !policy.mentions(Var::Principal)
+        let amends = clauses().any(|clause| !clause.edits.is_empty());
+        let redacts = clauses().any(|clause| !clause.policy.consequence.redaction.is_empty());
+        let is_constant = clauses().all(|Clause { policy, reads, .. }| {
+            !amends && reads.is_empty() && policy.agent.is_none() && !policy.mentions(Var::Principal)
         });
         let context = context::shape(action.input_schema, &clauses().flat_map(|clause| clause.reads.iter()).collect());
         let mut patterns = Patterns::default();
@@ -142,59 +157,8 @@ impl Draft {
             Program { layers: self.layers, context, patterns, action, server, entities, names: names.clone() };
 
         if is_constant {
-            return Rules::constant(program.run(&Facts::default()));
+            return Rules { redacts, ..Rules::constant(program.run(&Facts::default())) };
         }
-        Rules(Decider::Program(Arc::new(program)))
-    }
-}
-
-impl Program {
-    fn run(&self, facts: &Facts) -> Ruling {
-        let (context, faults) = context::value(&self.context, facts, &self.patterns, &self.names);
-        let agent = uid(&self.names.agent, facts.agent).into();
-        let request = Request::new_unchecked(agent, self.action.clone(), self.server.clone(), Some(context));
-        let evaluator = Evaluator::new(request, &self.entities, Extensions::all_available());
-        self.layers.iter().find_map(|layer| layer.denial(facts.agent, &evaluator, &faults)).unwrap_or(Ruling::Allow)
-    }
-}
-
-impl Layer {
-    /// Cedar's own authoriser skips a policy that fails, even a `forbid`. Here a failure denies.
-    fn denial(&self, agent: &str, evaluator: &Evaluator, faults: &[Fault]) -> Option<Ruling> {
-        let (mut permitted, mut missed) = (false, None);
-        for Clause { policy, reads } in &self.clauses {
-            if policy.agent.as_ref().is_some_and(|only| only != agent) {
-                continue;
-            }
-            if let Some(fault) = faults.iter().find(|fault| reads.iter().any(|read| read.depends_on(&fault.path))) {
-                return Some(policy.deny(format!("a policy cannot judge this call: {fault}")));
-            }
-            match evaluator.evaluate(&policy.cedar) {
-                Err(error) => return Some(policy.deny(format!("a policy cannot judge this call: {}", cause(&error)))),
-                Ok(true) if policy.is_permit() => permitted = true,
-                Ok(true) => {
-                    return Some(policy.deny(policy.annotation("reason").unwrap_or("a policy forbids this call")));
-                }
-                Ok(false) if policy.is_permit() => missed = missed.or(Some(policy)),
-                Ok(false) => {}
-            }
-        }
-        let first_permit = self.first_permit.as_ref().filter(|_| !permitted)?;
-        let Some(missed) = missed else { return Some(not_permitted(first_permit)) };
-        Some(missed.annotation("reason").map_or_else(|| not_permitted(missed), |reason| missed.deny(reason)))
-    }
-}
-
-fn not_permitted(permit: &Policy) -> Ruling {
-    permit.deny("no policy permits this call")
-}
-
-/// Cedar's own messages quote values, which may be secrets.
-fn cause(error: &EvaluationError) -> &'static str {
-    match error {
-        EvaluationError::IntegerOverflow(_) => "its arithmetic overflows",
-        EvaluationError::FailedExtensionFunctionExecution(_) => "a decimal, address or time in it is not valid",
-        EvaluationError::RecursionLimit(_) => "its condition nests too deeply",
-        _ => "its condition failed to evaluate",
+        Rules { decider: Decider::Program(Arc::new(program)), is_recalled: false, amends, redacts }
     }
 }

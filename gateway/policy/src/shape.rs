@@ -57,6 +57,14 @@ impl Shape {
         (shape, path.len())
     }
 
+    pub fn field(&self, path: &[SmolStr]) -> Option<&Field> {
+        let (key, parent) = path.split_last()?;
+        match self.follow(parent) {
+            (Self::Record(record), taken) if taken == parent.len() => record.fields.get(key),
+            _ => None,
+        }
+    }
+
     pub fn cedar_type(&self, names: &Names) -> Option<Type> {
         Some(match self {
             Self::Bool | Self::Opaque => Type::primitive_boolean(),

@@ -24,20 +24,27 @@ impl Footprint {
     pub(crate) fn of(name: &[String], arguments: &[Argument<'_>], only_reads: bool) -> Self {
         let mut footprint = Self::default();
         let keeps_source = name.iter().any(|word| WRITING_NOTHING_AT_SOURCE.contains(&word.as_str()));
+        let is_about_files = name.iter().any(|word| ["directory", "file", "files", "folder"].contains(&word.as_str()));
         for argument in arguments {
             let text = argument.text.trim();
-            match argument.role {
-                Role::Path => {
-                    let is_read = only_reads || argument.is_base() || keeps_source && !argument.is_destination();
-                    if is_read { &mut footprint.reads } else { &mut footprint.writes }.extend(path_of(text));
+            // A server opens what it takes for a path, however much that looks like something else.
+            let is_url = text.contains("://") && !text.contains("..");
+            if argument.role == Role::Path || argument.is_named_path(is_about_files) && !is_url {
+                let is_read = only_reads || argument.is_base() || keeps_source && !argument.is_destination();
+                let paths = if is_read { &mut footprint.reads } else { &mut footprint.writes };
+                paths.extend(path_of(text));
+                if text.contains('\\') || text.len() < argument.text.len() {
+                    paths.push(PathBuf::from(&*argument.text));
                 }
+            }
+            match argument.role {
                 Role::Address => footprint.hosts.extend(host_of(text)),
                 Role::Command => command::add_footprint(text, &mut footprint),
                 Role::Other if text.contains('@') => {
                     let domains = crate::language::identifiers(text).filter_map(|found| found.rsplit_once('@'));
                     footprint.hosts.extend(domains.filter_map(|(_, domain)| host_of(domain)));
                 }
-                Role::Content | Role::Id | Role::Other => {}
+                Role::Path | Role::Content | Role::Id | Role::Other => {}
             }
         }
         footprint.hosts.sort_unstable();

@@ -11,6 +11,7 @@ mod footprint;
 mod language;
 mod objective;
 mod perception;
+mod redaction;
 mod segment;
 
 pub use attribution::{Asker, Attribution, Opinion, Origin, Stakes, Target, Trace};
@@ -21,4 +22,5 @@ pub use footprint::Footprint;
 pub use language::Deeds;
 use objective::Objective;
 pub use perception::Findings;
+pub use redaction::{Redacted, redact};
 pub use warden_scan::{Delta, warm_up};

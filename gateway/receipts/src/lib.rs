@@ -11,6 +11,7 @@ mod verify;
 
 pub use chain::ReceiptId;
 pub use error::Error;
+pub use folder::segments;
 pub use line::MAX_LINE;
 pub use log::{Log, Written};
 pub use mask::{Masked, Secrets, mask};

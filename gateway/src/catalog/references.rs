@@ -4,7 +4,7 @@ use std::fs;
 
 use miette::miette;
 use warden_config::Config;
-use warden_model::{Pattern, ToolId};
+use warden_model::{Bound, Limit, Pattern, ToolId};
 use warden_pipeline::Definition;
 
 use super::server::Draft;
@@ -36,10 +36,10 @@ pub(super) fn check(config: &Config, drafts: &[Draft<'_>], warnings: &mut Vec<St
         unmatched(pattern)
             .map(|draft| unknown(config, draft, &pattern.as_str()[draft.name.len() + 1..], pattern.as_str(), from_line))
     };
-    if let Some(error) =
-        config.limits.iter().find_map(|limit| limit.tools.0.iter().find_map(|pattern| report(pattern, limit.line)))
-    {
-        return Err(error);
+    for limit in &config.limits {
+        let mut patterns = limit.earlier().into_iter().chain([&limit.tools]).flat_map(|scope| &scope.0);
+        patterns.find_map(|pattern| report(pattern, limit.line)).map_or(Ok(()), Err)?;
+        drafts.iter().try_for_each(|draft| check_sum(config, limit, draft))?;
     }
     let granted = config.agents.values().flat_map(|agent| &agent.tools.0);
     warnings.extend(granted.filter_map(|pattern| report(pattern, 1)).take(20).map(|error| match error.help() {
@@ -47,6 +47,21 @@ pub(super) fn check(config: &Config, drafts: &[Draft<'_>], warnings: &mut Vec<St
         None => error.to_string(),
     }));
     Ok(())
+}
+
+fn check_sum(config: &Config, limit: &Limit, draft: &Draft<'_>) -> miette::Result<()> {
+    let Bound::Sum { argument, .. } = &limit.bound else { return Ok(()) };
+    let first = argument.first().map_or("", String::as_str);
+    let lacks_it = |tool: &&Definition| tool.input_schema().get("properties").and_then(|all| all.get(first)).is_none();
+    let mut tools = draft.definitions().filter(lacks_it).map(|tool| ToolId::new(draft.name, &tool.name()));
+    tools.find(|tool| limit.tools.allows(tool)).map_or(Ok(()), |tool| {
+        Err(miette!(
+            help = "a limit with `sum` can cover only tools that have that argument",
+            "{}:{}: `{tool}` has no argument `{first}`",
+            config.file.display(),
+            limit.line
+        ))
+    })
 }
 
 fn check_arguments(draft: &Draft<'_>, tool: &Definition) -> miette::Result<()> {

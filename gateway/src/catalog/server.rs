@@ -254,9 +254,10 @@ impl ToolDraft {
         let name = definition.name().into_owned();
         let own = id.as_ref().and_then(|_| settings.tools.get(&name)).cloned().unwrap_or_default();
         let risk = if id.is_some() { risk_of(&definition, settings) } else { Risk::Read };
-        let nameless = nameless(definition.json());
+        let rules = policies.rules(&action_name);
+        let nameless = nameless(definition.json(), rules.redacts());
         let mut action = Action {
-            rules: policies.rules(&action_name),
+            rules,
             name: action_name,
             server: server.to_owned(),
             tool: id,
@@ -272,7 +273,7 @@ impl ToolDraft {
             quotas: Vec::new(),
             reach: reach::of(&name, settings, sandbox),
         };
-        action.quotas = quotas.iter().filter(|quota| action.is_within(&quota.limit.tools)).cloned().collect();
+        action.quotas = quotas.iter().filter(|quota| quota.concerns(&action)).cloned().collect();
         let merged_name =
             own.alias.unwrap_or_else(|| exposed::name(settings.alias.as_deref().unwrap_or(server), &name));
         Tool { action, mirrors, name, merged_name, changed: AtomicBool::new(false), nameless }
@@ -287,13 +288,16 @@ pub fn risk_of(tool: &Definition, settings: &warden_config::Server) -> Risk {
     given.unwrap_or_else(|| classification::claimed_risk(tool))
 }
 
-fn nameless(tool: Json<'_>) -> ByEra<Arc<str>> {
-    let modern: Arc<str> = bridge::edited(Some(tool), &[("name", None)]).into();
+fn nameless(tool: Json<'_>, is_redacted: bool) -> ByEra<Arc<str>> {
+    let without_output = || bridge::edited(Some(tool), &[("name", None), ("outputSchema", None)]).into();
+    // A redacted result may not fit the output schema, and clients would then discard it.
+    let modern: Arc<str> =
+        if is_redacted { without_output() } else { bridge::edited(Some(tool), &[("name", None)]).into() };
     // Legacy clients reject a whole list in which one tool's output is not an object.
     let output_type = tool.get("outputSchema").map(|schema| schema.get("type").map(Json::raw));
     let legacy = match output_type {
         None | Some(Some("\"object\"")) => modern.clone(),
-        Some(_) => bridge::edited(Some(tool), &[("name", None), ("outputSchema", None)]).into(),
+        Some(_) => without_output(),
     };
     ByEra { legacy, modern }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use warden_model::{
-    Stage, Verdict, Violation,
+    Mode, Stage, Verdict, Violation,
     json::{Document, Json, ObjectWriter},
 };
 use warden_pipeline::{Cause, Finding, admittance::Offer};
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     catalog::{Server, Tool},
-    permit::{Case, Forward, Refusal},
+    permit::{Case, Ending, Forward, Modification, Refusal},
     upstream::Failure,
 };
 
@@ -48,21 +48,22 @@ impl Request {
         if self.message.get("arguments").is_some_and(|arguments| !arguments.is_object()) {
             return Err(RpcError::invalid_params("`params.arguments` must be an object"));
         }
-        let resolved = self.resolve(method, &subject).await;
+        let resolved = match self.client.check_not_suspended() {
+            Ok(()) => self.resolve(method, &subject).await,
+            Err(finding) => Err(finding),
+        };
         let stand_in = self.stand_in(method, resolved.as_ref().map_or(&*subject, |target| target.subject));
         let arguments = stand_in
             .as_ref()
             .map(Document::root)
             .or(self.message.get("arguments"))
             .ok_or_else(|| RpcError::internal("no arguments"))?;
-        let ask = Ask { method, subject: &subject, arguments };
+        let ask = Ask { method, subject: &subject, arguments, amended: None };
         let target = match resolved {
             Ok(target) => target,
             Err(finding) => {
-                return self.refusal(
-                    ask,
-                    &self.case(ask).refuse(&self.client.gateway.log, finding).map_err(RpcError::internal)?,
-                );
+                let refusal = self.case(ask).refuse(&self.client.gateway.log, finding).map_err(RpcError::internal)?;
+                return Box::pin(self.refusal(ask, &refusal)).await;
             }
         };
         // A hidden tool's headers would show that it exists.
@@ -77,7 +78,16 @@ impl Request {
         let (mut round, mut may_retry) = (round.inspect_err(|error| self.record_mismatch(ask, &target, error))?, true);
         for _ in 0..MOST_ROUNDS {
             let paused = round.paused.take();
+            let amendment = self.amend(ask, target.tool, round.continues.is_some());
+            let is_enforced = self.client.catalog.config.stages.rules == Mode::Enforce;
+            let amended = amendment.as_ref().filter(|_| is_enforced).map(|amendment| amendment.arguments.root());
+            let judged = Ask {
+                arguments: amended.unwrap_or(arguments),
+                amended: amendment.as_ref().map(|it| (arguments, it)),
+                ..ask
+            };
             let forward = Forward {
+                amended,
                 method,
                 request: &self.message,
                 warden_task: &self.client.caller.task.record.id,
@@ -88,13 +98,17 @@ impl Request {
                 input_responses: round.responses.as_deref(),
             };
             let Allowed { link, permit, outcome } =
-                match self.judge(ask, target.server, forward, round.continues).await.map_err(RpcError::internal)? {
+                match self.judge(judged, target.server, forward, round.continues).await.map_err(RpcError::internal)? {
                     Ok(allowed) => allowed,
-                    Err(refusal) => return self.refusal(ask, &refusal),
+                    Err(refusal) => return Box::pin(self.refusal(ask, &refusal)).await,
                 };
-            let receipt = outcome.decision;
+            let (receipt, modification) = (outcome.decision, permit.modification.clone());
             let (ran, violations) = self.run(&target, link, permit, paused).await;
-            outcome.finish(run::ending(&ran), &violations);
+            let ending = run::ending(&ran);
+            outcome.finish(ending, &violations);
+            if matches!(ending, Ending::Ok) {
+                self.count_success(target.tool).await;
+            }
             round = match ran {
                 // The server turned it away unread, so this is not a second sending.
                 Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },
@@ -102,7 +116,7 @@ impl Request {
                 Ok(Ran::Parked(parked)) => return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await,
                 Ok(Ran::Answered(response)) => {
                     let response = run::annotated(target.server, response, &violations);
-                    return self.conclude(ask, &target, receipt, &response).await;
+                    return self.conclude(judged, &target, receipt, &response, modification).await;
                 }
                 Ok(Ran::Asked(response, paused)) => {
                     let next = rounds::next_round(receipt, &response, paused);
@@ -172,20 +186,41 @@ impl Request {
         .ok()
     }
 
-    async fn conclude(&self, ask: Ask<'_>, target: &Target<'_>, receipt: ReceiptId, response: &Message) -> Answered {
-        if let Some(id) = super::server_tasks::started_by(response) {
-            Box::pin(self.remember_server_task(target, id)).await?;
+    /// If this is lost, a call that must follow is refused, and the result goes to the agent all the same.
+    async fn count_success(&self, tool: &Tool) {
+        let client = &self.client;
+        let marks = warden_pipeline::successes(&client.authority(), &tool.action);
+        if !marks.is_empty()
+            && let Err(error) = Box::pin(client.gateway.store.spend(&client.caller.task, &marks)).await
+        {
+            tracing::error!("cannot record that `{}` succeeded: {error}", tool.action.name);
         }
-        let speaker = Speaker { call: Some((receipt, ask.arguments)), ..target.speaker() };
-        self.relay(Method::Governed(ask.method), speaker, response, &[]).await
     }
 
-    fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {
-        let decision = decision_meta(refusal.verdict, refusal.receipt);
+    async fn conclude(
+        &self,
+        ask: Ask<'_>,
+        target: &Target<'_>,
+        receipt: ReceiptId,
+        response: &Message,
+        modification: Option<Arc<Modification>>,
+    ) -> Answered {
+        if let Some(id) = super::server_tasks::started_by(response) {
+            Box::pin(self.remember_server_task(target, id, modification.clone())).await?;
+        }
+        let speaker = Speaker { call: Some((receipt, ask.arguments)), ..target.speaker() };
+        self.relay_modified(Method::Governed(ask.method), speaker, response, modification.as_ref()).await
+    }
+
+    async fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {
+        let decision = decision_meta(refusal.verdict, &refusal.receipt);
         if !refusal.finding.hides_the_tool() {
             let mut text = format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.'));
             if matches!(refusal.finding.cause, Cause::Injection | Cause::Leak | Cause::RunsLater) {
                 text += " Only a person can approve it, and no reviewer is configured (`reviewers`).";
+            }
+            if self.client.suspend_for(refusal).await {
+                text += " The task has ended. Stop, and tell the person you work for.";
             }
             return self.tool_error(ask.method, &text, decision);
         }
@@ -223,7 +258,7 @@ impl Request {
             self.client.perceive(target.speaker(), Some(quoted.root())).await?;
             text = format!("{account}\n{text}");
         }
-        self.tool_error(method, &text, decision_meta(Verdict::Allow, receipt))
+        self.tool_error(method, &text, decision_meta(Verdict::Allow, &receipt))
             .map_err(|error| RpcError { code: code::INTERNAL, ..error })
     }
 
@@ -239,7 +274,7 @@ impl Request {
     }
 }
 
-fn decision_meta(verdict: Verdict, receipt: ReceiptId) -> String {
+pub(super) fn decision_meta(verdict: Verdict, receipt: &impl ToString) -> String {
     ObjectWriter::build(96, |meta| {
         meta.object(meta::DECISION).value("verdict", &verdict).string("receipt", &receipt.to_string());
     })

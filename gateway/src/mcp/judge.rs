@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use warden_model::{Layers, Stage, json::Json};
-use warden_pipeline::{Call, Cause, Decision, Finding, admittance::Offer};
+use warden_model::{Layers, Mode, Stage, json::Json};
+use warden_pipeline::{Amendment, Call, Cause, Decision, Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
 use warden_wire::Governed;
 
@@ -20,7 +20,10 @@ use crate::{
 pub(super) struct Ask<'a> {
     pub method: Governed,
     pub subject: &'a str,
+    /// In the form that is judged.
     pub arguments: Json<'a>,
+    /// As the client sent them, and what policies made of them.
+    pub amended: Option<(Json<'a>, &'a Amendment)>,
 }
 
 pub(super) struct Allowed<'a> {
@@ -48,6 +51,8 @@ impl Request {
             authority: self.client.authority(),
             action: &tool.action,
             arguments: ask.arguments,
+            amendment: ask.amended.map(|(_, amendment)| amendment),
+            counts: &self.client.gateway.store,
             offer,
             continues: continues.is_some(),
         };
@@ -70,6 +75,10 @@ impl Request {
             method: ask.method,
             subject: ask.subject,
             arguments: ask.arguments,
+            original: ask
+                .amended
+                .map(|(original, _)| original)
+                .filter(|_| client.catalog.config.stages.rules == Mode::Enforce),
             server: client.server.as_deref(),
             tool: None,
             seen: client.caller.task.family.seen(),
@@ -106,7 +115,7 @@ impl Request {
     async fn decide<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
         let (gateway, caller) = (self.client.gateway, &self.client.caller);
         let mut decision = self.client.run_stages(call, server, case).await;
-        if !decision.charges.is_empty() {
+        if decision.refusal().is_none() && !decision.charges.is_empty() {
             let spent = gateway.store.spend(&caller.task, &decision.charges).await;
             if let Err(finding) =
                 spent.map_err(|error| Finding::new(Stage::Rules, Cause::Unavailable, error.to_string()))?

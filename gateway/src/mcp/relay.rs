@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     catalog::Server,
+    permit::Modification,
     upstream::{Exchange, Failure, Link, Place, Seat},
 };
 
@@ -25,11 +26,12 @@ impl Request {
         server: &Arc<Server>,
         label: Label,
         exchange: &mut Exchange,
+        modification: Option<&Modification>,
     ) -> Result<Heard, Failure> {
         let token = self.message.get_meta(meta::PROGRESS_TOKEN);
         let aside = if exchange.link().has_own_streams() { label } else { server.worst_label };
         loop {
-            let message = exchange.next().await?;
+            let message = self.redacted_aside(exchange.next().await?, modification).map_err(Failure::Lost)?;
             match message.shape() {
                 Shape::Result | Shape::Error => {
                     if let Some((session, token)) = self.client.session.as_ref().zip(token)
@@ -85,10 +87,22 @@ impl Request {
     ) -> Answered {
         rounds::vet_questions(speaker.server, response, None)?;
         let label = self.client.perceive(speaker, response.body()).await?;
+        self.deliver(method, response, edits, label, None)
+    }
+
+    /// For a response that Perception has read. `decision` is JSON.
+    pub(super) fn deliver(
+        &self,
+        method: Method,
+        response: &Message,
+        edits: bridge::Edits<'_>,
+        label: Label,
+        decision: Option<&str>,
+    ) -> Answered {
         let (answer, body) =
             (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);
         if response.shape() == Shape::Result {
-            return Ok(answer.relay(body, edits, label).into());
+            return Ok(answer.relay_decided(body, edits, label, decision).into());
         }
         let (text, code) = answer.relay_error(body);
         Ok(Reply { status: RpcError::status_of(code, self.client.era), text })
@@ -109,7 +123,7 @@ impl Request {
             let (place, task) = (Place { link: connection.link.clone(), turn }, &self.client.caller.task.record.id);
             let mut exchange = place.pass(method, task, &self.message, edits, self.introduction(&capabilities)).await?;
             loop {
-                match self.follow(server, label, &mut exchange).await? {
+                match self.follow(server, label, &mut exchange, None).await? {
                     Heard::Response(response) => return Ok(response),
                     Heard::Question(question, _) => rounds::decline(&exchange, &question),
                 }

@@ -44,22 +44,24 @@ impl Request {
         permit: Permit<'_>,
         paused: Option<Paused>,
     ) -> (Result<Ran, Failure>, Vec<Violation>) {
+        let modification = permit.modification.clone();
         let mut exchange = match self.send(target, link, permit, paused).await {
             Ok(exchange) => exchange,
             Err(failure) => return (Err(failure), Vec::new()),
         };
-        let response = match self.follow(target.server, target.tool.action.label, &mut exchange).await {
-            Ok(Heard::Question(question, label)) => {
-                let violations = exchange.violations().await;
-                return (Ok(Ran::Parked(Parked::new(exchange, question, label))), violations);
-            }
-            Ok(Heard::Response(response)) if rounds::wants_input(&response) => {
-                let violations = exchange.violations().await;
-                return (Ok(Ran::Asked(response, exchange.keep_place().map(Paused::NextRound))), violations);
-            }
-            Ok(Heard::Response(response)) => self.note_task(target.server, &exchange, response),
-            Err(failure) => Err(failure),
-        };
+        let response =
+            match self.follow(target.server, target.tool.action.label, &mut exchange, modification.as_deref()).await {
+                Ok(Heard::Question(question, label)) => {
+                    let violations = exchange.violations().await;
+                    return (Ok(Ran::Parked(Parked::new(exchange, question, label))), violations);
+                }
+                Ok(Heard::Response(response)) if rounds::wants_input(&response) => {
+                    let violations = exchange.violations().await;
+                    return (Ok(Ran::Asked(response, exchange.keep_place().map(Paused::NextRound))), violations);
+                }
+                Ok(Heard::Response(response)) => self.note_task(target.server, &exchange, response),
+                Err(failure) => Err(failure),
+            };
         (response.map(Ran::Answered), exchange.end().await)
     }
 

@@ -10,6 +10,7 @@ use warden_wire::{Message, Method, Plain, RpcError, Shape};
 use super::{Answered, Client, Request, call::Target, perceive::Speaker, rounds};
 use crate::{
     catalog::Server,
+    permit::Modification,
     store::ServerTask,
     upstream::{Link, ProgressToken},
 };
@@ -43,13 +44,19 @@ pub(super) fn started_by(response: &Message) -> Option<Cow<'_, str>> {
 }
 
 impl Request {
-    pub(super) async fn remember_server_task(&self, target: &Target<'_>, id: Cow<'_, str>) -> Result<(), RpcError> {
+    pub(super) async fn remember_server_task(
+        &self,
+        target: &Target<'_>,
+        id: Cow<'_, str>,
+        modification: Option<Arc<Modification>>,
+    ) -> Result<(), RpcError> {
         let task = &self.client.caller.task;
         let started = ServerTask {
             id: id.into_owned(),
             server: target.server.name.clone(),
             owner: task.record.id.clone(),
             label: target.tool.action.label,
+            modification,
         };
         task.family.remember(started).await.map_err(RpcError::internal)
     }
@@ -58,12 +65,13 @@ impl Request {
         let (client, id) = (&self.client, self.message.require_str("taskId")?);
         let server_named = |name: &str| client.servers().find(|server| server.name == name);
         let task = client.caller.task.server_task(&id, |task| server_named(&task.server).is_some());
-        let (server, label) = task
-            .and_then(|task| Some((server_named(&task.server)?, task.label)))
+        let (server, label, modification) = task
+            .and_then(|task| Some((server_named(&task.server)?, task.label, task.modification)))
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
         let responses = self.message.get("inputResponses").map(|responses| rounds::narrowed(server, responses));
         let response = self.pass(server, label, method, &[("inputResponses", responses.as_deref())]).await?;
-        self.relay(Method::Plain(method), Speaker::server(server, label), &response, &[]).await
+        self.relay_modified(Method::Plain(method), Speaker::server(server, label), &response, modification.as_ref())
+            .await
     }
 }
 

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use warden_model::{Digest, Label, Scope};
+use warden_pipeline::Strikes;
 use warden_provenance::{Arrival, Perceived};
 
 use super::{
@@ -19,6 +20,7 @@ use super::{
 use crate::{
     identity::Identity,
     idle::LastUse,
+    permit::Modification,
     random,
     semantics::{Course, Heading},
 };
@@ -52,6 +54,7 @@ pub struct Family {
     pub last_use: LastUse,
     pub course: Course,
     pub memory: Memory,
+    pub strikes: Mutex<Strikes>,
     state: Mutex<State>,
     journal: Journal,
 }
@@ -83,6 +86,7 @@ pub struct ServerTask {
     pub server: String,
     pub owner: String,
     pub label: Label,
+    pub modification: Option<Arc<Modification>>,
 }
 
 impl Family {
@@ -100,6 +104,7 @@ impl Family {
             last_use: LastUse::default(),
             course: Course::new(heading),
             memory: memories.restore(id, record.key, record.seen.integrity),
+            strikes: Mutex::default(),
             state: Mutex::new(State { saved_label: Some(record.seen), tasks: vec![record.root.clone()], record }),
             journal,
         })

@@ -19,6 +19,7 @@ pub const FAMILIES: &str = "families";
 pub const CHILDREN: &str = "children";
 pub const COURSES: &str = "courses";
 pub const COUNTERS: &str = "counters";
+pub const SUSPENSIONS: &str = "suspensions";
 pub const LEDGERS: &str = "ledgers";
 pub const EXCERPTS: &str = "excerpts";
 pub const PRINTS: &str = "prints";

@@ -61,7 +61,8 @@ enum Source {
 struct Outgoing<'a> {
     request: Request<'a>,
     subject: Option<&'a str>,
-    mirrors: Option<&'a Mirrors>,
+    /// With the arguments that they mirror.
+    mirrors: Option<(&'a Mirrors, Option<Json<'a>>)>,
     /// The Warden task that it is for. None for Warden's own.
     task: Option<&'a str>,
 }
@@ -80,15 +81,16 @@ impl Place {
             ("requestState", call.request_state),
             ("inputResponses", call.input_responses),
             ("task", call.task.filter(|_| link.era == Era::Legacy).map(Json::raw)),
+            ("arguments", call.amended.map(Json::raw)),
         ];
-        let request =
-            Request { method: Method::Governed(call.method), params: call.request.body(), edits: &edits, client };
+        let edits = &edits[..edits.len() - usize::from(call.amended.is_none())];
+        let request = Request { method: Method::Governed(call.method), params: call.request.body(), edits, client };
         link.begin(
             turn,
             Outgoing {
                 request,
                 subject: Some(call.subject),
-                mirrors: Some(&call.tool.mirrors),
+                mirrors: Some((&call.tool.mirrors, call.amended.or(call.request.get("arguments")))),
                 task: Some(call.warden_task),
             },
         )
@@ -213,8 +215,8 @@ impl Outgoing<'_> {
         if let Some(subject) = self.subject {
             headers.insert(headers::NAME, headers::encode(subject));
         }
-        if let Some(mirrors) = self.mirrors {
-            mirrors.write(self.request.params.and_then(|params| params.get("arguments")), headers);
+        if let Some((mirrors, arguments)) = self.mirrors {
+            mirrors.write(arguments, headers);
         }
     }
 }

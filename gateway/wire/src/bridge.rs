@@ -89,6 +89,11 @@ impl Answer<'_> {
 
     /// A server's result, with its label.
     pub fn relay(&self, source: Json<'_>, edits: Edits<'_>, label: Label) -> String {
+        self.relay_decided(source, edits, label, None)
+    }
+
+    /// As [`Self::relay`], with JSON for `warden/decision`.
+    pub fn relay_decided(&self, source: Json<'_>, edits: Edits<'_>, label: Label, decision: Option<&str>) -> String {
         // Before the modern era, structured content had to be an object.
         let unfit = source
             .get("structuredContent")
@@ -110,6 +115,9 @@ impl Answer<'_> {
             });
             let mut meta = result.object("_meta");
             copy_edited(&mut meta, source.get("_meta"), &[], |key| !meta::is_wardens(key));
+            if let Some(decision) = decision {
+                meta.raw(meta::DECISION, decision);
+            }
             meta.object(meta::LABEL)
                 .string("integrity", label.integrity.as_str())
                 .string("sensitivity", label.sensitivity.as_str());

@@ -82,6 +82,10 @@ impl Message {
         self.document.root().raw()
     }
 
+    pub fn json(&self) -> Json<'_> {
+        self.document.root()
+    }
+
     pub fn id(&self) -> Option<Json<'_>> {
         self.at(self.id)
     }

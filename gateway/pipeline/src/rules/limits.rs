@@ -1,78 +1,112 @@
-//! Counting calls. The rule is here; a store only makes [`spend`] atomic and lasting.
+//! Counting what calls do. The rule is here; a store only makes [`spend`] atomic and lasting.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use warden_model::{Digest, Limit, Per, Stage};
+use warden_model::{Bound, Limit, Per, Scope, Stage, number::unscaled};
 
-use crate::{Authority, Cause, Finding};
+use crate::{Cause, Finding};
 
 /// A window is kept as this many slices at most, however large `max` is.
 const SLICES: u64 = 64;
 
-/// A limit, and the name that its counters keep across reloads and restarts.
-#[derive(Debug)]
-pub struct Quota {
-    pub limit: Limit,
-    name: String,
-}
+pub type Counters = BTreeMap<String, Counter>;
+pub type Recheck<'a> = Box<dyn Fn(&Counters) -> Result<(), Finding> + Send + Sync + 'a>;
 
-/// One call, counted against one counter.
-#[derive(Debug)]
-pub struct Charge<'a> {
-    /// For a task's counter, it starts with the root task's id.
-    pub key: String,
-    limit: &'a Limit,
+/// What a call asks of one counter. The key of a task's counter starts with the root task's id.
+pub enum Charge<'a> {
+    /// `amount` is None if the call does not give a usable one.
+    Spend { key: String, limit: &'a Limit, amount: Option<u64> },
+    /// The counter must show, or must not show, the earlier call of a sequence rule.
+    Follow { key: String, limit: &'a Limit },
+    /// Counts the call, for rules about later ones.
+    Mark { key: String, window: Option<Duration> },
+    /// Policies that read the task's history must rule the same at the moment of spending.
+    Recheck(Recheck<'a>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counter {
-    /// When calls stop counting, in milliseconds since 1970, and how many. Earliest first.
+    /// When amounts stop counting, in milliseconds since 1970, and how much. Earliest first.
     slices: VecDeque<(u64, u64)>,
 }
 
-impl Quota {
-    pub fn new(limit: Limit) -> Self {
-        // `max` is left out, so that changing it does not forget what was spent.
-        let tools: BTreeSet<_> = limit.tools.0.iter().map(|pattern| pattern.as_str()).collect();
-        let window = limit.window.map_or(0, milliseconds);
-        let name =
-            Digest::of(tools.into_iter().fold(window.to_string(), |text, pattern| text + "\n" + pattern)).to_string();
-        Self { limit, name: name[..16].to_owned() }
-    }
-
-    pub(crate) fn charge(&self, authority: &Authority<'_>) -> Charge<'_> {
-        let Authority { agent, root_task, .. } = authority;
-        let key = match (self.limit.per, authority.user) {
-            (Per::Task, _) => format!("{root_task} {}", self.name),
-            (Per::Agent, _) => format!("agent {} {agent}", self.name),
-            (Per::User, Some(user)) => format!("user {} {} {}", self.name, user.issuer, user.name),
-            // Callers with no end user count as one user for each agent.
-            (Per::User, None) => format!("anyone {} {agent}", self.name),
-        };
-        Charge { key, limit: &self.limit }
-    }
-}
-
 /// Spends all the charges or none. `now` is the time since 1970.
-pub fn spend(counters: &mut BTreeMap<String, Counter>, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
+pub fn spend(counters: &mut Counters, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
     let now = milliseconds(now);
-    for charge in charges {
-        let mut live =
-            counters.get(&charge.key).into_iter().flat_map(|counter| &counter.slices).filter(|slice| slice.0 > now);
-        if live.clone().map(|slice| slice.1).sum::<u64>() >= charge.limit.max {
-            return Err(spent(charge.limit, live.next().map(|slice| slice.0 - now)));
-        }
-    }
+    charges.iter().try_for_each(|charge| charge.check(counters, now))?;
     // Two limits that differ only in `max` share a counter.
-    let distinct: BTreeMap<_, _> = charges.iter().map(|charge| (&charge.key, charge.limit.window)).collect();
-    for (key, window) in distinct {
-        counters.entry(key.clone()).or_default().add(now, window);
+    let distinct: BTreeMap<_, _> = charges.iter().filter_map(Charge::addition).collect();
+    for (key, (amount, window)) in distinct {
+        counters.entry(key.to_owned()).or_default().add(now, amount, window);
     }
     Ok(())
+}
+
+impl Charge<'_> {
+    /// The counter that it adds to.
+    pub fn changed_key(&self) -> Option<&str> {
+        self.addition().map(|(key, _)| key)
+    }
+
+    fn addition(&self) -> Option<(&str, (u64, Option<Duration>))> {
+        match self {
+            Self::Spend { key, limit, amount } => Some((key, ((*amount)?, limit.window))),
+            Self::Mark { key, window } => Some((key, (1, *window))),
+            Self::Follow { .. } | Self::Recheck(_) => None,
+        }
+    }
+
+    fn check(&self, counters: &Counters, now: u64) -> Result<(), Finding> {
+        let (key, limit, amount) = match self {
+            Self::Spend { key, limit, amount } => (key, limit, *amount),
+            Self::Follow { key, limit } => (key, limit, None),
+            Self::Mark { .. } => return Ok(()),
+            Self::Recheck(check) => return check(counters),
+        };
+        let mut live = counters.get(key).into_iter().flat_map(|counter| &counter.slices).filter(|slice| slice.0 > now);
+        let used = live.clone().fold(0_u64, |used, slice| used.saturating_add(slice.1));
+        let retry = |until: Option<&(u64, u64)>| match limit.window.and(until) {
+            Some(slice) => format!("try again in {} s", (slice.0 - now).div_ceil(1000)),
+            None => "do not retry".into(),
+        };
+        let holder = match limit.per {
+            Per::Task => "task",
+            Per::User => "user",
+            Per::Agent => "agent",
+        };
+        let (cause, fact, advice) = match (&limit.bound, amount) {
+            (Bound::Calls(max), _) if used >= *max => (
+                Cause::Limit,
+                format!("this {holder} has used the {max} calls that `limits` allows"),
+                retry(live.next()),
+            ),
+            (Bound::Sum { argument, .. }, None) => {
+                let advice = "give it as a number from 0 up, with at most four decimal places";
+                (Cause::Limit, format!("`limits` adds up `{}`", argument.join(".")), advice.into())
+            }
+            (Bound::Sum { argument, max }, Some(amount)) if used.saturating_add(amount) > *max => {
+                let (left, name) = (unscaled(max.saturating_sub(used)), argument.join("."));
+                let fact =
+                    format!("this {holder} has {left} left of the {} of `{name}` that `limits` allows", unscaled(*max));
+                (Cause::Limit, fact, retry(live.next().filter(|_| amount <= *max)))
+            }
+            (Bound::After(earlier), _) if used == 0 => {
+                let fact =
+                    format!("`limits` allows it only after this {holder} has called {} with success", names(earlier));
+                (Cause::Sequence, fact, "do that first".into())
+            }
+            (Bound::NeverAfter(earlier), _) if used > 0 => {
+                let fact = format!("`limits` forbids it once this {holder} has called {}", names(earlier));
+                (Cause::Sequence, fact, retry(live.next_back()))
+            }
+            _ => return Ok(()),
+        };
+        Err(Finding::new(Stage::Rules, cause, format!("{fact} (line {} of the config); {advice}", limit.line)))
+    }
 }
 
 impl Counter {
@@ -80,7 +114,12 @@ impl Counter {
         self.slices.back().is_none_or(|slice| slice.0 <= milliseconds(now))
     }
 
-    fn add(&mut self, now: u64, window: Option<Duration>) {
+    /// For a counter that has no window.
+    pub fn total(&self) -> u64 {
+        self.slices.iter().map(|slice| slice.1).sum()
+    }
+
+    fn add(&mut self, now: u64, amount: u64, window: Option<Duration>) {
         self.slices.retain(|slice| slice.0 > now);
         // Rounding up can only make a call count for longer.
         let until = window
@@ -88,42 +127,32 @@ impl Counter {
             .and_then(|window| now.checked_add(window)?.checked_next_multiple_of(window.div_ceil(SLICES)));
         let until = until.unwrap_or(u64::MAX);
         match self.slices.back_mut() {
-            Some(last) if last.0 >= until => last.1 += 1,
-            _ => self.slices.push_back((until, 1)),
+            Some(last) if last.0 >= until => last.1 = last.1.saturating_add(amount),
+            _ => self.slices.push_back((until, amount)),
         }
     }
 }
 
-fn spent(limit: &Limit, wait: Option<u64>) -> Finding {
-    let holder = match limit.per {
-        Per::Task => "task",
-        Per::User => "user",
-        Per::Agent => "agent",
-    };
-    let advice = match limit.window.and(wait) {
-        Some(wait) => format!("try again in {} s", wait.div_ceil(1000)),
-        None => "do not retry".into(),
-    };
-    let reason = format!(
-        "this {holder} has used the {} calls that `limits` allows (line {} of the config); {advice}",
-        limit.max, limit.line
-    );
-    Finding::new(Stage::Rules, Cause::Limit, reason)
+fn names(tools: &Scope) -> String {
+    tools.0.iter().map(|pattern| format!("`{}`", pattern.as_str())).collect::<Vec<_>>().join(" or ")
 }
 
-fn milliseconds(time: Duration) -> u64 {
+pub(super) fn milliseconds(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
-    use warden_model::Scope;
 
     use super::*;
 
     fn limit(max: u64, window: Option<Duration>) -> Limit {
-        Limit { tools: Scope::default(), max, per: Per::Agent, window, line: 1 }
+        Limit { tools: Scope::default(), bound: Bound::Calls(max), per: Per::Agent, window, line: 1 }
+    }
+
+    fn charge<'a>(key: &str, limit: &'a Limit) -> Charge<'a> {
+        Charge::Spend { key: key.into(), limit, amount: Some(1) }
     }
 
     proptest! {
@@ -136,7 +165,7 @@ mod tests {
             for gap in gaps {
                 now += gap;
                 let within = |span| allowed.iter().filter(|time| **time + span > now).count() as u64;
-                if spend(&mut counters, &[Charge { key: "k".into(), limit: &limit }], Duration::from_millis(now)).is_ok() {
+                if spend(&mut counters, &[charge("k", &limit)], Duration::from_millis(now)).is_ok() {
                     prop_assert!(within(1000) < max);
                     allowed.push(now);
                 } else {
@@ -149,7 +178,7 @@ mod tests {
     #[test]
     fn a_refused_call_spends_nothing() {
         let (wide, narrow, mut counters) = (limit(2, None), limit(1, None), BTreeMap::new());
-        let both = [Charge { key: "wide".into(), limit: &wide }, Charge { key: "narrow".into(), limit: &narrow }];
+        let both = [charge("wide", &wide), charge("narrow", &narrow)];
         let outcomes = [&both[..], &both, &both[..1], &both[..1]]
             .map(|charges| spend(&mut counters, charges, Duration::ZERO).is_ok());
         assert_eq!(outcomes, [true, false, true, false]);

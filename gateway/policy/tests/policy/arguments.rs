@@ -32,7 +32,7 @@ fn outcome(ruling: Ruling) -> Outcome {
     match ruling {
         Ruling::Allow => Allowed,
         Ruling::Deny { reason, .. } if reason.contains("cannot judge") => Unjudged,
-        Ruling::Deny { .. } => Forbidden,
+        _ => Forbidden,
     }
 }
 

@@ -1,7 +1,7 @@
 //! A small deployment to load policies against.
 
 use miette::Diagnostic;
-use warden_model::{Label, Risk, json::Document};
+use warden_model::{Integrity, Label, Risk, json::Document};
 use warden_policy::{Action, Facts, Policies, PolicyError, Ruling, Source};
 
 pub const WRITE: &str = "files/write_file";
@@ -12,13 +12,15 @@ pub const FACTS: Facts = Facts {
     user: None,
     args: None,
     risk: Risk::Reversible,
-    seen: Label { integrity: warden_model::Integrity::Principal, sensitivity: warden_model::Sensitivity::Public },
+    seen: Label { integrity: Integrity::Principal, sensitivity: warden_model::Sensitivity::Public },
     drift: None,
     drift_level: None,
     origin: warden_model::Integrity::Principal,
     reads: &[],
     writes: &[],
     hosts: &[],
+    history: &[],
+    is_unamended: false,
 };
 
 /// Those of `files/` have the types that @modelcontextprotocol/server-filesystem 2026.8.31 lists.

@@ -63,6 +63,12 @@ impl<'a> Argument<'a> {
         self.key.iter().any(|word| DESTINATION_KEYS.contains(&word.as_str()))
     }
 
+    /// Whether its key alone says that it is a path.
+    pub fn is_named_path(&self, is_about_files: bool) -> bool {
+        let last = self.key.last().map_or("", String::as_str);
+        PATH_KEYS.contains(&last) || is_about_files && matches!(last, "source" | "src" | "destination" | "dest" | "dst")
+    }
+
     /// The folder that the call works in.
     pub fn is_base(&self) -> bool {
         matches!(self.key.first().map(String::as_str), Some("cwd" | "repo" | "workdir" | "working"))

@@ -1,0 +1,134 @@
+//! Reads the receipts back, one at a time. Their signatures are for `warden receipts verify` to check.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use miette::{IntoDiagnostic, WrapErr, ensure};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use warden_config::Config;
+use warden_model::{Integrity, Label, Risk, Stage, Stages, Verdict};
+use warden_receipts::MAX_LINE;
+
+use crate::state_dir::StateDir;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A copy of the receipts folder to read, in place of the one in `state_dir`
+    #[arg(long)]
+    folder: Option<PathBuf>,
+}
+
+/// The members that commands use, of every kind of receipt.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Receipt {
+    pub id: String,
+    pub time: String,
+    pub kind: String,
+    pub verdict: Option<Verdict>,
+    pub agent: String,
+    pub user: Option<String>,
+    pub task: String,
+    root_task: Option<String>,
+    pub action: Option<String>,
+    pub requested: Option<String>,
+    pub risk: Risk,
+    pub arguments: Option<Box<RawValue>>,
+    pub arguments_truncated: bool,
+    pub original: Option<Box<Receipt>>,
+    pub seen: Label,
+    pub stages: Stages,
+    pub drift: Option<Drift>,
+    pub assessment: Option<Assessment>,
+    pub provenance: Option<Provenance>,
+    pub continues: Option<String>,
+    pub findings: Vec<Finding>,
+    pub decision: Option<String>,
+    pub outcome: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Drift {
+    pub score: f32,
+    pub model: String,
+    pub engine: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Assessment {
+    pub reads: Vec<PathBuf>,
+    pub writes: Vec<PathBuf>,
+    pub hosts: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Provenance {
+    pub integrity: Integrity,
+}
+
+#[derive(Deserialize)]
+pub struct Finding {
+    pub stage: Stage,
+    pub verdict: Verdict,
+    pub reason: String,
+    pub rule: Option<String>,
+    pub enforced: bool,
+}
+
+impl Source {
+    /// Gives each receipt with its line, oldest first.
+    pub fn read(&self, config: &Path, mut visit: impl FnMut(Receipt, &str)) -> miette::Result<()> {
+        let own = || Config::load_state_dir(config, &super::environment).map(|state| StateDir::new(&state).receipts());
+        let folder = self.folder.clone().map_or_else(own, Ok)?;
+        let segments = warden_receipts::segments(&folder).unwrap_or_default();
+        ensure!(!segments.is_empty(), help = "`warden serve` writes them", "found no receipts in {}", folder.display());
+        segments.iter().try_for_each(|segment| {
+            read_segment(segment, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
+        })
+    }
+}
+
+impl Receipt {
+    pub fn is_decision(&self) -> bool {
+        self.kind == "decision"
+    }
+
+    /// A call's first round, which went to its server.
+    pub fn is_forwarded_call(&self) -> bool {
+        self.is_decision() && self.continues.is_none() && self.verdict.is_some_and(Verdict::forwards)
+    }
+
+    /// The call held sensitive data, so the receipt has none of its arguments, paths or hosts.
+    pub fn is_withheld(&self) -> bool {
+        self.arguments_truncated && self.arguments.as_ref().is_some_and(|json| json.get() == "{}")
+    }
+
+    pub fn root_task(&self) -> &str {
+        self.root_task.as_ref().unwrap_or(&self.task)
+    }
+}
+
+/// Whether text from a receipt may differ from what the call held.
+pub fn is_obscured(text: &str) -> bool {
+    text.contains("[masked]") || text.contains('…')
+}
+
+fn read_segment(segment: &Path, visit: &mut impl FnMut(Receipt, &str)) -> miette::Result<()> {
+    let (mut file, mut line) = (BufReader::new(File::open(segment).into_diagnostic()?), Vec::new());
+    for number in 1_u64.. {
+        line.clear();
+        (&mut file).take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line).into_diagnostic()?;
+        // The end, or a line that a running gateway is still writing.
+        if line.len() <= MAX_LINE && line.last() != Some(&b'\n') {
+            break;
+        }
+        let receipt = serde_json::from_slice(&line).into_diagnostic();
+        visit(receipt.wrap_err_with(|| format!("line {number} is not a receipt"))?, &String::from_utf8_lossy(&line));
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! SUSPEND: ends a task, and keeps its caller from starting afresh.
+
+use warden_model::{Stage, Verdict};
+use warden_pipeline::{Cause, Finding};
+
+use super::Client;
+use crate::{caller::Credential, permit::Refusal, store::Suspension};
+
+impl Client {
+    /// A task that a launcher opened stands on the launcher's word, so its agent's flag does not stop it.
+    pub(super) fn check_not_suspended(&self) -> Result<(), Finding> {
+        let is_own_credential = !matches!(self.caller.credential, Credential::TaskToken);
+        if !is_own_credential || !self.gateway.store.is_suspended(self.caller.identity()) {
+            return Ok(());
+        }
+        let agent = &self.caller.identity().agent;
+        let reason = format!("this caller is suspended until an operator runs `warden agents resume {agent}`");
+        Err(Finding::new(Stage::Rules, Cause::Suspended, reason))
+    }
+
+    /// Says whether the refusal ended the task.
+    pub(super) async fn suspend_for(&self, refusal: &Refusal) -> bool {
+        if refusal.verdict != Verdict::Suspend || refusal.finding.cause == Cause::Suspended {
+            return false;
+        }
+        let (family, reason) = (&self.caller.task.family, refusal.finding.reason.clone());
+        tracing::warn!("`{}` is suspended (receipt {}): {reason}", family.identity.agent, refusal.receipt);
+        let suspension = Suspension {
+            identity: family.identity.clone(),
+            task: family.id.clone(),
+            since: jiff::Timestamp::now(),
+            receipt: refusal.receipt.to_string(),
+            reason,
+        };
+        if let Err(error) = self.gateway.store.suspend(suspension).await {
+            tracing::error!("the suspension will not outlast a restart: {error}");
+        }
+        true
+    }
+}

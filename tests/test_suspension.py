@@ -1,0 +1,63 @@
+"""SUSPEND, at its default settings."""
+
+import pytest
+
+from support.decisions import receipt_of
+from support.launcher import new_agent, open_task
+from support.lifecycle import crash_and_restart
+from support.server import ToolServer, tool
+
+TOOLS = [*map(tool, ["work", "locked", "once", "pay", "canary"])]
+POLICY = """
+forbid (principal, action == Action::"desk/locked", resource);
+@verdict("SUSPEND") forbid (principal, action == Action::"desk/canary", resource);
+"""
+CODER, OTHER = new_agent(), new_agent()
+
+
+@pytest.fixture
+def gateway(configure, host, tmp_path):
+    (tmp_path / "team.cedar").write_text(POLICY)
+    gateway = configure(
+        mcpServers={"desk": {"url": host(ToolServer(TOOLS)).url, "tools": {"pay": {"approval": "always"}}}},
+        agents={"coder": CODER, "other": OTHER},
+        policies=["team.cedar"],
+        limits=[{"tools": ["desk/once"], "max": 0, "per": "task"}],
+    )
+    del gateway.config["suspend_after"]
+    gateway.configure()
+    return gateway.pin().start()
+
+
+def verdict(gateway, client, name, **arguments):
+    return receipt_of(gateway, client.call(name, arguments))["verdict"]
+
+
+def test_the_tenth_distinct_denial_ends_the_family_and_flags_the_agent(gateway):
+    root, bystander = (open_task(gateway, CODER["launcher_key"])["token"] for _ in range(2))
+    parent, child = gateway.modern("desk", root), gateway.modern("desk", open_task(gateway, root)["token"])
+    assert [verdict(gateway, parent, "locked", n=n) for n in range(5)] == ["DENY"] * 5
+    assert [verdict(gateway, child, f"guess_{n}") for n in range(5)] == ["DENY"] * 4 + ["SUSPEND"]
+    assert (parent.call("work").status, child.call("work").status) == (401, 401)
+    assert verdict(gateway, gateway.modern("desk", CODER["api_key"]), "work") == "SUSPEND"
+    assert gateway.modern("desk", bystander).call("work").text
+    assert gateway.modern("desk", OTHER["api_key"]).call("work").text
+
+
+def test_retries_spent_limits_and_holds_do_not_count(gateway):
+    client = gateway.modern("desk", CODER["api_key"])
+    for n in range(12):
+        verdicts = [verdict(gateway, client, "locked"), *(verdict(gateway, client, it, n=n) for it in ["once", "pay"])]
+        assert verdicts == ["DENY", "DENY", "STEP_UP"]
+    assert client.call("work").text
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+def test_a_suspended_caller_cannot_start_afresh(gateway, era):
+    def connect():
+        return getattr(gateway, era)("desk", CODER["api_key"])
+
+    assert "The task has ended" in connect().call("canary").refusal
+    assert "warden agents resume coder" in connect().call("work").refusal
+    crash_and_restart(gateway)
+    assert verdict(gateway, connect(), "work") == "SUSPEND"
