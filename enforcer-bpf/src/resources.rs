@@ -89,11 +89,9 @@ impl Meter {
 
     /// Reports the first limit that is reached, once. With no `tree`, it only asks the controllers.
     pub fn check(&self, tree: Option<Tree>, report: impl FnOnce(&str)) {
-        let needs_census = self.gauges.iter().any(|gauge| gauge.events.is_none());
-        let census = tree.filter(|_| needs_census).map(census::Census::of);
-        let mut has_tripped = self.has_tripped.lock();
         // Every gauge is read, as that is what silences its alarm.
-        let reached: Vec<_> = self.gauges.iter().filter(|gauge| gauge.is_reached(census.as_ref())).collect();
+        let reached: Vec<_> = self.gauges.iter().filter(|gauge| gauge.is_reached(tree)).collect();
+        let mut has_tripped = self.has_tripped.lock();
         if let Some(gauge) = reached.first().filter(|_| !*has_tripped) {
             *has_tripped = true;
             report(if gauge.kind == Kind::Memory { "memory" } else { "processes" });
@@ -136,11 +134,11 @@ impl Kind {
 }
 
 impl Gauge {
-    fn is_reached(&self, census: Option<&census::Census>) -> bool {
+    fn is_reached(&self, tree: Option<Tree>) -> bool {
         let Some(events) = &self.events else {
-            return census.is_some_and(|census| match self.kind {
-                Kind::Memory => census.exceeds_memory(self.most),
-                Kind::Processes => census.threads > self.most,
+            return tree.is_some_and(|tree| match self.kind {
+                Kind::Memory => census::exceeds_memory(tree, self.most),
+                Kind::Processes => census::threads(tree) > self.most,
             });
         };
         // For memory, `max` only counts the times that the cache was trimmed.

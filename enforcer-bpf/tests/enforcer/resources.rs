@@ -2,9 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
+use warden_enforcer::{Launch, spawn};
 use warden_model::{Allowlist, Attempt, Resources, Sandbox};
 
-use crate::rig::{NOBODY, ROOT, Rig, eventually, is_running, patiently};
+use crate::rig::{FIXTURE, NOBODY, ROOT, Rig, eventually, is_running, launch, patiently};
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -37,6 +38,16 @@ async fn a_tree_that_reaches_a_limit_is_killed_and_the_limit_is_named() {
             eventually(|| !tree.into_iter().any(is_running));
         }
     }
+}
+
+/// This process's cgroup, unlike a rig's, may have v2 controllers to pass on.
+#[test]
+fn the_limit_that_ended_a_tool_is_known_once_it_has_ended() {
+    let hungry = launch(FIXTURE, &["once", &format!("allocate {}", 60 * MEGABYTE)], Allowlist::default());
+    assert!(spawn(&hungry).unwrap().wait().unwrap().success());
+    let mut child = spawn(&Launch { sandbox: limited(), ..hungry }).unwrap();
+    assert!(!child.wait().unwrap().success());
+    assert_eq!(child.violations().pop().unwrap().target, "memory");
 }
 
 #[tokio::test]
