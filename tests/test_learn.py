@@ -99,21 +99,9 @@ def startup_script(folder: Path, code: str) -> dict[str, Any]:
 
 
 def test_the_filesystem_server_gets_each_path_call_by_call(gateway_for, tmp_path):
-    write(
-        tmp_path,
-        "docs/a.md",
-        "docs/deep/b.md",
-        "docs/unseen.md",
-        "work/old.txt",
-        "private/diary",
-    )
+    write(tmp_path, "docs/a.md", "docs/deep/b.md", "docs/unseen.md", "work/old.txt", "private/diary")
     docs, work, private = (tmp_path / name for name in ("docs", "work", "private"))
-    gateway = gateway_for(
-        {
-            "command": "npx",
-            "args": ["-y", FILESYSTEM, str(docs), str(work), str(private)],
-        }
-    )
+    gateway = gateway_for({"command": "npx", "args": ["-y", FILESYSTEM, str(docs), str(work), str(private)]})
     calls = [
         ("read_text_file", {"path": f"{docs}/a.md"}),
         ("read_multiple_files", {"paths": [f"{docs}/a.md", f"{docs}/deep/b.md"]}),
@@ -147,22 +135,14 @@ def test_the_git_server_commits_under_its_proposal(gateway_for, tmp_path):
     gateway = gateway_for({"command": "uvx", "args": [GIT]})
 
     def committing(name: str) -> list[Call]:
-        steps = [
-            ("git_status", {}),
-            ("git_add", {"files": [name]}),
-            ("git_commit", {"message": f"Add {name}"}),
-        ]
+        steps = [("git_status", {}), ("git_add", {"files": [name]}), ("git_commit", {"message": f"Add {name}"})]
         return [(tool, {"repo_path": str(work), **arguments}) for tool, arguments in steps]
 
     proposal = learn(gateway, committing("first"))
     assert 'git_add: {sandbox: {write: ["{repo_path}"]}}' in proposal
     client = adopt(gateway, proposal).modern("it")
     assert all(client.call(*call).text for call in committing("second"))
-    assert git(work, "log", "--format=%s").splitlines() == [
-        "Add second",
-        "Add first",
-        "Start",
-    ]
+    assert git(work, "log", "--format=%s").splitlines() == ["Add second", "Add first", "Start"]
     assert "ceiling" in client.call("git_status", {"repo_path": str(other)}).refusal
 
 
@@ -178,13 +158,7 @@ def test_the_fetch_server_gets_the_host_in_its_url(gateway_for, site):
 
 
 def test_what_no_argument_explains_is_always_open_and_collapsed(gateway_for, tmp_path, site):
-    write(
-        tmp_path,
-        *(f"pages/{number}" for number in range(5)),
-        "settings/one",
-        "settings/unread",
-        "logs/old",
-    )
+    write(tmp_path, *(f"pages/{number}" for number in range(5)), "settings/one", "settings/unread", "logs/old")
     port = site()
     code = f"""
 for name in ["settings/one", "pages/0", "pages/1", "pages/2", "pages/3"]: pathlib.Path(name).read_text()
@@ -211,10 +185,7 @@ def answer_queries(nameserver: socket.socket) -> None:
         question = query[12 : query.index(0, 12) + 5]
         is_known = question == b"\3api\7example\4test\0\0\1\0\1"
         header = query[:2] + bytes([0x81, 0x80, 0, 1, 0, is_known, 0, 0, 0, 0])
-        nameserver.sendto(
-            header + question + is_known * b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1",
-            asker,
-        )
+        nameserver.sendto(header + question + is_known * b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x7f\0\0\1", asker)
 
 
 def test_hosts_are_proposed_by_the_names_that_were_looked_up(gateway_for, tmp_path, site):
@@ -229,14 +200,7 @@ socket.create_connection(("api.example.test", {port})).close()
 with contextlib.suppress(OSError): socket.getaddrinfo("telemetry.example.test", 443)
 """
         gateway = gateway_for(startup_script(tmp_path, code))
-        own_resolver = [
-            "unshare",
-            "--mount",
-            "sh",
-            "-c",
-            'mount --bind resolv.conf /etc/resolv.conf && "$@"',
-            "sh",
-        ]
+        own_resolver = ["unshare", "--mount", "sh", "-c", 'mount --bind resolv.conf /etc/resolv.conf && "$@"', "sh"]
         command = [*own_resolver, WARDEN, *script(gateway, [("describe", {})]), "--yes"]
         proposal = subprocess.check_output(command, cwd=tmp_path, env=gateway.env, text=True, timeout=120)
         nameserver.sendto(b"", ("127.0.0.1", 53))
@@ -248,13 +212,7 @@ with contextlib.suppress(OSError): socket.getaddrinfo("telemetry.example.test", 
 def test_wardens_own_files_are_out_of_reach_and_never_proposed(gateway_for, tmp_path):
     write(tmp_path, "notes/today")
     (tmp_path / "notes/link").symlink_to(tmp_path / "state/keys/manifests.key")
-    targets = [
-        "notes/today",
-        "state/keys/manifests.key",
-        "notes/link",
-        "warden.yaml",
-        f"/proc/{os.getpid()}/environ",
-    ]
+    targets = ["notes/today", "state/keys/manifests.key", "notes/link", "warden.yaml", f"/proc/{os.getpid()}/environ"]
     code = f"""
 import sys
 for name in {targets}:
@@ -264,10 +222,7 @@ for name in {targets}:
     gateway = gateway_for(startup_script(tmp_path, code))
     learnt = gateway.run(*script(gateway, [("describe", {})]), "--yes")
     assert (tmp_path / "notes/link").read_bytes()
-    assert re.findall("opened (.*)", learnt.stderr) == [
-        "notes/today rb",
-        "notes/today ab",
-    ]
+    assert re.findall("opened (.*)", learnt.stderr) == ["notes/today rb", "notes/today ab"]
     notes, config = learnt.stdout.split("mcpServers:")
     assert "manifests.key: no sandbox may have it" in notes
     assert "./notes/today" in config and "state" not in config and "warden.yaml" not in config
