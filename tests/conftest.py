@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,6 +8,11 @@ import pytest
 
 from support.gateway import Gateway
 from support.server import ToolServer
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("guest") and "WARDEN_GUEST" not in os.environ:
+        pytest.skip("needs BPF LSM: `tests/run in_guest` runs it")
 
 
 @pytest.fixture

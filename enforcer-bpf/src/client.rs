@@ -16,7 +16,7 @@ use tokio::{
 use warden_model::{Grant, Layers};
 
 use crate::{
-    Error, Lease,
+    Error, Lease, Survey,
     error::During,
     firewall::Alarm,
     protocol::{self, MAX_MESSAGE_BYTES, Opening, Reply},
@@ -59,6 +59,14 @@ impl Executor {
     /// Fails as [`Self::start`] would if the executor has no such server or refuses its sandbox. It starts nothing.
     pub async fn check(&self, server: &str) -> Result<(), Error> {
         self.request(protocol::CHECK, server, Grant::default()).await.map(drop)
+    }
+
+    /// [`survey`](crate::survey), with the executor's privileges.
+    pub async fn survey(&self) -> Result<Survey, Error> {
+        match self.request(protocol::SURVEY, "", Grant::default()).await? {
+            (Reply::Surveyed(survey), ..) => Ok(survey),
+            _ => Err(Error::Gone),
+        }
     }
 
     async fn request(

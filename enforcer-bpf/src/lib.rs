@@ -37,6 +37,7 @@ mod scratch;
 mod seccomp;
 mod server;
 mod supervisor;
+mod survey;
 mod tenancy;
 
 pub use check::{Protected, check};
@@ -49,3 +50,4 @@ pub use lease::Lease;
 pub use observe::{Fence, Observer, Touch, observe};
 pub use privileges::{drop_capabilities, keep_capabilities_for};
 pub use server::{listen, serve};
+pub use survey::{Survey, layers, survey};

@@ -22,7 +22,7 @@ use rustix::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use warden_model::{Grant, Layers, Violation};
 
-use crate::Withdrawn;
+use crate::{Survey, Withdrawn};
 
 pub const MAX_NAME_BYTES: usize = 1024;
 /// A refusal or a full journal always fits, however its text is escaped.
@@ -33,6 +33,7 @@ const MAX_REFUSAL_CHARS: usize = 4096;
 /// The byte that goes with a lease.
 pub const START: u8 = 0;
 pub const CHECK: u8 = 1;
+pub const SURVEY: u8 = 2;
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(6));
 
@@ -60,6 +61,7 @@ pub enum Reply {
         alarm_slot: Option<u32>,
     },
     Checked,
+    Surveyed(Survey),
     Granted,
     Withdrawn(Withdrawn),
     Violations(Vec<Violation>),

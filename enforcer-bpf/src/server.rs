@@ -30,8 +30,9 @@ use crate::{
     Error, Launch,
     error::During,
     kernel::Kernel,
-    protocol,
+    protocol::{self, Opening, Reply},
     reserve::Reserve,
+    survey,
     tenancy::{Launches, hold},
 };
 
@@ -86,17 +87,21 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
     thread::scope(|scope| {
         let accept_leases = || {
             while signals.wait_for(connection.as_fd())? {
-                let (only_checks, leases) = match protocol::receive(connection, 1) {
+                let (kind, leases) = match protocol::receive(connection, 1) {
                     Ok((bytes, _)) if bytes.is_empty() => break,
-                    Ok((kind, leases)) => (kind == [protocol::CHECK], leases),
+                    Ok((kind, leases)) => (kind[0], leases),
                     Err(error) => return Err(error),
                 };
                 // Writing to any other kind of socket would lend it the executor's privileges.
                 for lease in leases.into_iter().filter(|lease| sockopt::socket_domain(lease) == Ok(AddressFamily::UNIX))
                 {
                     // Without a thread the lease closes, which fails that start alone.
-                    let _ = thread::Builder::new()
-                        .spawn_scoped(scope, move || hold(&lease, only_checks, connection, launches, reserve));
+                    let _ = thread::Builder::new().spawn_scoped(scope, move || match kind {
+                        // A socket that closes with a message unread would reset its peer.
+                        protocol::SURVEY => protocol::read::<Opening>(lease.as_fd())
+                            .and_then(|_| protocol::write(&lease, &Reply::Surveyed(survey()), &[])),
+                        _ => hold(&lease, kind == protocol::CHECK, connection, launches, reserve),
+                    });
                 }
             }
             Ok(())

@@ -2,6 +2,7 @@
 
 mod api;
 mod demo;
+mod doctor;
 mod executor;
 mod hook;
 mod init;
@@ -63,6 +64,8 @@ enum Command {
     Run(run::Options),
     /// Report a prompt from a client's hook, or install that hook
     Hook(hook::Options),
+    /// Prove each kernel layer by a real denial, and check each server's sandbox
+    Doctor(doctor::Options),
     /// Work with the log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
@@ -97,6 +100,10 @@ impl Arguments {
             Command::Serve => serve::run(&config()?),
             Command::Run(options) => run::run(config, &options),
             Command::Hook(options) => hook::run(config, &options),
+            Command::Doctor(options) => {
+                let file = config()?;
+                doctor::run((self.config.is_some() || file.exists()).then_some(&file), &options)
+            }
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),

@@ -1,6 +1,6 @@
 //! Grants of files that hold for a process's life, by Landlock.
 
-use std::{os::unix::fs::symlink, path::PathBuf};
+use std::{os::unix::fs::symlink, process::Command};
 
 use libc::{EACCES, ENOENT, EXDEV};
 use warden_enforcer::Error;
@@ -8,15 +8,19 @@ use warden_model::{Allowlist, Ceiling, Grant, Isolation, Sandbox};
 
 use crate::rig::{NOBODY, ROOT, Rig, Tool};
 
-/// A ceiling over `docs`, `work` and two programs. `cache` is always open, and `outside` never is.
+/// A ceiling over `docs`, `work` and `bin`. `cache` is always open, and `outside` never is.
 pub fn site(rig: &Rig, isolation: Isolation) -> Sandbox {
     for name in ["docs/a", "docs/b", "work/one/a", "work/one/sub/a", "work/two/a", "cache/a", "outside/a"] {
         rig.file(name);
     }
+    if !rig.path("bin").exists() {
+        let programs = ["true", "false", "sleep"].map(|name| format!("/usr/bin/{name}"));
+        assert!(Command::new("install").arg("-Dt").arg(rig.path("bin")).args(programs).status().unwrap().success());
+    }
     let ceiling = Ceiling {
         read: vec![rig.path("docs")],
         write: vec![rig.path("work")],
-        exec: ["true", "false", "sleep"].map(|name| format!("/usr/bin/{name}").into()).into(),
+        exec: vec![rig.path("bin")],
         ..Ceiling::default()
     };
     Sandbox::Confined(Allowlist { write: vec![rig.path("cache")], ceiling, isolation, ..Allowlist::default() })
@@ -42,15 +46,15 @@ async fn start(rig: &Rig, grant: &Grant) -> Result<Tool, Error> {
 async fn a_process_gets_its_grant_and_no_more_of_the_ceiling() {
     for executor in [ROOT, NOBODY] {
         let rig = Rig::new(executor);
-        let grant = Grant { exec: vec![PathBuf::from("/usr/bin/true")], ..grant(&rig, &["docs/a"], &["work/one"]) };
+        let grant = Grant { exec: vec![rig.path("bin/true")], ..grant(&rig, &["docs/a"], &["work/one"]) };
         let mut granted = start(&rig, &grant).await.unwrap();
         let mut bare = start(&rig, &Grant::default()).await.unwrap();
         let mut free = rig.tool(Sandbox::None).await;
-        for line in ["read docs/a", "write work/one/a", "write work/one/new", "list work/one", "run /usr/bin/true"] {
+        for line in ["read docs/a", "write work/one/a", "write work/one/new", "list work/one", "run bin/true"] {
             assert_eq!(attempt(&rig, &mut granted, line).await, Ok(()), "{line}");
             assert_eq!(attempt(&rig, &mut bare, line).await, Err(EACCES), "{line}");
         }
-        for line in ["read docs/b", "list docs", "write docs/a", "read work/two/a", "run /usr/bin/false"] {
+        for line in ["read docs/b", "list docs", "write docs/a", "read work/two/a", "run bin/false"] {
             assert_eq!(attempt(&rig, &mut granted, line).await, Err(EACCES), "{line}");
             assert_eq!(attempt(&rig, &mut free, line).await, Ok(()), "{line}");
         }

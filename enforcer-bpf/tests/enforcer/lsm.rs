@@ -49,22 +49,21 @@ async fn files_are_open_only_to_their_call() {
         "remove work/one/sub/twin",
         "rmdir work/one/folder",
         "chmod work/one/a",
-        "run /usr/bin/true",
+        "run bin/true",
     ];
     const LEFTOVERS: &[&str] =
         &["read docs/a", "remove work/one/new", "rmdir work/one/sub", "move work/one/a work/one/b"];
     let rig = Rig::new(ROOT);
     let (mut tool, mut neighbour) = (start(&rig).await, start(&rig).await);
-    let granted = Grant { exec: vec!["/usr/bin/true".into()], ..grant(&rig, &["docs/a"], &["work/one"]) };
+    let granted = Grant { exec: vec![rig.path("bin/true")], ..grant(&rig, &["docs/a"], &["work/one"]) };
     expect(&rig, &mut tool, &USES[..8], Err(EACCES)).await;
-    expect(&rig, &mut tool, &["run /usr/bin/true"], Err(EACCES)).await;
+    expect(&rig, &mut tool, &["run bin/true"], Err(EACCES)).await;
     expect(&rig, &mut tool, &["write cache/new", "move cache/new cache/b", "write /dev/stderr"], Ok(())).await;
 
     tool.lease().grant(&granted).await.unwrap();
     expect(&rig, &mut tool, USES, Ok(())).await;
     expect(&rig, &mut neighbour, LEFTOVERS, Err(EACCES)).await;
-    let beyond =
-        ["read docs/b", "list docs", "write docs/a", "read work/two/a", "run /usr/bin/false", "read outside/a"];
+    let beyond = ["read docs/b", "list docs", "write docs/a", "read work/two/a", "run bin/false", "read outside/a"];
     expect(&rig, &mut tool, &beyond, Err(EACCES)).await;
     let carried = ["link work/two/a work/one/b", "move work/two work/one/b", "move work/one/a work/two/b"];
     expect(&rig, &mut tool, &carried, Err(EACCES)).await;
@@ -88,13 +87,13 @@ async fn a_denial_is_reported_and_kills_nothing() {
     let rig = Rig::new(ROOT);
     let mut tool = start(&rig).await;
     tool.lease().grant(&grant(&rig, &["docs/a"], &[])).await.unwrap();
-    expect(&rig, &mut tool, &["read docs/b", "write work/new", "run /usr/bin/true"], Err(EACCES)).await;
+    expect(&rig, &mut tool, &["read docs/b", "write work/new", "run bin/true"], Err(EACCES)).await;
     assert_eq!(tool.lease().withdraw().await.unwrap(), Withdrawn::Survived);
 
     let violations = tool.lease().violations().await;
     let seen: Vec<_> = violations.iter().map(|seen| (seen.attempt, Path::new(&seen.target), seen.killed)).collect();
     let (read, written) = (rig.path("docs/b"), rig.path("work/new"));
-    let program = Path::new("/usr/bin/true");
+    let program = &*rig.path("bin/true");
     assert_eq!(
         seen,
         [(Attempt::Read, &*read, false), (Attempt::Write, &written, false), (Attempt::Execute, program, false)]
@@ -106,12 +105,13 @@ async fn a_denial_is_reported_and_kills_nothing() {
 #[ignore = "needs BPF LSM"]
 async fn a_process_that_keeps_what_it_opened_is_killed() {
     let rig = Rig::new(ROOT);
-    let granted = Grant { exec: vec!["/usr/bin/sleep".into()], ..grant(&rig, &["docs"], &[]) };
+    let granted = Grant { exec: vec![rig.path("bin")], ..grant(&rig, &["docs"], &[]) };
     for (line, outcome) in [
         ("keep docs/a", Withdrawn::Killed),
         ("keep docs", Withdrawn::Killed),
         ("map docs/a", Withdrawn::Killed),
-        ("leave /usr/bin/sleep", Withdrawn::Killed),
+        ("leave bin/sleep", Withdrawn::Killed),
+        ("run bin/true", Withdrawn::Survived),
         ("keep cache/a", Withdrawn::Survived),
         ("map cache/a", Withdrawn::Survived),
     ] {

@@ -1,0 +1,31 @@
+//! Which layers this kernel and this user can enforce.
+
+use serde::{Deserialize, Serialize};
+use warden_model::{Allowlist, Layers};
+
+use crate::{Error, kernel::Kernel, proof, ruleset};
+
+/// For each layer, whether it refused a trial process, or else why it is missing.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub landlock: Result<(), String>,
+    pub seccomp: Result<(), String>,
+    pub cgroup_bpf: Result<(), String>,
+    pub bpf_lsm: Result<(), String>,
+}
+
+/// Sets every layer up afresh, proves it, and takes it down again.
+pub fn survey() -> Survey {
+    let kernel = Kernel::default();
+    Survey {
+        landlock: ruleset::abi().and_then(proof::landlock).map_err(Error::into_reason),
+        seccomp: proof::seccomp(ruleset::abi().unwrap_or(landlock::ABI::Unsupported)).map_err(Error::into_reason),
+        cgroup_bpf: kernel.cgroups().map(drop).map_err(Error::into_reason),
+        bpf_lsm: kernel.lsm().map(drop).map_err(Error::into_reason),
+    }
+}
+
+/// The part of [`check`](crate::check) that needs no program.
+pub fn layers(allowlist: &Allowlist) -> Result<Layers, Error> {
+    Kernel::shared().layers(allowlist)
+}
