@@ -76,7 +76,11 @@ impl Kernel {
             let cgroups = self.cgroups().map_err(Error::into_reason)?;
             let held = thread::capabilities(None).map_err(|error| error.to_string())?.effective;
             if !held.contains(CapabilitySet::SYS_ADMIN) {
-                return Err("the executor lacks CAP_SYS_ADMIN".to_owned());
+                return Err(
+                    "the executor lacks CAP_SYS_ADMIN (it keeps that only if a sandbox needs it when it starts, so \
+                     restart it after adding a ceiling)"
+                        .to_owned(),
+                );
             }
             let lsm = Arc::new(Lsm::load().map_err(|error| error.to_string())?);
             cgroups.unfiltered().and_then(|trial| proof::lsm(&lsm, &trial)).map_err(Error::into_reason)?;

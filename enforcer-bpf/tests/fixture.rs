@@ -28,7 +28,7 @@ use rustix::{
     net::{AddressFamily, SocketType},
 };
 use warden_enforcer::{Launch, Protected, User};
-use warden_model::Sandbox;
+use warden_model::{Allowlist, Ceiling, Sandbox};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -38,6 +38,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["executor"] => warden_enforcer::serve(connection()?, launch)?,
+        ["lsm-executor"] => {
+            let ceiling = Ceiling { read: vec!["/".into()], ..Ceiling::default() };
+            warden_enforcer::keep_capabilities_for(&[&Sandbox::Confined(Allowlist {
+                ceiling,
+                ..Allowlist::default()
+            })])?;
+            warden_enforcer::serve(connection()?, launch)?;
+        }
         ["powerless-executor"] => {
             warden_enforcer::drop_capabilities()?;
             warden_enforcer::serve(connection()?, launch)?;

@@ -12,6 +12,10 @@ use crate::{
     rig::{NOBODY, ROOT, Rig, Tool, eventually, is_running, signal, status},
 };
 
+fn rig() -> Rig {
+    Rig::with_role(ROOT, &["lsm-executor"])
+}
+
 async fn start(rig: &Rig) -> Tool {
     let tool = rig.tool(site(rig, Isolation::PerCaller)).await;
     assert!(tool.layers.bpf_lsm);
@@ -53,7 +57,7 @@ async fn files_are_open_only_to_their_call() {
     ];
     const LEFTOVERS: &[&str] =
         &["read docs/a", "remove work/one/new", "rmdir work/one/sub", "move work/one/a work/one/b"];
-    let rig = Rig::new(ROOT);
+    let rig = rig();
     let (mut tool, mut neighbour) = (start(&rig).await, start(&rig).await);
     let granted = Grant { exec: vec![rig.path("bin/true")], ..grant(&rig, &["docs/a"], &["work/one"]) };
     expect(&rig, &mut tool, &USES[..8], Err(EACCES)).await;
@@ -84,7 +88,7 @@ async fn files_are_open_only_to_their_call() {
 #[tokio::test]
 #[ignore = "needs BPF LSM"]
 async fn a_denial_is_reported_and_kills_nothing() {
-    let rig = Rig::new(ROOT);
+    let rig = rig();
     let mut tool = start(&rig).await;
     tool.lease().grant(&grant(&rig, &["docs/a"], &[])).await.unwrap();
     expect(&rig, &mut tool, &["read docs/b", "write work/new", "run bin/true"], Err(EACCES)).await;
@@ -104,7 +108,7 @@ async fn a_denial_is_reported_and_kills_nothing() {
 #[tokio::test]
 #[ignore = "needs BPF LSM"]
 async fn a_process_that_keeps_what_it_opened_is_killed() {
-    let rig = Rig::new(ROOT);
+    let rig = rig();
     let granted = Grant { exec: vec![rig.path("bin")], ..grant(&rig, &["docs"], &[]) };
     for (line, outcome) in [
         ("keep docs/a", Withdrawn::Killed),
@@ -127,7 +131,7 @@ async fn a_process_that_keeps_what_it_opened_is_killed() {
 #[tokio::test]
 #[ignore = "needs BPF LSM"]
 async fn a_grant_holds_across_mounts_and_on_overlayfs() {
-    let rig = Rig::new(ROOT);
+    let rig = rig();
     let sandbox = site(&rig, Isolation::PerCaller);
     let (lower, point) = (rig.path("docs").display().to_string(), rig.path("work/two"));
     let options = format!("lowerdir={lower}:{}", rig.path("outside").display());
@@ -151,7 +155,7 @@ async fn a_grant_holds_across_mounts_and_on_overlayfs() {
 #[tokio::test]
 #[ignore = "needs BPF LSM"]
 async fn an_orphan_gains_no_ceiling_and_loses_its_grant() {
-    let mut rig = Rig::new(ROOT);
+    let mut rig = rig();
     let mut tool = start(&rig).await;
     let first = tool.pid("pid").await;
     let orphan = tool.pid("daemonise").await;
