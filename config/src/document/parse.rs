@@ -47,6 +47,9 @@ fn hide_braces(text: &str) -> String {
 fn explain(error: &Error, text: &str) -> Problem {
     let error = error.original_error();
     let span = error.location().map(Span::from).unwrap_or_default();
+    if text.lines().nth((span.line as usize).wrapping_sub(1)).is_some_and(|line| line.contains(":\u{a0}")) {
+        return span.problem("a no-break space follows a `:` on this line", "type an ordinary space in its place");
+    }
     let about_key = |fault: &str, key: &str, help: String| {
         // With no colon after it, it may be the tail of a secret that a comma has split.
         let followed_by_colon = text.chars().skip(span.offset + span.length).find(|&c| c != ' ') == Some(':');

@@ -38,6 +38,7 @@ fn bad_top_level_settings_are_refused() {
         ("max_message_size: 32", ["expected a size", "`32MiB`"]),
         ("policies: a.cedar", ["expected a list", "[first, second]"]),
         ("policies: [{a: b}]", ["expected one value", "quotes"]),
+        ("task_idle:\u{a0}1h", ["no-break space", "ordinary space"]),
         ("tls: yes", ["expected keys and values", "indentation"]),
         ("allowed_origins: ['https://*.example.com']", ["web origin", "wildcard"]),
         ("state_dir: ${UNSET}", ["`UNSET` is unset or empty", "export UNSET"]),

@@ -6,10 +6,7 @@ mod expand;
 mod host;
 mod path;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use warden_model::{Access, Allowlist, Endpoint, Grant, Network, Stage, Templates, json::Json};
 
@@ -40,14 +37,6 @@ pub(crate) fn derive(action: &Action, arguments: Json<'_>) -> Result<Grant, Find
     let Some(reach) = &action.reach else { return Ok(Grant::default()) };
     let arguments = Arguments::new(arguments, action.definition.input_schema());
     reach.grant(arguments).map_err(|fault| fault.finding(&action.server))
-}
-
-fn line_for_path(server: &str, path: &Path, access: Access) -> String {
-    format!("adding {:?} to `mcpServers.{server}.sandbox.{access}_ceiling`", excerpt(&path.to_string_lossy()))
-}
-
-fn line_for_host(server: &str, host: &str) -> String {
-    format!("adding {:?} to `mcpServers.{server}.sandbox.network_ceiling`", excerpt(host))
 }
 
 impl Reach {
@@ -89,6 +78,11 @@ impl Reach {
 
 impl Fault {
     fn finding(self, server: &str) -> Finding {
+        let beyond = |kind: &str, target: &str| {
+            let line = format!("{:?} to `mcpServers.{server}.sandbox.{kind}_ceiling`", excerpt(target));
+            let need = format!("it needs {kind} access beyond its server's sandbox");
+            (Cause::BeyondCeiling, format!("{need}; the operator can allow that by adding {line}"))
+        };
         let (cause, reason) = match self {
             Self::TooMuch => (
                 Cause::InvalidArguments,
@@ -98,20 +92,8 @@ impl Fault {
                 ),
             ),
             Self::Unclear(text, problem) => (Cause::InvalidArguments, format!("{:?} {problem}", excerpt(&text))),
-            Self::Path(path, access) => (
-                Cause::BeyondCeiling,
-                format!(
-                    "it needs {access} access beyond its server's sandbox; the operator can allow that by {}",
-                    line_for_path(server, &path, access)
-                ),
-            ),
-            Self::Host(endpoint) => (
-                Cause::BeyondCeiling,
-                format!(
-                    "it names a host beyond its server's sandbox; the operator can allow that by {}",
-                    line_for_host(server, &endpoint.to_string())
-                ),
-            ),
+            Self::Path(path, access) => beyond(&access.to_string(), &path.to_string_lossy()),
+            Self::Host(endpoint) => beyond("network", &endpoint.to_string()),
         };
         Finding::new(Stage::Rules, cause, reason)
     }

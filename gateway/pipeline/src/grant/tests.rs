@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use warden_model::{Ceiling, json::Document};
