@@ -33,13 +33,18 @@ def gateway(tmp_path_factory, ports):
         (folder / name / "file").write_text(name)
     (folder / "writable/link").symlink_to(folder / "unlisted/file")
     grants = {"read": ["readable"], "write": ["writable"], "network": [f"127.0.0.1:{ports['listed']}"]}
+    # So that the server lives to say how it was refused.
+    spared = {"harmless": [f"127.0.0.1:{ports['unlisted']}"]}
     servers = {
-        "confined": probe_server(folder, sandbox=grants, env={"GIVEN": "by the config"}),
+        "confined": probe_server(folder, sandbox=grants | spared, env={"GIVEN": "by the config"}),
         "default": probe_server(folder),
+        "offline": probe_server(folder, sandbox=spared),
         "online": probe_server(folder, sandbox={"network": "any"}),
         "free": probe_server(folder, sandbox="none"),
     }
-    with serving(folder, {"OPERATORS_OWN": "not for tools"}, mcpServers=servers) as gateway:
+    # Only the kernel may be what refuses.
+    stages = dict.fromkeys(("interrogation", "classification", "rules"), "observe")
+    with serving(folder, {"OPERATORS_OWN": "not for tools"}, mcpServers=servers, stages=stages) as gateway:
         yield gateway
 
 
@@ -80,7 +85,7 @@ def test_a_listed_port_works(probe, ports, in_child):
 
 
 @in_tool_and_child
-@pytest.mark.parametrize(("strict", "lax"), [("confined", "free"), ("default", "online")])
+@pytest.mark.parametrize(("strict", "lax"), [("confined", "free"), ("offline", "online")])
 def test_an_unlisted_port_is_never_reached(probe, listeners, ports, strict, lax, in_child):
     listener = listeners["unlisted"]
     assert probe(strict).attempt("connect", ports["unlisted"], in_child) in DENIED
