@@ -20,17 +20,22 @@ pub enum Purpose {
     Manifest,
     Receipt,
     Checkpoint,
+    Resolution,
+    TaskGrant,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("not a valid Ed25519 {0}")]
-pub struct KeyError(&'static str);
+pub struct KeyError(pub(crate) &'static str);
 
 impl SigningKey {
     /// `seed` is 32 random bytes in unpadded base64url.
     pub fn from_seed(seed: &Secret) -> Result<Self, KeyError> {
-        let bytes: [u8; 32] = decode(seed.expose(), "private key")?;
-        Ed25519KeyPair::from_seed_unchecked(&bytes).map(Self).map_err(|_| KeyError("private key"))
+        Self::from_bytes(&decode(seed.expose(), "private key")?)
+    }
+
+    pub(crate) fn from_bytes(seed: &[u8; 32]) -> Result<Self, KeyError> {
+        Ed25519KeyPair::from_seed_unchecked(seed).map(Self).map_err(|_| KeyError("private key"))
     }
 
     pub fn public(&self) -> PublicKey {
@@ -59,12 +64,14 @@ impl Purpose {
             Self::Manifest => b"warden manifest\0",
             Self::Receipt => b"warden receipt\0",
             Self::Checkpoint => b"warden checkpoint\0",
+            Self::Resolution => b"warden resolution\0",
+            Self::TaskGrant => b"warden grant\0",
         };
         [prefix, &digest.0].concat()
     }
 }
 
-fn decode<const N: usize>(text: &str, what: &'static str) -> Result<[u8; N], KeyError> {
+pub(crate) fn decode<const N: usize>(text: &str, what: &'static str) -> Result<[u8; N], KeyError> {
     BASE64.decode(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or(KeyError(what))
 }
 
