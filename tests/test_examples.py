@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -22,17 +23,19 @@ def follow(tmp_path, cleanup):
         folder = shutil.copytree(ROOT / "examples" / example, tmp_path / example)
         (tmp_path / "bin").mkdir()
         (tmp_path / "bin/warden").symlink_to(WARDEN)
+        (tmp_path / "bin/payments").symlink_to(Path(WARDEN).with_name("payments"))
         env = {**os.environ, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "XDG_STATE_HOME": str(tmp_path / "state")}
         set_up, use = re.findall(r"```sh\n(.*?)```", (folder / "README.md").read_text(), re.S)
-        export, pin, serve = set_up.splitlines()
+        *exports, pin, serve = set_up.splitlines()
 
         def shell(script):
             finished = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, text=True, capture_output=True)
             assert finished.returncode == 0, finished.stderr
             return finished.stdout
 
-        variable = re.match(r"export (\w+)", export)[1]
-        env[variable] = shell(f'{export}; printf %s "${variable}"')
+        for export in exports:
+            variable = re.match(r"export (\w+)", export)[1]
+            env[variable] = shell(f'{export}; printf %s "${variable}"')
         shell(pin)
         # The examples listen on the default ports, which may be taken outside.
         cleanup.enter_context(private_network())
@@ -69,3 +72,10 @@ def test_fetch_reaches_only_the_host_that_each_call_names(follow):
     assert "Hello from 127.0.0.1:8001" in first and "Hello from 127.0.0.1:8002" in second
     assert '"127.0.0.1:8002"' in redirected and "Hello" not in redirected
     assert "network_ceiling" in beyond and verified.startswith("The log is whole")
+
+
+def test_payments_needs_a_fresh_approval_for_each_payment(follow, tmp_path):
+    pending, paid, again, direct = (json.loads(reply)["result"]["content"][0]["text"] for reply in follow("payments"))
+    assert "pending review" in pending and "pending review" in again
+    assert paid == "Paid, as ops approved." and "no reviewer's approval" in direct
+    assert [entry.read_text() for entry in tmp_path.glob("payments/ledger/[!.]*")] == ['{"cents":4200,"to":"acme"}\n']

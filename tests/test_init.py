@@ -1,13 +1,19 @@
 """`warden init`, as a new user would run it."""
 
 import json
+import os
+import pty
 import stat
+import subprocess
+import termios
 import tomllib
 
 import pytest
 
+from support.gateway import eventually
 from support.newcomer import FILESYSTEM, Newcomer, files_server, installed_files_server
-from support.paths import ROOT
+from support.paths import ROOT, WARDEN
+from support.review import PASSPHRASE, Desk, held
 from support.server import ToolServer
 
 NOTE = "Ship on Thursday."
@@ -117,10 +123,11 @@ def test_a_server_of_the_home_folder_works_and_cannot_reach_any_project_s_secret
     user.save("~/.cache/thumbnails/index", "")
     del user.env["XDG_CACHE_HOME"]
     user.save(".mcp.json", {"files": files_server(user.home)})
-    client = user.init().start().modern("files")
+    user.init().config_file.write_text(user.config_file.read_text() + "suspend_after: never\n")
+    client = user.start().modern("files")
     assert client.call("read_text_file", {"path": str(note)}).text == NOTE
     keys = list(user.home.rglob("*.key"))
-    assert len(keys) == 10
+    assert len(keys) == 12
     for key in keys:
         assert "beyond its server's sandbox" in client.call("read_text_file", {"path": str(key)}).refusal, key
 
@@ -235,3 +242,36 @@ def test_with_nothing_to_read_it_says_what_to_do_and_writes_nothing(user, tmp_pa
     finished = user.try_init("--yes")
     assert finished.returncode == 1 and complaint in finished.stderr
     assert contents(tmp_path) == before
+
+
+def test_in_a_terminal_it_enrols_a_reviewer_who_can_then_approve(user, crm, cleanup):
+    user.save(".mcp.json", {"crm": crm})
+    listeners = ["--listen", user.url.removeprefix("http://"), "--admin-listen", user.admin_url.removeprefix("http://")]
+    keyboard, terminal = pty.openpty()
+    cleanup.callback(os.close, keyboard)
+    command, env = ["setsid", "--ctty", WARDEN, "init", "--hooks", *listeners], {**user.env, "USER": "ops"}
+    init = subprocess.Popen(command, cwd=user.folder, env=env, stdin=terminal, stdout=terminal, stderr=terminal)
+    cleanup.callback(init.kill)
+    os.close(terminal)
+
+    def reply(question, answer):
+        start = len(user.printed)
+        while question not in user.printed[start:]:
+            user.printed += os.read(keyboard, 4096).decode(errors="replace").replace("\r", "")
+        if "passphrase for" in question or "Once more" in question:
+            eventually(lambda: not termios.tcgetattr(keyboard)[3] & termios.ECHO)
+        os.write(keyboard, f"{answer}\n".encode())
+
+    reply("[y/N]", "y")
+    for passphrase in "password", PASSPHRASE:
+        reply("that reviewer? [y/N]", "y")
+        reply("A passphrase for ops", passphrase)
+    reply("Once more", PASSPHRASE)
+    reply("warden serve", "")
+    assert init.wait(30) == 0 and "too easy" in user.printed and PASSPHRASE not in user.printed
+
+    config = user.config_file.read_text().replace("  crm:\n", "  crm:\n    tools: {echo: {approval: always}}\n")
+    user.config_file.write_text(config + "hold_wait: 50ms\n")
+    client = user.start().modern("crm")
+    assert Desk(user).sign("approve", held(client.call("echo"))).returncode == 0
+    assert client.call("echo").text

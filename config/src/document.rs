@@ -62,6 +62,19 @@ pub struct Document {
     pub suspend_after: Option<Text>,
     /// The time within which they must come. Default: `1m`.
     pub suspend_window: Option<Text>,
+    /// Who may answer held calls: each name, and what `warden reviewer keygen` printed for it.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub reviewers: Entries<Text>,
+    /// How long a held request stays open before it answers that it is pending. Default: `50s`.
+    pub hold_wait: Option<Text>,
+    /// How long a hold lives. Default: `15m`.
+    pub hold_ttl: Option<Text>,
+    /// Where new holds are announced.
+    pub webhook: Option<Webhook>,
+    /// Opens the admin API. At least 16 characters. Default: one that is generated in `state_dir`.
+    pub admin_key: Option<Text>,
+    /// A file that holds `admin_key`.
+    pub admin_key_file: Option<Text>,
     /// What each stage does with its findings. Default: `enforce`.
     #[serde(default, deserialize_with = "or_empty")]
     pub stages: Stages,
@@ -75,6 +88,22 @@ pub struct Document {
     pub max_message_size: Option<Text>,
     /// A task ends after this long without a request. Default: `24h`.
     pub task_idle: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    /// A Slack incoming webhook, or a receiver of your own.
+    pub url: Text,
+    /// Signs each message. At least 24 characters.
+    pub secret: Option<Text>,
+    /// A file that holds `secret`.
+    pub secret_file: Option<Text>,
+    /// Extra roots to trust, in PEM.
+    pub ca_file: Option<Text>,
+    /// Accept plain HTTP to another machine.
+    #[serde(default)]
+    pub allow_http: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -15,5 +15,8 @@ mod variables;
 
 pub use document::json_schema;
 pub use error::ConfigError;
-pub use load::{DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Reporter, default_state_dir};
+pub use load::{
+    DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Operator, Reporter, default_state_dir, is_loopback,
+    is_reviewer_name,
+};
 pub use settings::*;

@@ -9,6 +9,7 @@ mod limits;
 mod process;
 mod reader;
 mod remote;
+mod review;
 mod sandbox;
 mod servers;
 mod templates;
@@ -23,10 +24,14 @@ use std::{
 use bytesize::ByteSize;
 use warden_model::{Digest, Stages};
 
-pub use self::access::{Launcher, Reporter};
 use self::reader::Reader;
+pub use self::{
+    access::{Launcher, Operator, Reporter},
+    address::is_loopback,
+    review::is_reviewer_name,
+};
 pub(crate) use self::{
-    address::{is_loopback, reachable},
+    address::reachable,
     remote::is_own_header,
     servers::{LONGEST_NAME, is_name_character},
 };
@@ -42,6 +47,9 @@ pub const DEFAULT_ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr
 
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 32 << 20;
 const DEFAULT_TASK_IDLE: Duration = Duration::from_hours(24);
+/// Most clients give up on a request after a minute.
+const DEFAULT_HOLD_WAIT: Duration = Duration::from_secs(50);
+const DEFAULT_HOLD_TTL: Duration = Duration::from_mins(15);
 const LARGEST_CONFIG: ByteSize = ByteSize::mib(8);
 const LARGEST_SECRET: ByteSize = ByteSize::mib(1);
 
@@ -53,7 +61,7 @@ impl Config {
         read(file, environment, config)
     }
 
-    /// As [`Self::load`], without agents, issuers, limits or remote servers, and so without needing their secrets.
+    /// As [`Self::load`], without callers, limits, reviewers or remote servers, and so without needing their secrets.
     pub fn load_servers(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
         read(file, environment, |reader, mut document, owner| {
             exposure::note_files(reader, &document);
@@ -62,6 +70,8 @@ impl Config {
             document.agents.clear();
             document.jwt.clear();
             document.limits.clear();
+            document.reviewers.clear();
+            (document.webhook, document.admin_key, document.admin_key_file) = (None, None, None);
             Ok(Self { holds_secrets, ..config(reader, document, owner)? })
         })
     }
@@ -120,6 +130,7 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
     let (listen, admin_listen) = listeners(reader, &document)?;
     let servers = servers::all(reader, &document.servers)?;
     let jwt = callers::issuers(reader, &document)?;
+    let agents = callers::agents(reader, &document.agents, &servers, &jwt)?;
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
     Ok(Config {
         file: reader.file.to_owned(),
@@ -135,7 +146,12 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
         })?,
         state_dir: state_dir(reader, &document)?,
         policies: reader.each(&document.policies, Reader::path)?,
-        agents: callers::agents(reader, &document.agents, &servers, &jwt)?,
+        admin_key: callers::admin_key(reader, &document, &agents)?,
+        agents,
+        reviewers: review::reviewers(reader, &document.reviewers)?,
+        hold_wait: reader.optional(&document.hold_wait, Reader::duration)?.unwrap_or(DEFAULT_HOLD_WAIT),
+        hold_ttl: reader.optional(&document.hold_ttl, Reader::duration)?.unwrap_or(DEFAULT_HOLD_TTL),
+        webhook: reader.optional(&document.webhook, review::webhook)?,
         limits: reader.each(&document.limits, |reader, limit| limits::limit(reader, limit, &servers))?,
         servers,
         jwt,

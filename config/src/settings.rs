@@ -7,6 +7,7 @@ use warden_model::{
     Allowlist, DriftThresholds, Integrity, Limit, Patience, Risk, Sandbox, Scope, Secret, Sensitivity, Stages,
     Templates,
 };
+use warden_registry::Reviewers;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -33,6 +34,13 @@ pub struct Config {
     pub limits: Vec<Limit>,
     /// `suspend_after` and `suspend_window`. None for `never`.
     pub patience: Option<Patience>,
+    pub reviewers: Reviewers,
+    /// How long a held request stays open.
+    pub hold_wait: Duration,
+    pub hold_ttl: Duration,
+    pub webhook: Option<Webhook>,
+    /// None leaves the one that is generated in `state_dir`.
+    pub admin_key: Option<Secret>,
     pub stages: Stages,
     pub drift: DriftThresholds,
     /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.
@@ -54,6 +62,13 @@ pub struct Classifier {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct Webhook {
+    pub url: Url,
+    pub secret: Secret,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
@@ -67,6 +82,8 @@ pub struct Server {
     pub sensitivity: Sensitivity,
     /// `sampling: allow`: it may ask the agent's model for completions.
     pub sampling: bool,
+    /// An approved call carries its approval to the server.
+    pub send_approval: bool,
     /// How long a request may go without a message from the server.
     pub timeout: Duration,
     /// Stands for the server's name in `SERVER__TOOL` on `/mcp`.

@@ -41,6 +41,9 @@ pub struct Catalog {
     pub agents: HashMap<String, Arc<Agent>>,
     /// By digest, so that a lookup's timing says nothing about a key.
     pub keys: HashMap<Digest, (Arc<Agent>, KeyKind)>,
+    pub admin_key: Digest,
+    /// Of the text of the policies.
+    pub policy: Digest,
     pub verifier: Arc<Verifier>,
     pub secrets: Secrets,
     pub classifier: Option<Arc<Classifier>>,
@@ -76,7 +79,7 @@ impl Catalog {
     pub fn build(config: Config, executors: &Arc<Executors>, previous: Option<&Self>) -> miette::Result<Self> {
         let mut warnings = Vec::new();
         let drafts = drafts(&config, &mut warnings)?;
-        let policies = policies(&config, &drafts)?;
+        let (policies, policy) = policies(&config, &drafts)?;
         let quotas: Vec<_> = config.limits.iter().map(|limit| Arc::new(Quota::new(limit.clone()))).collect();
         let mut servers = BTreeMap::new();
         for draft in drafts {
@@ -107,6 +110,10 @@ impl Catalog {
                 .values()
                 .flat_map(|agent| agent.keys().map(|(key, kind)| (Digest::of(key.expose()), (agent.clone(), kind))))
                 .collect(),
+            admin_key: Digest::of(
+                config.admin_key.clone().map_or_else(|| StateDir::new(&config.state_dir).admin_key(), Ok)?.expose(),
+            ),
+            policy,
             secrets: Secrets::new(&secrets(&config, &agents)),
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
             config,
@@ -175,7 +182,7 @@ fn drafts<'a>(config: &'a Config, warnings: &mut Vec<String>) -> miette::Result<
     Ok(drafts)
 }
 
-fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<Policies> {
+fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<(Policies, Digest)> {
     let read = |file: &std::path::PathBuf| {
         let name = file.strip_prefix(launch::folder(config)).unwrap_or(file).display().to_string();
         let text = fs::read_to_string(file)
@@ -186,7 +193,8 @@ fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<Policies> {
     let sources = config.policies.iter().map(read).collect::<miette::Result<Vec<_>>>()?;
     let actions: Vec<_> = drafts.iter().flat_map(Draft::actions).collect();
     let agents: Vec<_> = config.agents.keys().map(String::as_str).collect();
-    Ok(Policies::load(&sources, &actions, &agents)?)
+    let digest = Digest::of(sources.iter().flat_map(|source| Digest::of(&source.text).0).collect::<Vec<_>>());
+    Ok((Policies::load(&sources, &actions, &agents)?, digest))
 }
 
 fn merge(servers: &BTreeMap<String, Arc<Server>>, era: Era) -> miette::Result<Names<(Arc<Server>, Arc<Tool>)>> {
@@ -210,6 +218,9 @@ fn secrets(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec<Secret>
     let mut secrets: Vec<_> = agents.values().flat_map(|agent| agent.keys().map(|(key, _)| key.clone())).collect();
     secrets
         .extend(config.secret_files.iter().filter_map(|file| Some(Secret::new(fs::read_to_string(file).ok()?.trim()))));
+    secrets.extend(config.admin_key.clone());
+    secrets
+        .extend(config.webhook.iter().flat_map(|webhook| [webhook.secret.clone(), Secret::new(webhook.url.as_str())]));
     for server in config.servers.values() {
         match &server.transport {
             Transport::Process(process) => secrets.extend(process.env.values().cloned()),

@@ -1,15 +1,18 @@
 //! The command line.
 
+mod admin;
 mod api;
 mod demo;
 mod doctor;
 mod executor;
+mod holds;
 mod hook;
 mod init;
 mod learn;
 mod pin;
 mod policy;
 mod receipts;
+mod reviewer;
 mod run;
 mod serve;
 mod stdio;
@@ -66,6 +69,11 @@ enum Command {
     Hook(hook::Options),
     /// Prove each kernel layer by a real denial, and check each server's sandbox
     Doctor(doctor::Options),
+    /// See and answer the calls that wait for a person
+    Holds(holds::Options),
+    /// Make a reviewer's key
+    #[command(subcommand)]
+    Reviewer(reviewer::Command),
     /// Work with the log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
@@ -104,6 +112,8 @@ impl Arguments {
                 let file = config()?;
                 doctor::run((self.config.is_some() || file.exists()).then_some(&file), &options)
             }
+            Command::Holds(options) => holds::run(&config()?, &options),
+            Command::Reviewer(command) => reviewer::run(&command),
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),

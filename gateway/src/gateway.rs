@@ -13,6 +13,7 @@ use crate::{
     caller::Principal,
     catalog::Catalog,
     identity::Identity,
+    judge::Webhook,
     launch,
     semantics::Semantics,
     state_dir::{Key, StateDir},
@@ -31,6 +32,7 @@ pub struct Gateway {
     pub log: Log,
     pub store: Store,
     pub semantics: Semantics,
+    pub webhook: Webhook,
     pub principals: DashMap<Identity, Arc<Principal>>,
     /// Signalled when a reload or a changed tool may have altered what callers can see.
     pub changes: watch::Sender<()>,
@@ -49,6 +51,7 @@ impl Gateway {
             semantics: Semantics::new(launch::assets(&catalog.config).ok()),
             catalog: ArcSwap::from_pointee(catalog),
             executors,
+            webhook: Webhook::default(),
             principals: DashMap::new(),
             changes: watch::Sender::new(()),
             stopping: CancellationToken::new(),
@@ -70,6 +73,7 @@ impl Gateway {
             tokio::select! {
                 _ = tend.tick() => {
                     self.catalog.load().servers.values().for_each(|server| server.upstream.tend());
+                    self.tend_holds();
                     self.store.fold_beyond(LARGEST_SPILL).await;
                 }
                 _ = sweep.tick() => {

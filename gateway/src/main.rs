@@ -8,6 +8,7 @@ mod gateway;
 mod http;
 mod identity;
 mod idle;
+mod judge;
 mod launch;
 mod long_work;
 mod mcp;

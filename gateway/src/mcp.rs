@@ -3,6 +3,7 @@
 mod call;
 mod changes;
 mod greeting;
+mod hold;
 mod judge;
 mod lists;
 mod modify;

@@ -12,13 +12,14 @@ use warden_model::{
     Digest, Grant, Label, Layers, Mode, Redaction, Risk, Verdict, Violation,
     json::{Document, Json, ObjectWriter},
 };
-use warden_pipeline::{Cause, Decision, Finding, Strikes, classification::Assessment};
+use warden_pipeline::{Cause, Decision, Finding, Strikes, classification::Assessment, judge::HoldRecord};
 use warden_receipts::{Log, ReceiptId, Secrets, Written, mask};
 use warden_wire::{Governed, Message, Method};
 
 use crate::{
     caller::Caller,
     catalog::{Catalog, Server, Tool},
+    judge::Review,
     semantics::Reading,
 };
 
@@ -59,6 +60,8 @@ pub struct Forward<'a> {
     /// JSON, for a later round of the call.
     pub request_state: Option<&'a str>,
     pub input_responses: Option<&'a str>,
+    /// JSON, for a server that asks for approvals.
+    pub approval: Option<String>,
 }
 
 /// What a decision was about, and what it rested on.
@@ -77,9 +80,14 @@ pub struct Case<'a> {
     pub drift: Option<Reading>,
     pub layers: Layers,
     pub continues: Option<ReceiptId>,
+    /// The call has been judged before, and is held.
+    pub is_repeat: bool,
+    pub review: Option<Box<Review>>,
 }
 
+#[derive(Clone)]
 pub struct Refusal {
+    pub hold: Option<Arc<HoldRecord>>,
     pub verdict: Verdict,
     pub finding: Finding,
     pub receipt: ReceiptId,
@@ -121,7 +129,12 @@ impl<'a> Permit<'a> {
         case.count_strike(&mut decision);
         let receipt = case.record(log, &decision)?;
         if let Some(finding) = decision.refusal() {
-            return Ok(Err(Refusal { verdict: decision.verdict(), finding: finding.clone(), receipt: receipt.id() }));
+            return Ok(Err(Refusal {
+                hold: case.hold().cloned(),
+                verdict: decision.verdict(),
+                finding: finding.clone(),
+                receipt: receipt.id(),
+            }));
         }
         let mut outcome = Outcome {
             log,
@@ -159,14 +172,24 @@ impl Modification {
     }
 }
 
+impl Refusal {
+    pub fn hold_id(&self) -> Option<&str> {
+        self.hold.as_ref().map(|record| record.hold.id.as_str())
+    }
+}
+
 impl Case<'_> {
+    pub fn hold(&self) -> Option<&Arc<HoldRecord>> {
+        self.review.as_ref()?.hold.as_ref()
+    }
+
     /// Receipts a call that was refused before the stages could run.
     pub fn refuse(&self, log: &Log, finding: Finding) -> Result<Refusal, Unreceipted> {
         let mut decision = Decision::refused(self.catalog.config.stages, finding.clone());
         decision.assessment.risk = self.tool.map(|tool| tool.action.risk).unwrap_or_default();
         self.count_strike(&mut decision);
         let finding = decision.refusal().cloned().unwrap_or(finding);
-        Ok(Refusal { verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
+        Ok(Refusal { hold: None, verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
     }
 
     /// One denial too many makes the verdict SUSPEND.
@@ -239,6 +262,9 @@ impl Case<'_> {
         if let Some(earlier) = self.continues {
             receipt.string("continues", &earlier.to_string());
         }
+        if let Some(review) = &self.review {
+            review.describe(receipt);
+        }
         if !decision.findings.is_empty() {
             let masked = |finding: &Finding| Finding {
                 reason: secrets.mask_text(&finding.reason).into_owned(),
@@ -304,7 +330,7 @@ fn describe_grant(described: &mut ObjectWriter<'_>, grant: &Grant, secrets: &Sec
     }
 }
 
-fn unreceipted(error: warden_receipts::Error) -> Unreceipted {
+pub fn unreceipted(error: warden_receipts::Error) -> Unreceipted {
     tracing::error!("cannot write a receipt: {error}");
     Unreceipted
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use miette::{IntoDiagnostic, WrapErr, miette};
+use miette::{IntoDiagnostic, WrapErr, ensure, miette};
 use tempfile::NamedTempFile;
 use warden_model::Secret;
 use warden_registry::{Manifest, PublicKey, SigningKey, VerifiedManifest};
@@ -41,7 +41,24 @@ impl StateDir {
                 write(&self.key_file(key, "pub"), &format!("{}\n", self.signing_key(key)?.public()))?;
             }
         }
+        if !self.admin_key_file().exists() {
+            write(&self.admin_key_file(), &format!("{}\n", random::token().expose()))?;
+        }
         Ok(())
+    }
+
+    /// The one for a config that sets none.
+    pub fn admin_key(&self) -> miette::Result<Secret> {
+        let file = self.admin_key_file();
+        let help = "run `warden pin`, which makes it, or set `admin_key`";
+        let text = fs::read_to_string(&file)
+            .map_err(|error| miette!(help = help, "cannot read {}: {error}", file.display()))?;
+        ensure!(text.trim().len() >= 16, help = "delete it, and run `warden pin`", "{} holds no key", file.display());
+        Ok(Secret::new(text.trim()))
+    }
+
+    fn admin_key_file(&self) -> PathBuf {
+        self.0.join("keys/admin.key")
     }
 
     pub fn manifests(&self) -> PathBuf {

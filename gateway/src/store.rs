@@ -2,12 +2,14 @@
 //! change that a decision rests on is on disk before the decision takes effect.
 
 mod family;
+mod holds;
 mod journal;
 mod memory;
 mod spill;
 mod suspensions;
 
 use std::{
+    collections::HashSet,
     path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -16,19 +18,22 @@ use std::{
 use dashmap::DashMap;
 use family::Record;
 pub use family::{Family, ServerTask, Task, TaskRecord};
-use journal::Journal;
-pub use journal::StoreError;
+pub use holds::{Bell, Docket, News};
+use journal::{Entry, Journal};
+pub use journal::{Saved, StoreError};
 use memory::Memories;
 use parking_lot::Mutex;
 pub use suspensions::Suspension;
 use warden_model::{Digest, Scope, Secret};
-use warden_pipeline::{Charge, Counters, Counts, Finding};
+use warden_pipeline::{Charge, Counters, Counts, Finding, judge::HoldRecord};
 
 use crate::{identity::Identity, random};
 
 const MOST_TASKS: usize = 200_000;
 
 pub struct Store {
+    /// Whoever takes both locks takes this one before `counters`.
+    pub docket: Mutex<Docket>,
     journal: Journal,
     by_id: DashMap<String, Arc<Task>>,
     by_token: DashMap<Digest, Arc<Task>>,
@@ -53,6 +58,7 @@ impl Store {
         let (journal, mut saved, recovered) = Journal::open(file)?;
         let mut memories = Memories::take(&mut saved, recovered)?;
         let store = Self {
+            docket: Mutex::new(Docket::restore(&mut saved, journal.clone())?),
             journal,
             by_id: DashMap::new(),
             by_token: DashMap::new(),
@@ -82,6 +88,9 @@ impl Store {
             if store.task(&child.root).is_none_or(|root| store.adopt(&root.family, &child).is_err()) {
                 store.journal.remove(journal::CHILDREN, child.id);
             }
+        }
+        for root in store.docket.lock().tasks().filter_map(|id| store.task(id)) {
+            root.family.bell.listen();
         }
         Ok(store)
     }
@@ -159,24 +168,49 @@ impl Store {
     /// Spends all of a call's charges, or gives the limit that it has reached.
     pub async fn spend(&self, task: &Task, charges: &[Charge<'_>]) -> Result<Result<(), Finding>, StoreError> {
         task.family.ensure_saved().await?;
-        let saved = {
-            let mut counters = self.counters.lock();
-            // Its counters have gone, and its call will be refused.
-            if task.closed.is_cancelled() {
-                return Ok(Ok(()));
-            }
-            if let Err(finding) = warden_pipeline::spend(&mut counters, charges, since_1970()) {
-                return Ok(Err(finding));
-            }
-            let changed = charges.iter().filter_map(Charge::changed_key);
-            self.journal.put(journal::COUNTERS, changed.map(|key| (key.to_owned(), counters.get(key))))
-        };
-        saved.await.map(Ok)
+        match self.charge(task, charges, None) {
+            Ok(saved) => saved.await.map(Ok),
+            Err(finding) => Ok(Err(finding)),
+        }
+    }
+
+    /// As [`Self::spend`], for a task that is saved. A hold's ending shares the commit, or does not happen.
+    pub fn spend_with_hold(
+        &self,
+        task: &Task,
+        charges: &[Charge<'_>],
+        docket: &mut Docket,
+        ended: Option<HoldRecord>,
+    ) -> Result<Option<Saved>, Finding> {
+        if charges.is_empty() {
+            return Ok(ended.map(|ended| docket.put(ended)));
+        }
+        let saved = self.charge(task, charges, ended.as_ref())?;
+        ended.into_iter().for_each(|ended| docket.note(ended));
+        Ok(Some(saved))
+    }
+
+    pub fn could_spend(&self, charges: &[Charge<'_>]) -> Result<(), Finding> {
+        warden_pipeline::afford(&self.counters.lock(), charges, since_1970())
+    }
+
+    fn charge(&self, task: &Task, charges: &[Charge<'_>], hold: Option<&HoldRecord>) -> Result<Saved, Finding> {
+        let mut counters = self.counters.lock();
+        // A closed task's counters have gone, and its call will be refused.
+        let charges = if task.closed.is_cancelled() { &[] } else { charges };
+        warden_pipeline::spend(&mut counters, charges, since_1970())?;
+        let changed = charges.iter().filter_map(Charge::changed_key);
+        let entries = changed.map(|key| Entry::new(journal::COUNTERS, key.to_owned(), counters.get(key)));
+        Ok(self.journal.commit(entries.chain(hold.map(Docket::entry))))
     }
 
     /// Ends tasks that have been idle for `idle`, and forgets windows that have passed.
     pub fn sweep(&self, idle: Duration) {
-        let is_idle = |task: &Task| task.record.parent.is_none() && task.family.last_use.idle() > idle;
+        // Only a request makes a hold, so this gives a task `hold_ttl` more at most.
+        let held: HashSet<_> = self.docket.lock().open_holds().map(|record| record.root_task.clone()).collect();
+        let is_idle = |task: &Task| {
+            task.record.parent.is_none() && task.family.last_use.idle() > idle && !held.contains(&task.record.id)
+        };
         let idle_roots: Vec<_> = self.by_id.iter().filter(|task| is_idle(task)).map(|task| task.clone()).collect();
         idle_roots.iter().for_each(|task| drop(self.close(task)));
         let now = since_1970();

@@ -5,6 +5,7 @@ use std::{
 };
 
 use miette::{IntoDiagnostic, WrapErr, ensure};
+use reqwest::{Client, ClientBuilder, redirect, retry};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::aws_lc_rs,
@@ -12,6 +13,7 @@ use rustls::{
 };
 use rustls_platform_verifier::Verifier;
 use tokio_rustls::TlsAcceptor;
+use url::Url;
 use warden_model::Digest;
 
 /// Trusts the system's roots and those in `ca_file`. A plain-HTTP server needs none, so none are read for it.
@@ -34,6 +36,17 @@ pub fn client(secure: bool, ca_file: Option<&Path>) -> miette::Result<Arc<Client
     let config =
         Arc::new(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth());
     Ok(if ca_file.is_none() { SYSTEM.get_or_init(|| config).clone() } else { config })
+}
+
+/// Follows no redirect, and sends nothing twice.
+pub fn http_client(url: &Url, ca_file: Option<&Path>) -> miette::Result<ClientBuilder> {
+    let secure = url.scheme() == "https";
+    let builder = Client::builder()
+        .tls_backend_preconfigured(ClientConfig::clone(&*client(secure, ca_file)?))
+        .redirect(redirect::Policy::none())
+        .retry(retry::never());
+    // A proxy would read the credentials of a plain request.
+    Ok(if secure { builder } else { builder.no_proxy() })
 }
 
 /// Tells whether some files of roots have changed since they were read.

@@ -53,7 +53,7 @@ pub enum ApprovalError {
     Denied,
     #[error("it has expired")]
     Expired,
-    #[error("its arguments are too long to show in full, so it can only be denied")]
+    #[error("its arguments cannot be shown in full, so it can only be denied")]
     TooLong,
     #[error("the held call does not name that host or folder")]
     OtherPlace,

@@ -60,7 +60,7 @@ pub struct Route {
 pub enum Arguments {
     /// Canonical JSON. It is kept as text, so that no parser on the way rounds a number.
     Whole(String),
-    /// Too long to show, so the call can only be denied.
+    /// Too long to show, so the call can only be denied. With no `start`, they are missing until the agent retries.
     Cut { start: String, bytes: usize, digest: Digest },
 }
 
@@ -140,9 +140,11 @@ impl Arguments {
 
     pub fn of(arguments: Json<'_>) -> Self {
         let text = arguments.canonical();
-        if text.len() <= Self::LONGEST {
-            return Self::Whole(text);
-        }
+        if text.len() <= Self::LONGEST { Self::Whole(text) } else { Self::cut(&text) }
+    }
+
+    /// `text` is canonical JSON.
+    pub fn cut(text: &str) -> Self {
         let start = text[..text.floor_char_boundary(Self::START)].to_owned();
         Self::Cut { start, bytes: text.len(), digest: Digest::of(text) }
     }

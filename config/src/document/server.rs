@@ -39,6 +39,9 @@ pub struct Server {
     pub sensitivity: Option<Choice<Sensitivity>>,
     /// Whether it may ask the agent's model for completions. Default: `deny`.
     pub sampling: Option<Choice<Sampling>>,
+    /// Send it the reviewer's signed approval of a call, in `_meta["warden/approval"]`.
+    #[serde(default)]
+    pub send_approval: bool,
     /// How long a request may go without a message from the server. Default: `10m`.
     pub timeout: Option<Text>,
     /// Stands for the server's name in `SERVER__TOOL` on `/mcp`.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
@@ -34,6 +35,28 @@ pub struct Reporter {
     pub key_file: PathBuf,
 }
 
+/// For the admin API.
+pub struct Operator {
+    pub listen: SocketAddr,
+    /// None leaves the one that is generated in `state_dir`.
+    pub key: Option<Secret>,
+    pub state_dir: PathBuf,
+}
+
+impl Operator {
+    /// With a `key` given, the config's own is not read.
+    pub fn load(file: &Path, environment: Environment<'_>, key: Option<Secret>) -> Result<Self, ConfigError> {
+        read(file, environment, |reader, document, _| {
+            let written = || reader.secret("admin_key", &document.admin_key, &document.admin_key_file);
+            Ok(Self {
+                listen: address::reachable(listeners(reader, &document)?.1),
+                key: if key.is_some() { key } else { written()?.map(|key| key.value) },
+                state_dir: state_dir(reader, &document)?,
+            })
+        })
+    }
+}
+
 impl Launcher {
     /// With no `agent` named, only one may have a launcher key.
     pub fn load(file: &Path, environment: Environment<'_>, agent: Option<&str>) -> Result<Self, ConfigError> {
@@ -48,6 +71,7 @@ impl Launcher {
                     (&agent.hook_key, &agent.hook_key_file),
                 ]
             });
+            let written = written.chain([(&document.admin_key, &document.admin_key_file)]);
             let all_keys = written.filter_map(|(inline, file)| Some(reader.secret("key", inline, file).ok()??.value));
             exposure::note_files(reader, &document);
             let mut secret_paths = reader.secret_files();

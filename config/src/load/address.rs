@@ -30,7 +30,7 @@ pub fn url(reader: &Reader<'_>, text: &Text) -> Result<Url, Problem> {
 pub fn guarded_url(reader: &Reader<'_>, text: &Text, allow_http: bool) -> Result<Url, Problem> {
     let url = url(reader, text)?;
     if url.scheme() == "http" && !is_loopback(&url) && !allow_http {
-        let help = "use `https://`, or add `allow_http: true` to this server or issuer if the network is trusted";
+        let help = "use `https://`, or add `allow_http: true` to this entry if the network is trusted";
         return Err(text.span.problem("plain HTTP to another machine would leave credentials unprotected", help));
     }
     Ok(url)

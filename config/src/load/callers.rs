@@ -53,6 +53,19 @@ pub fn agents(
     })
 }
 
+pub fn admin_key(
+    reader: &Reader<'_>,
+    document: &Document,
+    agents: &BTreeMap<String, Agent>,
+) -> Result<Option<Secret>, Problem> {
+    let Some(key) = reader.secret("admin_key", &document.admin_key, &document.admin_key_file)? else { return Ok(None) };
+    let mut others = agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]).flatten();
+    if others.any(|other| *other == key.value) {
+        return Err(key.span.problem("an agent has this key too", "make a new key with `openssl rand -hex 24`"));
+    }
+    checked_key(key, &mut HashMap::new()).map(Some)
+}
+
 pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, Problem> {
     let agents: Vec<&str> = document.agents.keys().map(|name| &*name.value).collect();
     let known: HashSet<&str> = agents.iter().copied().collect();

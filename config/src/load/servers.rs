@@ -37,6 +37,7 @@ pub fn all(reader: &Reader<'_>, written: &Entries<document::Server>) -> Result<B
             trust: reader.choice(&server.trust)?.unwrap_or(Integrity::External),
             sensitivity: reader.choice(&server.sensitivity)?.unwrap_or(Sensitivity::Internal),
             sampling: reader.choice(&server.sampling)? == Some(Sampling::Allow),
+            send_approval: server.send_approval,
             timeout: reader.optional(&server.timeout, Reader::duration)?.unwrap_or(DEFAULT_TIMEOUT),
             alias: reader.optional(&server.alias, |reader, text| alias(reader, text, &mut prefixes))?,
             tools,

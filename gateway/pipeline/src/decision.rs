@@ -40,7 +40,7 @@ pub struct Finding {
     /// For a DEFER. If it is empty, only a person can clear it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaits: Vec<Awaited>,
-    /// False if its stage only observes.
+    /// False if its stage only observes, or a reviewer has let the call through.
     pub enforced: bool,
 }
 
@@ -78,6 +78,8 @@ pub enum Cause {
     /// The caller was suspended earlier.
     Suspended,
     ApprovalRequired,
+    /// Its hold was denied, has expired or was used, or there is no room for one.
+    Review,
 }
 
 impl Decision<'_> {
@@ -117,6 +119,11 @@ impl Decision<'_> {
     pub fn add(&mut self, finding: Finding) {
         let enforced = self.stages.mode(finding.stage) == Mode::Enforce;
         self.findings.push(Finding { enforced, ..finding });
+    }
+
+    /// For a call that a reviewer has let through. Its findings stay on record.
+    pub fn waive_holds(&mut self) {
+        self.findings.iter_mut().filter(|finding| finding.verdict.waits()).for_each(|finding| finding.enforced = false);
     }
 
     pub(crate) fn run(&mut self, stage: Stage, check: impl FnOnce() -> Result<(), Finding>) {

@@ -10,6 +10,7 @@ pub mod classification;
 mod decision;
 pub mod grant;
 pub mod interrogation;
+pub mod judge;
 mod prepared;
 mod rules;
 
@@ -22,7 +23,7 @@ pub use prepared::{DriftNeed, Prepared, Signals, Task, prepare};
 pub use rules::{
     amend,
     history::Counts,
-    limits::{Charge, Counter, Counters, spend},
+    limits::{Charge, Counter, Counters, afford, spend},
     quota::Quota,
     strikes::Strikes,
     successes,

@@ -52,7 +52,7 @@ pub(crate) fn apply<'a>(call: &Call<'a>, decision: &mut Decision<'a>, seen: Labe
     }
     if action.needs_approval && !ruling.verdict().is_final() {
         let reason = format!(
-            "it needs a person's approval, and no reviewer is configured (`approval: always` at `mcpServers.{}.tools.{}`)",
+            "it needs a person's approval (`approval: always` at `mcpServers.{}.tools.{}`)",
             action.server,
             action.definition.name()
         );

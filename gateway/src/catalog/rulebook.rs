@@ -20,7 +20,7 @@ impl Rulebook {
     pub fn load(config: Config) -> miette::Result<Self> {
         let (mut tiers, mut warnings) = (BTreeMap::new(), Vec::new());
         let drafts = super::drafts(&config, &mut warnings)?;
-        let policies = super::policies(&config, &drafts)?;
+        let policies = super::policies(&config, &drafts)?.0;
         for draft in &drafts {
             tiers.extend(draft.actions().map(|action| (action.name.to_owned(), Risk::Read)));
             for tool in draft.definitions() {

@@ -4,7 +4,7 @@ use std::{fs, path::Path, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::AUTHORIZATION};
 use miette::{IntoDiagnostic, ensure, miette};
-use reqwest::{Client, ClientBuilder, RequestBuilder, redirect, retry};
+use reqwest::{Client, ClientBuilder, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 use warden_model::Secret;
@@ -80,14 +80,7 @@ pub fn client(url: &Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result
     let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.expose()))
         .map_err(|_| miette!("the key must be one line of printable ASCII"))?;
     bearer.set_sensitive(true);
-    let secure = url.scheme() == "https";
-    let builder = Client::builder()
-        .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
-        .tls_backend_preconfigured(rustls::ClientConfig::clone(&*tls::client(secure, ca_file)?))
-        .redirect(redirect::Policy::none())
-        .retry(retry::never());
-    // A proxy would read the key of a plain request.
-    Ok(if secure { builder } else { builder.no_proxy() })
+    Ok(tls::http_client(url, ca_file)?.default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)])))
 }
 
 /// None if the file is blank.

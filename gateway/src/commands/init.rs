@@ -1,5 +1,6 @@
 //! `warden init`: from MCP clients' own configs to a pinned `warden.yaml`.
 
+mod enrol;
 mod files;
 pub mod home;
 mod layers;
@@ -86,6 +87,7 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
     let flag = named.map(|_| format!(" --config '{}'", shown(config_file).replace('\'', r"'\''"))).unwrap_or_default();
     if unpinned.len() < plan.servers.len() {
         offer::hooks(&sources, &layout, options, &flag);
+        enrol::offer(config_file, options, &flag);
         println!(
             "\nTo give an agent one objective and a task of its own: warden run{flag} --objective TEXT -- COMMAND"
         );

@@ -21,6 +21,7 @@ use crate::{
     catalog::Catalog,
     gateway::Gateway,
     http::{Interface, accept},
+    judge::Webhook,
     launch, mcp, reload,
     state_dir::{Key, StateDir},
     upstream::Executors,
@@ -103,6 +104,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
     let (mut terminate, mut interrupt) = (terminate?, interrupt?);
     tokio::spawn(reload::watch(gateway, hangup?, started));
     tokio::spawn(gateway.keep_house());
+    tokio::spawn(Webhook::deliver(gateway));
     mcp::inspect_remotes(gateway);
     announce(&gateway.catalog.load(), listeners[0].local_addr().into_diagnostic()?);
     for (listener, interface) in listeners.into_iter().zip([Interface::Agents, Interface::Admin]) {

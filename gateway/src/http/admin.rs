@@ -1,16 +1,40 @@
-//! What an orchestrator asks of `admin_listen`.
+//! `admin_listen`: health checks for anyone, and the rest for whoever has `admin_key`.
 
-use http::{Request, StatusCode};
+mod holds;
+
+use http::{HeaderValue, Request, StatusCode, header::WWW_AUTHENTICATE};
 use hyper::body::Incoming;
+use warden_model::Digest;
 
 use super::response::{Response, json, problem};
-use crate::gateway::Gateway;
+use crate::{caller::bearer_token, gateway::Gateway};
 
-pub fn respond(gateway: &Gateway, request: &Request<Incoming>) -> Response {
-    match request.uri().path() {
-        "/healthz" => json(StatusCode::OK, r#"{"status":"alive"}"#.into()),
-        "/readyz" if gateway.stopping.is_cancelled() => problem(StatusCode::SERVICE_UNAVAILABLE, "stopping"),
-        "/readyz" => json(StatusCode::OK, r#"{"status":"ready"}"#.into()),
-        _ => problem(StatusCode::NOT_FOUND, "this port has /healthz and /readyz; MCP is on `listen`"),
-    }
+pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Response {
+    let (head, body) = request.into_parts();
+    let steps: Vec<_> = head.uri.path().split('/').skip(1).collect();
+    let is_admin =
+        || bearer_token(&head.headers).is_some_and(|key| Digest::of(key) == gateway.catalog.load().admin_key);
+    let answered = match (head.method.as_str(), &steps[..]) {
+        (_, ["healthz"]) => Ok(json(StatusCode::OK, r#"{"status":"alive"}"#.into())),
+        (_, ["readyz"]) if gateway.stopping.is_cancelled() => Ok(problem(StatusCode::SERVICE_UNAVAILABLE, "stopping")),
+        (_, ["readyz"]) => Ok(json(StatusCode::OK, r#"{"status":"ready"}"#.into())),
+        (_, ["v1", ..]) if !is_admin() => Ok(unauthorized()),
+        ("GET", ["v1", "reviewers"]) => Ok(holds::reviewers(gateway)),
+        ("GET", ["v1", "holds"]) => Ok(holds::list(gateway)),
+        ("GET", ["v1", "holds", id]) => holds::show(gateway, id),
+        ("POST", ["v1", "holds", id, "resolution"]) => holds::resolve(gateway, id, &head.headers, body).await,
+        ("GET", ["v1", "grants"]) => Ok(holds::grants(gateway)),
+        ("POST", ["v1", "grants"]) => holds::grant(gateway, &head.headers, body).await,
+        ("DELETE", ["v1", "grants", id]) => holds::revoke(gateway, id).await,
+        _ => {
+            Ok(problem(StatusCode::NOT_FOUND, "this port has /healthz, /readyz and the admin API; MCP is on `listen`"))
+        }
+    };
+    answered.unwrap_or_else(|refusal| *refusal)
+}
+
+fn unauthorized() -> Response {
+    let mut response = problem(StatusCode::UNAUTHORIZED, "this needs the gateway's `admin_key` as a bearer token");
+    response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    response
 }

@@ -73,6 +73,6 @@ async fn respond(
 ) -> Result<Response, Infallible> {
     Ok(match interface {
         Interface::Agents => super::respond(gateway, request).await,
-        Interface::Admin => admin::respond(gateway, &request),
+        Interface::Admin => Box::pin(admin::respond(gateway, request)).await,
     })
 }

@@ -12,7 +12,7 @@ use warden_receipts::ReceiptId;
 use warden_wire::{Era, Governed, Message, Method, RpcError, bridge, code, meta};
 
 use super::{
-    Answered, Client, Request,
+    Answered, Client, Request, hold,
     judge::{Allowed, Ask},
     perceive::Speaker,
     rounds::{self, Round},
@@ -76,8 +76,12 @@ impl Request {
             Some(_) => Err(RpcError::invalid_params("a reload has given this name to another tool")),
         });
         let (mut round, mut may_retry) = (round.inspect_err(|error| self.record_mismatch(ask, &target, error))?, true);
-        for _ in 0..MOST_ROUNDS {
-            let paused = round.paused.take();
+        let (_context, mut rounds_run) = (hold::Context(&self.client.caller.task.family.bell), 0);
+        while rounds_run < MOST_ROUNDS {
+            // A person may have taken a long time to answer.
+            if (rounds_run > 0 || round.held.is_some()) && self.client.is_outdated() {
+                return self.call_renewed(method, &target.tool.action.name, round).await;
+            }
             let amendment = self.amend(ask, target.tool, round.continues.is_some());
             let is_enforced = self.client.catalog.config.stages.rules == Mode::Enforce;
             let amended = amendment.as_ref().filter(|_| is_enforced).map(|amendment| amendment.arguments.root());
@@ -96,12 +100,21 @@ impl Request {
                 task: self.message.get("task").filter(|_| self.client.era == Era::Legacy),
                 request_state: round.state.as_deref(),
                 input_responses: round.responses.as_deref(),
+                approval: None,
             };
-            let Allowed { link, permit, outcome } =
-                match self.judge(judged, target.server, forward, round.continues).await.map_err(RpcError::internal)? {
-                    Ok(allowed) => allowed,
-                    Err(refusal) => return Box::pin(self.refusal(ask, &refusal)).await,
-                };
+            let Allowed { link, permit, outcome } = match self
+                .judge(judged, target.server, forward, round.continues, round.held.as_deref())
+                .await
+                .map_err(RpcError::internal)?
+            {
+                Ok(allowed) => allowed,
+                Err(refusal) => match Box::pin(self.wait(refusal, &mut round.held)).await {
+                    Some(refusal) => return Box::pin(self.refusal(ask, &refusal)).await,
+                    None => continue,
+                },
+            };
+            let paused = round.paused.take();
+            (round.held, rounds_run) = (None, rounds_run + 1);
             let (receipt, modification) = (outcome.decision, permit.modification.clone());
             let (ran, violations) = self.run(&target, link, permit, paused).await;
             let ending = run::ending(&ran);
@@ -126,10 +139,6 @@ impl Request {
                     }
                 }
             };
-            // A person may have taken a long time to answer.
-            if self.client.is_outdated() {
-                return self.call_renewed(method, &target.tool.action.name, round).await;
-            }
         }
         Err(RpcError::internal("the server asked for input more than 16 times"))
     }
@@ -213,12 +222,12 @@ impl Request {
     }
 
     async fn refusal(&self, ask: Ask<'_>, refusal: &Refusal) -> Answered {
-        let decision = decision_meta(refusal.verdict, &refusal.receipt);
+        let decision = decision_meta(refusal.verdict, &refusal.receipt, refusal.hold_id());
         if !refusal.finding.hides_the_tool() {
-            let mut text = format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.'));
-            if matches!(refusal.finding.cause, Cause::Injection | Cause::Leak | Cause::RunsLater) {
-                text += " Only a person can approve it, and no reviewer is configured (`reviewers`).";
-            }
+            let mut text = match refusal.verdict.waits() {
+                true => hold::notice(refusal),
+                false => format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.')),
+            };
             if self.client.suspend_for(refusal).await {
                 text += " The task has ended. Stop, and tell the person you work for.";
             }
@@ -258,7 +267,7 @@ impl Request {
             self.client.perceive(target.speaker(), Some(quoted.root())).await?;
             text = format!("{account}\n{text}");
         }
-        self.tool_error(method, &text, decision_meta(Verdict::Allow, &receipt))
+        self.tool_error(method, &text, decision_meta(Verdict::Allow, &receipt, None))
             .map_err(|error| RpcError { code: code::INTERNAL, ..error })
     }
 
@@ -274,8 +283,12 @@ impl Request {
     }
 }
 
-pub(super) fn decision_meta(verdict: Verdict, receipt: &impl ToString) -> String {
+fn decision_meta(verdict: Verdict, receipt: &impl ToString, hold: Option<&str>) -> String {
     ObjectWriter::build(96, |meta| {
-        meta.object(meta::DECISION).value("verdict", &verdict).string("receipt", &receipt.to_string());
+        let mut decision = meta.object(meta::DECISION);
+        decision.value("verdict", &verdict).string("receipt", &receipt.to_string());
+        if let Some(hold) = hold {
+            decision.string("hold", hold);
+        }
     })
 }

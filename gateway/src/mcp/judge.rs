@@ -7,7 +7,11 @@ use warden_pipeline::{Amendment, Call, Cause, Decision, Finding, admittance::Off
 use warden_receipts::ReceiptId;
 use warden_wire::Governed;
 
-use super::{Request, tools, unavailable};
+use super::{
+    Request,
+    hold::{self, Waiting},
+    tools, unavailable,
+};
 use crate::{
     caller::Credential,
     catalog::{Server, Tool},
@@ -37,8 +41,9 @@ impl Request {
         &'a self,
         ask: Ask<'a>,
         server: &'a Arc<Server>,
-        forward: Forward<'a>,
+        mut forward: Forward<'a>,
         continues: Option<ReceiptId>,
+        waiting: Option<&Waiting>,
     ) -> Result<Result<Allowed<'a>, Refusal>, Unreceipted> {
         let (log, tool) = (&self.client.gateway.log, forward.tool);
         let mut case = Case { server: Some(server), tool: Some(tool), continues, ..self.case(ask) };
@@ -56,15 +61,30 @@ impl Request {
             offer,
             continues: continues.is_some(),
         };
-        let decision = match self.decide(call, server, &mut case).await {
+        let decision = match self.decide(call, server, &mut case, waiting).await {
             Ok(decision) => decision,
             Err(finding) => return case.refuse(log, finding).map(Err),
         };
-        Ok(Permit::issue(log, &case, decision, forward).await?.map(|(permit, outcome)| Allowed {
-            link,
-            permit,
-            outcome,
-        }))
+        // A request that goes on waiting has its receipt already.
+        if let Some(Waiting { refusal, .. }) = waiting
+            && decision.refusal() == Some(&refusal.finding)
+            && refusal.hold_id() == case.hold().map(|record| record.hold.id.as_str())
+        {
+            return Ok(Err(refusal.clone()));
+        }
+        let approval = case.review.as_ref().and_then(|review| review.approval.as_ref());
+        forward.approval =
+            approval.filter(|_| server.settings.send_approval).and_then(|it| serde_json::to_string(it).ok());
+        let issued = Permit::issue(log, &case, decision, forward).await?;
+        if let (Some(approval), Ok((_, outcome))) = (approval, &issued) {
+            self.client
+                .gateway
+                .store
+                .docket
+                .lock()
+                .note_round(&approval.resolution.unverified().hold, outcome.decision);
+        }
+        Ok(issued.map(|(permit, outcome)| Allowed { link, permit, outcome }))
     }
 
     pub(super) fn case<'a>(&'a self, ask: Ask<'a>) -> Case<'a> {
@@ -85,6 +105,8 @@ impl Request {
             drift: None,
             layers: Layers::default(),
             continues: None,
+            is_repeat: false,
+            review: None,
         }
     }
 
@@ -112,14 +134,28 @@ impl Request {
         Ok((connection.link.clone(), offer))
     }
 
-    async fn decide<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Result<Decision<'a>, Finding> {
+    async fn decide<'a>(
+        &self,
+        call: Call<'a>,
+        server: &Server,
+        case: &mut Case<'_>,
+        waiting: Option<&Waiting>,
+    ) -> Result<Decision<'a>, Finding> {
         let (gateway, caller) = (self.client.gateway, &self.client.caller);
+        let may_have_hold = || caller.task.family.bell.news().is_some();
+        let held = may_have_hold().then(|| self.open_hold(&call, server, case.method)).flatten();
+        case.is_repeat = held.is_some();
         let mut decision = self.client.run_stages(call, server, case).await;
-        if decision.refusal().is_none() && !decision.charges.is_empty() {
+        let (verdict, has_reviewers) = (decision.verdict(), !self.client.catalog.config.reviewers.is_empty());
+        if verdict.is_final() {
+            let is_forbidden = decision.refusal().is_some_and(|finding| finding.cause == Cause::Policy);
+            held.filter(|_| is_forbidden).map_or(Ok(()), |call| gateway.withdraw(&call)).map_err(hold::unavailable)?;
+        } else if verdict.waits() && has_reviewers || verdict.forwards() && may_have_hold() {
+            Box::pin(self.hear(call, server, case, &mut decision, waiting)).await?;
+        }
+        if decision.verdict().forwards() && !decision.charges.is_empty() {
             let spent = gateway.store.spend(&caller.task, &decision.charges).await;
-            if let Err(finding) =
-                spent.map_err(|error| Finding::new(Stage::Rules, Cause::Unavailable, error.to_string()))?
-            {
+            if let Err(finding) = spent.map_err(hold::unavailable)? {
                 decision.add(finding);
             }
         }

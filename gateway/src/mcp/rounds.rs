@@ -21,6 +21,7 @@ use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, code, envelope}
 use super::{
     Answered, Request,
     call::Target,
+    hold,
     judge::Ask,
     perceive::Speaker,
     questions::{self, Asker},
@@ -59,6 +60,7 @@ pub(super) struct Round {
     pub state: Option<String>,
     pub responses: Option<String>,
     pub paused: Option<Paused>,
+    pub held: Option<Box<hold::Waiting>>,
 }
 
 /// A call that a legacy server is still running, while it waits for an answer.
@@ -251,6 +253,7 @@ impl Request {
 
 pub(super) fn next_round(receipt: ReceiptId, result: &Message, paused: Option<Paused>) -> Round {
     Round {
+        held: None,
         continues: Some(receipt),
         state: result.get("requestState").map(|state| state.raw().to_owned()),
         responses: None,

@@ -31,7 +31,7 @@ impl Client {
             (None, _) | (_, DriftNeed::None) => None,
             (Some(objective), DriftNeed::Later) => semantics.note(family, &objective, described()),
             (Some(objective), DriftNeed::Now) => {
-                let settled = semantics.settle(family, &objective, Some(described())).await;
+                let settled = semantics.settle(family, &objective, (!case.is_repeat).then(described)).await;
                 settled.map_err(|error| prepared.add(unavailable(error))).ok()
             }
         };

@@ -13,7 +13,7 @@ use warden_pipeline::Strikes;
 use warden_provenance::{Arrival, Perceived};
 
 use super::{
-    OpenError,
+    Bell, OpenError,
     journal::{self, Journal, StoreError},
     memory::{Memories, Memory},
 };
@@ -55,6 +55,7 @@ pub struct Family {
     pub course: Course,
     pub memory: Memory,
     pub strikes: Mutex<Strikes>,
+    pub bell: Bell,
     state: Mutex<State>,
     journal: Journal,
 }
@@ -102,6 +103,7 @@ impl Family {
             identity: record.identity.clone(),
             objective: record.objective.clone(),
             last_use: LastUse::default(),
+            bell: Bell::default(),
             course: Course::new(heading),
             memory: memories.restore(id, record.key, record.seen.integrity),
             strikes: Mutex::default(),
@@ -134,7 +136,9 @@ impl Family {
     /// Adds what the person has just asked for to the objective. It cannot excuse anything that was read before it.
     pub async fn report_prompt(&self, prompt: &str) -> Result<(), StoreError> {
         self.ensure_saved().await?;
-        self.memory.report_prompt(prompt, &self.journal).await
+        let saved = self.memory.report_prompt(prompt, &self.journal).await;
+        self.bell.ring(|news| news.context += 1);
+        saved
     }
 
     async fn observe(&self, label: Label) -> Result<(), StoreError> {
@@ -173,7 +177,7 @@ impl Family {
         std::iter::successors(Some(descendant), parent).any(|id| id == ancestor)
     }
 
-    pub(super) async fn ensure_saved(&self) -> Result<(), StoreError> {
+    pub async fn ensure_saved(&self) -> Result<(), StoreError> {
         self.observe(Label::default()).await
     }
 

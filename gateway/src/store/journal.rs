@@ -20,6 +20,8 @@ pub const CHILDREN: &str = "children";
 pub const COURSES: &str = "courses";
 pub const COUNTERS: &str = "counters";
 pub const SUSPENSIONS: &str = "suspensions";
+pub const HOLDS: &str = "holds";
+pub const GRANTS: &str = "grants";
 pub const LEDGERS: &str = "ledgers";
 pub const EXCERPTS: &str = "excerpts";
 pub const PRINTS: &str = "prints";
@@ -46,8 +48,15 @@ pub struct Contents(BTreeMap<String, BTreeMap<String, String>>);
 #[error("the store in `state_dir` failed: {0}")]
 pub struct StoreError(String);
 
+/// A change to one record.
+pub struct Entry {
+    kind: &'static str,
+    key: String,
+    json: Option<String>,
+}
+
 enum Job {
-    Write { kind: &'static str, records: Vec<(String, Option<String>)>, done: oneshot::Sender<Result<(), StoreError>> },
+    Write { records: Vec<Entry>, done: oneshot::Sender<Result<(), StoreError>> },
     Shut(mpsc::Sender<()>),
 }
 
@@ -77,11 +86,15 @@ impl Journal {
         kind: &'static str,
         records: impl IntoIterator<Item = (String, Option<&'a T>)>,
     ) -> Saved {
+        self.commit(records.into_iter().map(|(key, value)| Entry::new(kind, key, value)))
+    }
+
+    /// Writes all of the entries or none.
+    pub fn commit(&self, records: impl IntoIterator<Item = serde_json::Result<Entry>>) -> Saved {
         let (done, saved) = oneshot::channel();
-        let records = records.into_iter().map(|(key, value)| Ok((key, value.map(serde_json::to_string).transpose()?)));
         // If either step fails, `done` is dropped, and the caller learns of it that way.
-        if let Ok(records) = records.collect::<serde_json::Result<_>>() {
-            let _ = self.0.send(Job::Write { kind, records, done });
+        if let Ok(records) = records.into_iter().collect::<serde_json::Result<_>>() {
+            let _ = self.0.send(Job::Write { records, done });
         }
         Saved(saved)
     }
@@ -95,6 +108,13 @@ impl Journal {
         if self.0.send(Job::Shut(done)).is_ok() {
             let _closed = wait.recv();
         }
+    }
+}
+
+impl Entry {
+    /// A value of None removes the record.
+    pub fn new(kind: &'static str, key: String, value: Option<&impl Serialize>) -> serde_json::Result<Self> {
+        Ok(Self { kind, key, json: value.map(serde_json::to_string).transpose()? })
     }
 }
 
@@ -162,8 +182,8 @@ fn commit(database: &Database, batch: &[Job]) -> Result<(), redb::Error> {
     let transaction = database.begin_write()?;
     let mut table = transaction.open_table(RECORDS)?;
     for job in batch {
-        let Job::Write { kind, records, .. } = job else { continue };
-        for (key, json) in records {
+        let Job::Write { records, .. } = job else { continue };
+        for Entry { kind, key, json } in records {
             match json {
                 Some(json) => table.insert((*kind, key.as_str()), json.as_str())?,
                 None => table.remove((*kind, key.as_str()))?,

@@ -84,7 +84,13 @@ impl Place {
             ("arguments", call.amended.map(Json::raw)),
         ];
         let edits = &edits[..edits.len() - usize::from(call.amended.is_none())];
-        let request = Request { method: Method::Governed(call.method), params: call.request.body(), edits, client };
+        let request = Request {
+            method: Method::Governed(call.method),
+            params: call.request.body(),
+            edits,
+            client,
+            approval: call.approval.as_deref(),
+        };
         link.begin(
             turn,
             Outgoing {
@@ -108,7 +114,7 @@ impl Place {
     ) -> Result<Exchange, Failure> {
         let method = Method::Plain(method);
         let subject = method.subject_key().and_then(|key| request.get_str(key));
-        let request = Request { method, params: request.body(), edits, client };
+        let request = Request { method, params: request.body(), edits, client, approval: None };
         self.link
             .begin(self.turn, Outgoing { request, subject: subject.as_deref(), mirrors: None, task: Some(task) })
             .await
@@ -123,6 +129,7 @@ impl Link {
         params: &Document,
     ) -> Result<Exchange, Failure> {
         let request = Request {
+            approval: None,
             method: Method::Plain(method),
             params: Some(params.root()),
             edits: &[],

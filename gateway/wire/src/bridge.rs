@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub params: Option<Json<'a>>,
     pub edits: Edits<'a>,
     pub client: Client<'a>,
+    /// JSON, for `_meta`.
+    pub approval: Option<&'a str>,
 }
 
 /// How to answer a client's request.
@@ -52,11 +54,12 @@ impl Request<'_> {
             let wants_progress =
                 client_meta.and_then(|meta| meta.get(meta::PROGRESS_TOKEN)).is_some_and(|token| !token.is_null());
             let has_more = client_meta.is_some_and(|meta| meta.entries().any(|(key, _)| passes(&key)));
-            if era == Era::Legacy && !wants_progress && !has_more {
+            if era == Era::Legacy && !wants_progress && !has_more && self.approval.is_none() {
                 return;
             }
             let mut meta = params.object("_meta");
-            copy_edited(&mut meta, client_meta, &[(meta::PROGRESS_TOKEN, wants_progress.then_some(&id))], passes);
+            let own = [(meta::PROGRESS_TOKEN, wants_progress.then_some(&*id)), (meta::APPROVAL, self.approval)];
+            copy_edited(&mut meta, client_meta, &own, passes);
             if era == Era::Modern {
                 self.client.describe(&mut meta);
             }
@@ -222,7 +225,13 @@ mod tests {
         );
         let params = Document::parse(params).unwrap();
         let client = Client { capabilities: "{}", info: None, log_level: None };
-        let request = Request { method: CALL, params: Some(params.root()), edits: &[("name", Some("\"b\""))], client };
+        let request = Request {
+            method: CALL,
+            params: Some(params.root()),
+            edits: &[("name", Some("\"b\""))],
+            client,
+            approval: None,
+        };
         let legacy = format!(
             r#"{{"jsonrpc":"2.0","id":4,"method":"tools/call","params":{{"arguments":{arguments},"name":"b","_meta":{{"trace":2,"progressToken":4}}}}}}"#
         );

@@ -8,6 +8,7 @@ pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 pub const PROGRESS_TOKEN: &str = "progressToken";
 pub const DECISION: &str = "warden/decision";
+pub const APPROVAL: &str = "warden/approval";
 pub const LABEL: &str = "warden/label";
 
 /// What Warden reads from a request and writes afresh for the server.

@@ -1,4 +1,4 @@
-#![expect(clippy::unwrap_used, reason = "tests")]
+#![cfg(test)]
 
 mod approvals;
 mod keys;

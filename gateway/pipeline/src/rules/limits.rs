@@ -34,10 +34,15 @@ pub struct Counter {
     slices: VecDeque<(u64, u64)>,
 }
 
+/// Whether [`spend`] would succeed.
+pub fn afford(counters: &Counters, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
+    charges.iter().try_for_each(|charge| charge.check(counters, milliseconds(now)))
+}
+
 /// Spends all the charges or none. `now` is the time since 1970.
 pub fn spend(counters: &mut Counters, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
+    afford(counters, charges, now)?;
     let now = milliseconds(now);
-    charges.iter().try_for_each(|charge| charge.check(counters, now))?;
     // Two limits that differ only in `max` share a counter.
     let distinct: BTreeMap<_, _> = charges.iter().filter_map(Charge::addition).collect();
     for (key, (amount, window)) in distinct {

@@ -1,0 +1,99 @@
+//! What a reviewer is shown of a decision, and whether that still describes it.
+
+use serde::Serialize;
+use warden_model::{Digest, Risk};
+use warden_provenance::{Deeds, Effect};
+use warden_registry::{Arguments, Concern, Grounds, Passage};
+
+use crate::{Call, Decision, classification::Factor};
+
+/// Of each kind: hosts, paths read and paths written.
+const MOST_PLACES: usize = 256;
+const LONGEST_TEXT: usize = 4096;
+
+/// A call, and what is held against it.
+pub struct Charged {
+    pub arguments: Arguments,
+    pub grounds: Grounds,
+    /// The hosts and paths in `grounds` are all that it acts on, so grants for them can answer for it.
+    pub is_contained: bool,
+    /// The arguments hold a secret or private data that the task has read.
+    pub is_sensitive: bool,
+}
+
+impl Charged {
+    pub fn new(call: &Call<'_>, decision: &Decision<'_>, objective: Option<&str>, policy: Digest) -> Self {
+        let (assessment, footprint) = (&decision.assessment, &decision.assessment.footprint);
+        let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.display().to_string()).collect();
+        let places: [Vec<String>; 3] = [texts(&footprint.reads), texts(&footprint.writes), footprint.hosts.clone()];
+        let is_whole = places
+            .iter()
+            .all(|places| places.len() <= MOST_PLACES && places.iter().all(|place| place.len() <= LONGEST_TEXT));
+        let [reads, writes, hosts] =
+            places.map(|places| places.iter().take(MOST_PLACES).map(|text| cut(text)).collect());
+        let findings = decision.findings.iter().filter(|finding| finding.enforced && finding.verdict.waits());
+        let asker = decision.attribution.as_ref().and_then(|attribution| attribution.asker.as_ref());
+        let grounds = Grounds {
+            verdict: decision.verdict(),
+            risk: assessment.risk,
+            objective: objective.map(cut),
+            findings: findings
+                .map(|finding| Concern {
+                    cause: word(&finding.cause),
+                    reason: finding.reason.clone(),
+                    rule: finding.rule.clone(),
+                })
+                .collect(),
+            factors: assessment.factors.iter().map(word).collect(),
+            reads,
+            writes,
+            hosts,
+            leaks: assessment
+                .leaks
+                .iter()
+                .map(|leak| format!("{} from {}", leak.kind.describe(), leak.server))
+                .collect(),
+            passage: asker.and_then(|asker| {
+                let source = asker.source.as_ref()?;
+                Some(Passage { text: cut(&asker.passage), source: source.name.clone(), integrity: source.integrity })
+            }),
+            policy,
+        };
+        let effect = Effect::of(&call.action.definition.name(), call.arguments, call.action.risk == Risk::Read);
+        let leaves_unseen = assessment.factors.contains(&Factor::Leaves) && footprint.hosts.is_empty();
+        let reaches_further = effect.deeds.contains(Deeds::RUN) || effect.is_privileged || leaves_unseen;
+        Self {
+            arguments: if is_whole {
+                Arguments::of(call.arguments)
+            } else {
+                Arguments::cut(&call.arguments.canonical())
+            },
+            grounds,
+            is_sensitive: assessment.holds_sensitive_data,
+            is_contained: is_whole && !footprint.is_empty() && !reaches_further,
+        }
+    }
+}
+
+/// Whether someone who was shown `shown` has seen all that is in `now`.
+pub(super) fn covers(shown: &Grounds, now: &Grounds) -> bool {
+    fn within<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
+        part.iter().all(|item| whole.contains(item))
+    }
+    now.policy == shown.policy
+        && now.risk <= shown.risk
+        && within(&now.findings, &shown.findings)
+        && within(&now.factors, &shown.factors)
+        && within(&now.leaks, &shown.leaks)
+        && (&now.reads, &now.writes, &now.hosts) == (&shown.reads, &shown.writes, &shown.hosts)
+}
+
+/// A variant's name, as receipts spell it.
+fn word(variant: &impl Serialize) -> String {
+    serde_json::to_string(variant).unwrap_or_default().replace('"', "")
+}
+
+fn cut(text: &str) -> String {
+    let end = text.floor_char_boundary(LONGEST_TEXT);
+    format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
+}

@@ -1,0 +1,137 @@
+//! `warden holds`.
+
+pub mod view;
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use clap::{Args, Subcommand};
+use jiff::{SignedDuration, Timestamp};
+use miette::{IntoDiagnostic, ensure};
+use warden_registry::{Answer, ApprovalError, Arguments, Hold, Place, Status};
+
+use super::{
+    admin::{self, Admin},
+    reviewer::SignIn,
+};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    admin: admin::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the calls that wait for a reviewer
+    List {
+        /// Also those that were answered or have ended
+        #[arg(long)]
+        all: bool,
+        /// Print each in full, as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a held call in full, and why it is held
+    Show { id: String },
+    /// Show a held call, and sign an approval that lets it run once
+    Approve(Signing),
+    /// Show a held call, and sign its denial
+    Deny(Signing),
+    /// Show a held call, and sign that its task need not ask again about a host or folder
+    Grant(Granting),
+    /// List the grants in force
+    Grants,
+    /// End a grant
+    Revoke { grant: String },
+}
+
+#[derive(Args)]
+struct Signing {
+    id: String,
+    #[command(flatten)]
+    sign_in: SignIn,
+}
+
+#[derive(Args)]
+struct Granting {
+    #[command(flatten)]
+    signing: Signing,
+    /// A host that the call names
+    #[arg(long, required_unless_present = "folder")]
+    host: Vec<String>,
+    /// A folder that holds a path of the call's, spelled as the hold shows it
+    #[arg(long)]
+    folder: Vec<String>,
+    /// How long it lasts, unless the task ends first
+    #[arg(long = "for", value_name = "TIME", default_value = "8h")]
+    lasting: SignedDuration,
+}
+
+pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
+    super::runtime()?.block_on(async {
+        let admin = Admin::connect(config, &options.admin)?;
+        match &options.command {
+            Command::List { all, json } => list(&admin, *all, *json).await,
+            Command::Show { id } => show(&admin, id).await.map(drop),
+            Command::Approve(signing) => resolve(&admin, signing, Answer::Approve).await,
+            Command::Deny(signing) => resolve(&admin, signing, Answer::Deny).await,
+            Command::Grant(granting) => grant(&admin, granting).await,
+            Command::Grants => admin.grants().await?.iter().try_for_each(|grant| print(&view::grant(grant))),
+            Command::Revoke { grant } => admin.revoke(grant).await.and_then(|()| print("Revoked.")),
+        }
+    })
+}
+
+async fn list(admin: &Admin, all: bool, json: bool) -> miette::Result<()> {
+    let mut holds = admin.holds().await?;
+    holds.retain(|hold| all || hold.status == Status::Pending);
+    if json {
+        return print(&view::visible(&serde_json::to_string(&holds).into_diagnostic()?));
+    }
+    if holds.is_empty() {
+        eprintln!("No call is waiting.");
+    }
+    holds.iter().try_for_each(|hold| print(&view::summary(hold)))
+}
+
+/// What is then signed is computed from the value that this has printed.
+async fn show(admin: &Admin, id: &str) -> miette::Result<Hold> {
+    let hold = admin.hold(id).await?;
+    print(&view::whole(&hold)).map(|()| hold)
+}
+
+async fn resolve(admin: &Admin, signing: &Signing, answer: Answer) -> miette::Result<()> {
+    let hold = show(admin, &signing.id).await?;
+    let is_whole = matches!(hold.call.arguments, Arguments::Whole(_));
+    ensure!(is_whole || answer == Answer::Deny, "{}", ApprovalError::TooLong);
+    admin.resolve(&signing.sign_in.unlock(admin).await?.resolve(&hold, answer).into_diagnostic()?).await?;
+    print(match answer {
+        Answer::Approve => "Approved. The call runs once: now if its agent is waiting, or else when it retries.",
+        Answer::Deny => "Denied.",
+    })
+}
+
+async fn grant(admin: &Admin, granting: &Granting) -> miette::Result<()> {
+    ensure!(granting.lasting.is_positive(), "`--for` must be above zero");
+    let hold = show(admin, &granting.signing.id).await?;
+    let reviewer = granting.signing.sign_in.unlock(admin).await?;
+    let expires = Timestamp::now().checked_add(granting.lasting).into_diagnostic()?;
+    let hosts = granting.host.iter().map(|host| Place::Host(host.to_lowercase()));
+    let places = hosts.chain(granting.folder.iter().cloned().map(Place::Folder));
+    let grants: Result<Vec<_>, _> = places.map(|place| reviewer.grant(&hold, place, expires)).collect();
+    for grant in grants.into_diagnostic()? {
+        admin.grant(&grant).await?;
+        print(&format!("Granted: {}", view::grant(&grant)))?;
+    }
+    Ok(())
+}
+
+/// A failure matters here, as nothing may be signed that was not shown.
+fn print(text: &str) -> miette::Result<()> {
+    writeln!(io::stdout(), "{text}").into_diagnostic()
+}

@@ -1,0 +1,84 @@
+//! What reviewers read and send.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderMap, StatusCode};
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    gateway::Gateway,
+    http::{
+        read_json,
+        response::{Response, empty, json, problem},
+    },
+    judge::ReviewError,
+};
+
+const LARGEST_STATEMENT: usize = 256 << 10;
+
+type Answered = Result<Response, Box<Response>>;
+
+pub fn reviewers(gateway: &Gateway) -> Response {
+    let reviewers = &gateway.catalog.load_full().config.reviewers;
+    found(&reviewers.iter().map(|(name, key)| (name, key.to_string())).collect::<BTreeMap<_, _>>())
+}
+
+pub fn list(gateway: &Gateway) -> Response {
+    gateway.tend_holds();
+    let mut records: Vec<_> = gateway.store.docket.lock().holds().cloned().collect();
+    records.sort_by_key(|record| record.hold.created);
+    found(&records.iter().map(|record| &record.hold).collect::<Vec<_>>())
+}
+
+pub fn show(gateway: &Gateway, id: &str) -> Answered {
+    gateway.tend_holds();
+    let record = gateway.store.docket.lock().hold(id);
+    Ok(found(&record.ok_or_else(|| refusal(ReviewError::Unknown("hold")))?.hold))
+}
+
+pub async fn resolve(gateway: &Gateway, id: &str, headers: &HeaderMap, body: Incoming) -> Answered {
+    done(gateway.resolve(id, &statement(headers, body).await?).await)
+}
+
+pub fn grants(gateway: &Gateway) -> Response {
+    gateway.tend_holds();
+    let (docket, now) = (gateway.store.docket.lock(), Timestamp::now());
+    let in_force = docket.grants().values().filter(|record| record.is_in_force(now));
+    found(&in_force.map(|record| &record.grant).collect::<Vec<_>>())
+}
+
+pub async fn grant(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
+    done(gateway.grant(&statement(headers, body).await?).await)
+}
+
+pub async fn revoke(gateway: &Gateway, id: &str) -> Answered {
+    done(gateway.revoke(id).await)
+}
+
+async fn statement<T: DeserializeOwned>(headers: &HeaderMap, body: Incoming) -> Result<T, Box<Response>> {
+    serde_json::from_slice(&read_json(headers, body, LARGEST_STATEMENT).await?)
+        .map_err(|error| problem(StatusCode::BAD_REQUEST, format!("this is not a signed statement: {error}")).into())
+}
+
+fn found(value: &impl Serialize) -> Response {
+    serde_json::to_string(value)
+        .map_or_else(|error| problem(StatusCode::INTERNAL_SERVER_ERROR, error), |text| json(StatusCode::OK, text))
+}
+
+fn done(outcome: Result<(), ReviewError>) -> Answered {
+    outcome.map(|()| empty(StatusCode::NO_CONTENT)).map_err(refusal)
+}
+
+fn refusal(error: ReviewError) -> Box<Response> {
+    let status = match error {
+        ReviewError::Unknown(_) => StatusCode::NOT_FOUND,
+        ReviewError::Unverified(_) => StatusCode::FORBIDDEN,
+        ReviewError::Ended(_) => StatusCode::CONFLICT,
+        ReviewError::Late | ReviewError::GrantEnded => StatusCode::GONE,
+        ReviewError::Full => StatusCode::TOO_MANY_REQUESTS,
+        ReviewError::Unreceipted(_) | ReviewError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    problem(status, error).into()
+}
