@@ -25,7 +25,7 @@ const NEEDED: [CapabilitySet; 10] = [
     CapabilitySet::CHOWN,
     // Reading another user's config, and removing a tool's folders.
     CapabilitySet::DAC_OVERRIDE,
-    // Reading the arguments of a tool's supervised calls.
+    // Reading the arguments of a tool's supervised calls, where being its user is not enough.
     CapabilitySet::SYS_PTRACE,
     // Asking a tool to exit.
     CapabilitySet::KILL,

@@ -44,13 +44,15 @@ async fn dropping_a_lease_ends_its_tree_and_no_other() {
 
 #[tokio::test]
 async fn a_tool_gets_term_before_it_is_killed() {
-    let rig = Rig::new(NOBODY);
-    let mut tool = rig.tool(confined(Network::None)).await;
-    tool.attempt("report-term").await.unwrap();
-    tool.lease = None;
-    let mut reports = Vec::new();
-    patiently(tool.stderr.read_to_end(&mut reports)).await.unwrap();
-    assert_eq!(reports.len(), 1);
+    for executor in [ROOT, NOBODY] {
+        let rig = Rig::new(executor);
+        let mut tool = rig.start(confined(Network::None), Some(NOBODY)).await.unwrap();
+        tool.attempt("report-term").await.unwrap();
+        tool.lease = None;
+        let mut reports = Vec::new();
+        patiently(tool.stderr.read_to_end(&mut reports)).await.unwrap();
+        assert_eq!(reports.len(), 1);
+    }
 }
 
 #[tokio::test]

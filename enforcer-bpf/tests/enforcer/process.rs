@@ -149,3 +149,13 @@ fn a_call_through_another_abi_never_returns() {
         unconfined => assert_eq!((signal, unconfined), (Some(SIGSEGV), Some(SIGSEGV))),
     }
 }
+
+#[tokio::test]
+async fn a_root_executor_can_supervise_another_users_tool() {
+    let rig = Rig::new(ROOT);
+    let mut tool = rig.start(confined(Network::None), Some(NOBODY)).await.unwrap();
+    let file = tool.attempt("env HOME").await.unwrap() + "/file";
+    for action in ["write", "chmod"] {
+        tool.expect(&format!("{action} {file}"), Ok(())).await;
+    }
+}
