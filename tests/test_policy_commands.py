@@ -9,6 +9,7 @@ from support.decisions import receipt_of
 from support.launcher import new_agent, open_task
 from support.lifecycle import refusal_to, serving
 from support.paths import ROOT
+from support.review import Desk, held, reviewers
 from support.server import ToolServer, tool
 
 TEXT = {"type": "string"}
@@ -122,6 +123,20 @@ def test_a_learned_policy_permits_what_was_seen_and_no_more(gateway, serve, tmp_
     assert all(client.call(name, arguments).text for name, arguments in CALLS[:-1])
     for name, arguments in [("unused", {}), ("save", {"path": "/srv/other"}), ("visit", {"url": "http://example.org"})]:
         assert receipt_of(strict, client.call(name, arguments))["findings"][0]["cause"] == "policy"
+
+
+def test_an_approved_call_is_changed_explained_and_learned(serve, upstream, tmp_path):
+    (tmp_path / "team.cedar").write_text(POLICY)
+    servers = {"crm": {"url": upstream.url}}
+    gateway = serve(mcpServers=servers, policies=["team.cedar"], reviewers=reviewers(), hold_wait="1s")
+    client, arguments = gateway.modern("crm"), {"amount": 500, "note": "drop"}
+    Desk(gateway).answer(held(client.call("refund", arguments)))
+    answer = client.call("refund", arguments)
+    assert json.loads(answer.text) == {"amount": 500}
+    explained = output(gateway, "policy", "explain", receipt_of(gateway, answer)["id"])
+    assert explained.startswith("MODIFY") and re.search(r"released .*refund-cap", explained)
+    assert replay(gateway, POLICY).startswith("Changed: 0\nUndecided: 0\n")
+    assert 'Action::"crm/refund"' in output(gateway, "learn", "policy")
 
 
 def test_calibration_counts_what_each_threshold_would_catch(serve, upstream, tmp_path):

@@ -2,9 +2,10 @@
 
 import pytest
 
+from support.client import http
 from support.decisions import receipt_of
 from support.launcher import new_agent, open_task
-from support.lifecycle import crash_and_restart
+from support.lifecycle import crash_and_restart, refusal_to
 from support.server import ToolServer, tool
 
 TOOLS = [*map(tool, ["work", "locked", "once", "pay", "canary"])]
@@ -53,7 +54,7 @@ def test_retries_spent_limits_and_holds_do_not_count(gateway):
 
 
 @pytest.mark.parametrize("era", ["modern", "legacy"])
-def test_a_suspended_caller_cannot_start_afresh(gateway, era):
+def test_a_suspended_caller_cannot_start_afresh_until_it_is_resumed(gateway, era):
     def connect():
         return getattr(gateway, era)("desk", CODER["api_key"])
 
@@ -61,3 +62,11 @@ def test_a_suspended_caller_cannot_start_afresh(gateway, era):
     assert "warden agents resume coder" in connect().call("work").refusal
     crash_and_restart(gateway)
     assert verdict(gateway, connect(), "work") == "SUSPEND"
+
+    assert http("POST", f"{gateway.admin_url}/v1/resumptions", CODER["api_key"], {"agent": "coder"}).status == 401
+    assert "no such caller" in refusal_to(gateway, "agents", "resume", "other")
+    assert "team.cedar:3" in gateway.run("agents", "suspended").stdout
+    assert gateway.run("agents", "resume", "coder").stdout == "Resumed coder.\n"
+    assert [receipt["agent"] for receipt in gateway.receipts("resumption")] == ["coder"]
+    crash_and_restart(gateway)
+    assert connect().call("work").text

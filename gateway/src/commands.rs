@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod agents;
 mod api;
 mod demo;
 mod doctor;
@@ -74,6 +75,8 @@ enum Command {
     /// Make a reviewer's key
     #[command(subcommand)]
     Reviewer(reviewer::Command),
+    /// See and resume suspended callers
+    Agents(agents::Options),
     /// Work with the log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
@@ -114,6 +117,7 @@ impl Arguments {
             }
             Command::Holds(options) => holds::run(&config()?, &options),
             Command::Reviewer(command) => reviewer::run(&command),
+            Command::Agents(options) => agents::run(&config()?, &options),
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),

@@ -1,6 +1,7 @@
 //! `admin_listen`: health checks for anyone, and the rest for whoever has `admin_key`.
 
 mod holds;
+mod suspensions;
 
 use http::{HeaderValue, Request, StatusCode, header::WWW_AUTHENTICATE};
 use hyper::body::Incoming;
@@ -23,6 +24,8 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
         ("GET", ["v1", "holds"]) => Ok(holds::list(gateway)),
         ("GET", ["v1", "holds", id]) => holds::show(gateway, id),
         ("POST", ["v1", "holds", id, "resolution"]) => holds::resolve(gateway, id, &head.headers, body).await,
+        ("GET", ["v1", "suspensions"]) => Ok(suspensions::list(gateway)),
+        ("POST", ["v1", "resumptions"]) => suspensions::resume(gateway, &head.headers, body).await,
         ("GET", ["v1", "grants"]) => Ok(holds::grants(gateway)),
         ("POST", ["v1", "grants"]) => holds::grant(gateway, &head.headers, body).await,
         ("DELETE", ["v1", "grants", id]) => holds::revoke(gateway, id).await,

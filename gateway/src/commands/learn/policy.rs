@@ -6,6 +6,7 @@ use std::{
 };
 
 use miette::ensure;
+use warden_model::Mode;
 
 use crate::{
     catalog::Rulebook,
@@ -38,7 +39,7 @@ pub fn run(config_file: &Path, source: &Source) -> miette::Result<()> {
         let Some(action) = receipt.action.clone().filter(is_current).filter(|_| receipt.is_forwarded_call()) else {
             return;
         };
-        if receipt.findings.iter().any(|finding| !finding.enforced && !finding.verdict.forwards()) {
+        if receipt.findings.iter().any(|it| receipt.stages.mode(it.stage) == Mode::Observe && !it.verdict.forwards()) {
             objected += 1;
         } else {
             usages.entry((receipt.agent, action)).or_default().add(receipt.assessment.unwrap_or_default());

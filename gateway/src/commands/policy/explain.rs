@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use miette::{ensure, miette};
-use warden_model::json::Document;
+use warden_model::{Mode, json::Document};
 
 use crate::{
     commands::traffic::{Finding, Receipt, Source},
@@ -51,10 +51,12 @@ fn print_decision(receipt: &Receipt, document: &Document) {
     let mut findings: Vec<_> = receipt.findings.iter().collect();
     findings.sort_by_key(|finding| std::cmp::Reverse((finding.enforced, finding.verdict)));
     for Finding { stage, verdict, reason, enforced, .. } in findings {
-        print_row(
-            if *enforced { "because" } else { "observed" },
-            &format!("{stage:?}, {}: {reason}", verdict.as_str()),
-        );
+        let label = match receipt.stages.mode(*stage) {
+            _ if *enforced => "because",
+            Mode::Enforce => "released",
+            Mode::Observe | Mode::Disabled => "observed",
+        };
+        print_row(label, &format!("{stage:?}, {}: {reason}", verdict.as_str()));
     }
     let user = receipt.user.as_ref().map(|user| format!(" for {user}")).unwrap_or_default();
     print_row("caller", &format!("{}{user}, in task {}", receipt.agent, receipt.task));
