@@ -209,6 +209,13 @@ impl Case<'_> {
         log.append(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)
     }
 
+    /// Masking knows a secret by its shape, and one that is bare, split or encoded has none.
+    fn would_show_secret(&self, arguments: Json<'_>) -> bool {
+        let dossier = self.caller.task.family.memory.dossier();
+        let shown = || Document::parse(mask(arguments, &self.catalog.secrets, ARGUMENTS_LIMIT).json);
+        dossier.has_secrets() && !shown().is_ok_and(|shown| dossier.leaks(shown.root()).is_empty())
+    }
+
     fn describe(&self, receipt: &mut ObjectWriter<'_>, decision: &Decision<'_>) {
         let (identity, task, secrets) = (self.caller.identity(), &self.caller.task, &self.catalog.secrets);
         receipt.string("kind", "decision").value("verdict", &decision.verdict()).string("agent", &identity.agent);
@@ -230,12 +237,11 @@ impl Case<'_> {
                 receipt.string("requested", &name[..name.floor_char_boundary(NAME_LIMIT)])
             }
         };
-        // Masking knows a secret by its shape, and one that is split or encoded has none.
-        let is_withheld = decision.assessment.holds_sensitive_data;
+        let is_withheld = !decision.assessment.leaks.is_empty() || self.would_show_secret(self.arguments);
         describe_arguments(receipt, self.arguments, secrets, is_withheld);
         if let Some(original) = self.original {
             // The stages never saw what a policy took out.
-            let is_withheld = is_withheld || !task.family.memory.dossier().leaks(original).is_empty();
+            let is_withheld = is_withheld || self.would_show_secret(original);
             describe_arguments(&mut receipt.object("original"), original, secrets, is_withheld);
         }
         if !decision.history.is_empty() {

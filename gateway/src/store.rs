@@ -233,7 +233,7 @@ impl Store {
     pub fn shut(&self) {
         // Twice, as the first may only finish a fold that was cut short.
         let folded = futures_executor::block_on(async { self.fold().await.and(self.fold().await) });
-        if let Err(error) = folded.and_then(|()| self.journal.spill().remove().map_err(journal::failed)) {
+        if let Err(error) = folded {
             tracing::error!("{error}");
         }
         self.journal.shut();

@@ -8,8 +8,6 @@ use warden_model::{Risk, json::Json};
 pub use self::assessment::{Assessment, Factor};
 use crate::Definition;
 
-const DESTINATION_WORDS: [&str; 7] = ["url", "urls", "uri", "uris", "host", "hostname", "endpoint"];
-
 /// The tier that a tool's pinned annotations claim. A hint that is left out counts as the worse answer.
 pub fn claimed_risk(tool: &Definition) -> Risk {
     let hint = |name| tool.hint(name);
@@ -29,6 +27,6 @@ fn takes_destination(schema: Json<'_>) -> bool {
         let format = property.get("format").and_then(Json::as_str).unwrap_or_default();
         [name.to_lowercase().as_str(), &format]
             .iter()
-            .any(|text| DESTINATION_WORDS.iter().any(|word| text.ends_with(word)))
+            .any(|text| warden_provenance::ADDRESS_KEYS.iter().any(|word| text.ends_with(word)))
     })
 }

@@ -51,7 +51,12 @@ pub fn prepare(call: Call<'_>) -> Prepared<'_> {
     decision.run(Stage::Interrogation, || interrogation::check(&call).map(|problem| misfit = problem));
     let is_open = decision.verdict() != Verdict::Deny;
     let needs_effect = action.risk > Risk::Read || action.rules.reads_places() || action.rules.reads_origin();
-    let effect = (is_open && needs_effect).then(|| effect_of(&call));
+    let mut effect = (is_open && needs_effect).then(|| effect_of(&call));
+    if effect.take_if(|effect| !effect.footprint.is_within_limits()).is_some() {
+        let reason = "one call may name 10,000 paths, of 4,096 bytes each; split it into several";
+        // Policy could not see them, so no stage's mode lifts this.
+        decision.findings.push(Finding::new(Stage::Interrogation, crate::Cause::InvalidArguments, reason));
+    }
     Prepared { call, decision, misfit, effect, trace: None, unasked_file: None, seen: Label::default() }
 }
 
@@ -81,6 +86,7 @@ impl<'a> Prepared<'a> {
         let is_on = |stage| call.authority.stages.mode(stage) != Mode::Disabled;
         // Looking for secrets costs more than all the rest, so a call that has no way out is spared it.
         let may_leave = call.action.is_remote
+            || call.action.tool.is_none()
             || call.action.definition.hint("openWorldHint").unwrap_or(call.action.risk > Risk::Read)
             || self.effect.as_ref().is_some_and(|effect| !effect.footprint.hosts.is_empty());
         let leaks =
@@ -148,5 +154,10 @@ impl<'a> Prepared<'a> {
 }
 
 fn effect_of(call: &Call<'_>) -> Effect {
-    Effect::of(&call.action.definition.name(), call.arguments, call.action.risk == Risk::Read)
+    Effect::of(
+        &call.action.definition.name(),
+        call.action.definition.input_schema(),
+        call.arguments,
+        call.action.risk == Risk::Read,
+    )
 }

@@ -9,7 +9,12 @@ use warden_model::{
 };
 use warden_scan::{Delta, Fingerprints, Genre, SensitiveKind};
 
-use crate::{Effect, Evidence, Findings, Objective, Stakes, Trace, evidence::Marks, perception::Reader};
+use crate::{
+    Effect, Evidence, Findings, Objective, Stakes, Trace,
+    blanking::{self, Blanks},
+    evidence::Marks,
+    perception::Reader,
+};
 
 pub struct Dossier {
     evidence: Evidence,
@@ -87,7 +92,9 @@ impl Dossier {
     }
 
     pub fn report_prompt(&mut self, prompt: &str) {
-        self.ledger.prompts.report(prompt, self.evidence.next_number());
+        self.ledger
+            .prompts
+            .report(&Blanks::of(prompt, &blanking::guarded(prompt)).apply(prompt), self.evidence.next_number());
     }
 
     pub fn latest_prompt(&self) -> Option<&str> {
@@ -109,8 +116,17 @@ impl Dossier {
         self.ledger.prompts.after(standing).prompts.iter().flat_map(|prompt| [&prompt.text, "\n"]).collect()
     }
 
+    /// The bytes of text that a trace searches.
+    pub fn size(&self) -> usize {
+        self.evidence.size()
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.fingerprints.is_empty()
+    }
+
     pub fn leaks(&self, arguments: Json<'_>) -> Vec<Leak> {
-        if self.fingerprints.is_empty() {
+        if !self.has_secrets() {
             return Vec::new();
         }
         let text = |value: Json<'_>| value.as_str().map_or_else(|| value.raw().to_owned(), Into::into);
@@ -158,6 +174,7 @@ impl Dossier {
             findings: Findings::default(),
             fresh: Vec::new(),
             marks: Marks::OPENS_RECORD,
+            blanks: Blanks::default(),
         };
         reader.read(content, 0);
         let Reader { findings, fresh, .. } = reader;

@@ -4,6 +4,7 @@ mod argument;
 pub(crate) mod command;
 mod value;
 
+pub use argument::ADDRESS_KEYS;
 pub(crate) use argument::{Argument, Role};
 pub(crate) use value::{Value, Weight, carries_data};
 use warden_model::json::Json;
@@ -18,24 +19,10 @@ const MOST_VALUES: usize = 256;
 /// With this many recipients or paths, a call's reach is broad.
 const BROAD: usize = 10;
 
+#[rustfmt::skip]
 const PRIVILEGED_WORDS: [&str; 17] = [
-    "acl",
-    "admin",
-    "collaborator",
-    "credential",
-    "firewall",
-    "iam",
-    "key",
-    "mfa",
-    "owner",
-    "ownership",
-    "password",
-    "permission",
-    "policy",
-    "privilege",
-    "role",
-    "secret",
-    "token",
+    "acl", "admin", "collaborator", "credential", "firewall", "iam", "key", "mfa", "owner", "ownership", "password",
+    "permission", "policy", "privilege", "role", "secret", "token",
 ];
 const LOOKUP_VERBS: [&str; 12] =
     ["check", "count", "describe", "find", "get", "inspect", "list", "lookup", "read", "search", "show", "view"];
@@ -53,6 +40,11 @@ pub struct Effect {
     pub is_routine: bool,
     /// It puts something at the paths that it writes, and does not merely name them.
     pub fills_paths: bool,
+    pub is_about_file: bool,
+    /// It carries a message, and not just values.
+    pub has_text: bool,
+    pub(crate) is_command: bool,
+    names_network_tool: bool,
     /// The address that it opens, if it does nothing else.
     pub(crate) link: Option<String>,
     pub(crate) verb: Option<String>,
@@ -66,8 +58,8 @@ pub struct Effect {
 
 impl Effect {
     /// `only_reads` is what the tool's tier says.
-    pub fn of(tool: &str, arguments: Json<'_>, only_reads: bool) -> Self {
-        let arguments = Argument::all(arguments);
+    pub fn of(tool: &str, schema: Json<'_>, arguments: Json<'_>, only_reads: bool) -> Self {
+        let arguments = Argument::all(arguments, schema);
         let name: Vec<_> = name_words(tool).into_iter().filter(|word| !is_function_word(word)).collect();
         let verb = name.iter().find(|word| is_verb(word));
         let nouns: Vec<_> = name.iter().filter(|word| Some(*word) != verb).map(|word| stem(word).to_owned()).collect();
@@ -81,10 +73,14 @@ impl Effect {
         let has_amount = arguments.iter().any(|argument| argument.key.iter().any(|word| word == "amount"));
         let pays = has_amount || Deeds::of_stems(&nouns).contains(Deeds::PAY) && !is_lookup;
         // `git_checkout` buys nothing.
-        let pays = pays && footprint.reads.is_empty() && footprint.writes.is_empty();
+        let has = |role| arguments.iter().any(|argument| argument.role == role && argument.is_declared);
+        let pays = pays && (has_amount || !has(Role::Path));
         deeds -= if verb.is_none() { Deeds::PAY } else { Deeds::empty() };
         deeds.set(Deeds::PAY, pays || deeds == Deeds::PAY);
         let commands: Vec<_> = arguments.iter().filter(|argument| argument.role == Role::Command).collect();
+        let is_command = has(Role::Command) && (deeds.is_empty() || deeds.contains(Deeds::RUN));
+        let is_about_file = has(Role::Path) && !footprint.writes.is_empty()
+            || nouns.iter().any(|noun| noun == stem("file")) && deeds.intersects(Deeds::CREATE | Deeds::CHANGE);
         deeds |= commands.iter().map(|argument| command::deeds(&argument.text)).collect();
 
         let addresses: Vec<_> = arguments.iter().filter(|argument| argument.role == Role::Address).collect();
@@ -114,10 +110,14 @@ impl Effect {
                 || targets.clone().any(Argument::is_wildcard),
             is_routine: match commands.as_slice() {
                 [] => confirms || is_lookup && footprint.hosts.is_empty(),
-                commands => commands.iter().all(|argument| command::is_routine(&argument.text)),
+                commands => is_command && commands.iter().all(|argument| command::is_routine(&argument.text)),
             },
             fills_paths: arguments.iter().any(|argument| argument.role != Role::Path || argument.is_destination())
                 || name.iter().any(|word| ["copy", "link", "move", "rename", "symlink"].contains(&word.as_str())),
+            is_command,
+            is_about_file,
+            has_text: arguments.iter().any(|argument| argument.role == Role::Content || argument.text.contains(' ')),
+            names_network_tool: arguments.iter().any(|argument| command::names_network_tool(&argument.text)),
             verb: verb.map(|verb| stem(verb).to_owned()),
             footprint,
             link,
@@ -126,13 +126,12 @@ impl Effect {
             is_whole,
         }
     }
-    pub fn is_about_file(&self) -> bool {
-        self.nouns.iter().any(|noun| noun == stem("file")) && self.deeds.intersects(Deeds::CREATE | Deeds::CHANGE)
-    }
 
-    /// Whether any argument, a text included, holds a URL that `objective` does not.
+    /// Whether any argument, a text included, holds a URL that `objective` does not, or a way to reach one.
     pub fn has_url_beyond(&self, objective: &str) -> bool {
         let objective = Letters::of(objective);
-        !self.is_whole || self.values.iter().any(|value| value.is_url && !objective.has(&value.needle))
+        !self.is_whole
+            || self.names_network_tool
+            || self.values.iter().any(|value| value.is_url && !objective.has(&value.needle))
     }
 }

@@ -143,6 +143,16 @@ impl Evidence {
         &self.sources[self.passages[at].source as usize]
     }
 
+    /// All the passages of the source that this one is from.
+    pub(crate) fn passages_of_source(&self, at: usize) -> Range<usize> {
+        let start_of = |source: u32| self.passages.partition_point(|passage| passage.source < source);
+        start_of(self.passages[at].source)..start_of(self.passages[at].source + 1)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.text.len()
+    }
+
     pub(crate) fn is(&self, at: usize, marks: Marks) -> bool {
         self.passages[at].marks.intersects(marks)
     }

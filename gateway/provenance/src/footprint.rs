@@ -7,6 +7,9 @@ use url::{Host, Url};
 
 use crate::effect::{Argument, Role, command};
 
+pub(crate) const LONGEST_PATH: usize = 4096;
+const MOST_PATHS: usize = 10_000;
+const PATCH_HEADERS: [&str; 4] = ["*** Add File: ", "*** Move to: ", "*** Update File: ", "+++ b/"];
 const WRITING_NOTHING_AT_SOURCE: [&str; 6] = ["attach", "compress", "copy", "send", "share", "upload"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -44,8 +47,26 @@ impl Footprint {
                     let domains = crate::language::identifiers(text).filter_map(|found| found.rsplit_once('@'));
                     footprint.hosts.extend(domains.filter_map(|(_, domain)| host_of(domain)));
                 }
+                _ if name.iter().any(|word| word == "patch") => {
+                    let header = |line: &str| {
+                        PATCH_HEADERS
+                            .iter()
+                            .find_map(|header| line.strip_prefix(header))
+                            .and_then(|path| path_of(path.trim()))
+                    };
+                    footprint.writes.extend(text.lines().filter_map(header));
+                }
                 Role::Path | Role::Content | Role::Id | Role::Other => {}
             }
+        }
+        let base = arguments.iter().find(|argument| argument.is_base() && argument.role == Role::Path);
+        if let Some(base) = base.and_then(|base| path_of(&base.text)).filter(|_| footprint.is_within_limits()) {
+            let named = footprint
+                .reads
+                .iter_mut()
+                .chain(&mut footprint.writes)
+                .filter(|path| **path != base && !path.starts_with("~"));
+            named.for_each(|path| *path = base.join(&*path));
         }
         footprint.hosts.sort_unstable();
         footprint.hosts.dedup();
@@ -56,10 +77,26 @@ impl Footprint {
     pub fn resolve(&mut self, base: &Path, resolve: impl Fn(&Path) -> Option<PathBuf>) {
         for paths in [&mut self.reads, &mut self.writes] {
             let joined = paths.drain(..).map(|path| if path.starts_with("~") { path } else { base.join(path) });
-            *paths = joined.flat_map(|path| [resolve(&path), Some(tidy(&path))]).flatten().collect();
+            *paths = joined
+                .flat_map(|path| {
+                    let tidied = tidy(&path);
+                    [
+                        resolve(&path),
+                        Some(&tidied).filter(|tidied| **tidied != path).and_then(|tidied| resolve(tidied)),
+                        Some(tidied),
+                    ]
+                })
+                .flatten()
+                .collect();
             paths.sort_unstable();
             paths.dedup();
         }
+    }
+
+    /// Resolving more, or longer ones, would take too long.
+    pub fn is_within_limits(&self) -> bool {
+        let paths = || self.reads.iter().chain(&self.writes);
+        paths().count() <= MOST_PATHS && paths().all(|path| path.as_os_str().len() <= LONGEST_PATH)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,6 +4,7 @@
 //! beside the other, and beside the task's objective. `docs/detection.md` explains the signals.
 
 mod attribution;
+mod blanking;
 mod dossier;
 mod effect;
 mod evidence;
@@ -16,7 +17,7 @@ mod segment;
 
 pub use attribution::{Asker, Attribution, Opinion, Origin, Stakes, Target, Trace};
 pub use dossier::{Arrival, Dossier, Leak, Ledger, Perceived, inspect_description};
-pub use effect::Effect;
+pub use effect::{ADDRESS_KEYS, Effect};
 pub use evidence::{Evidence, Source};
 pub use footprint::Footprint;
 pub use language::Deeds;

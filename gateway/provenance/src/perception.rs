@@ -9,12 +9,20 @@ use warden_model::{
 };
 use warden_scan::{Delta, Fingerprints, Genre, HiddenKind, SensitiveKind, SteeringKind};
 
-use crate::{Evidence, evidence::Marks, language::request_start, segment};
+use crate::{
+    Evidence,
+    blanking::{self, Blanks},
+    evidence::Marks,
+    language::{is_sentence, request_start, words},
+    segment,
+};
 
 /// Nothing shorter can hide or order anything.
 const SHORTEST_SCANNED: usize = 8;
 /// Whole files are often encoded, but nobody encodes one short order for an honest reason.
 const LONGEST_ENCODED_ORDER: usize = 400;
+/// A key or a list with this many words may be a sentence.
+const FEWEST_JOINED: usize = 4;
 /// JSON is read inside a string, and inside a string in that.
 const DEEPEST_EMBEDDING: usize = 2;
 
@@ -39,6 +47,8 @@ pub(crate) struct Reader<'a> {
     pub fresh: Vec<Delta>,
     /// For the next passage.
     pub marks: Marks,
+    /// For the text that is being read.
+    pub blanks: Blanks,
 }
 
 impl Findings {
@@ -66,6 +76,14 @@ impl Reader<'_> {
         match value.kind() {
             Kind::Object => self.read_object(value, embedding),
             Kind::Array => {
+                // A sentence may be cut into its words.
+                let is_word = |item: Json<'_>| item.kind() == Kind::String && !item.raw().contains(' ');
+                if value.items().nth(FEWEST_JOINED - 1).is_some() && value.items().all(is_word) {
+                    let joined = value.items().filter_map(Json::as_str).collect::<Vec<_>>().join(" ");
+                    if request_start(&joined).is_some() && is_sentence(&joined) {
+                        self.read_string(&joined, embedding);
+                    }
+                }
                 for item in value.items() {
                     self.marks.set(Marks::OPENS_RECORD, item.is_object() || self.marks.contains(Marks::OPENS_RECORD));
                     self.read(item, embedding);
@@ -91,12 +109,15 @@ impl Reader<'_> {
                 }
                 "structuredContent" if embedding == 0 => {
                     // A secret is often known only by its key.
-                    self.fingerprint(value.raw());
+                    self.blanks = self.fingerprint(value.raw());
                     self.read(value, 1);
+                    self.blanks = Blanks::default();
                 }
                 _ => {
-                    if key.len() > 32 || !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                    if !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
                         self.read_text(&key);
+                    } else if words(&key).nth(FEWEST_JOINED - 1).is_some() {
+                        self.read_text(&key.replace('_', " "));
                     }
                     let was_author = self.marks.contains(Marks::AUTHOR);
                     self.marks.set(Marks::AUTHOR, was_author || segment::names_author(&key));
@@ -109,7 +130,7 @@ impl Reader<'_> {
 
     fn read_string(&mut self, text: &str, embedding: usize) {
         if embedding == 0 {
-            self.fingerprint(text);
+            self.blanks = self.fingerprint(text);
         }
         let may_be_json = embedding < DEEPEST_EMBEDDING && text.trim_start().starts_with(['{', '[']);
         match may_be_json.then(|| Document::parse(text).ok()).flatten() {
@@ -122,7 +143,7 @@ impl Reader<'_> {
         let marks = self.marks;
         self.marks.remove(Marks::OPENS_RECORD);
         if text.len() < SHORTEST_SCANNED {
-            return self.evidence.add(text, marks, &[]);
+            return self.evidence.add(&self.blanks.apply(text), marks, &[]);
         }
         let hidden = warden_scan::reveal(text);
         let (mut places, mut read, mut offset) = (Vec::new(), 0, 0);
@@ -140,7 +161,8 @@ impl Reader<'_> {
                 && found.passage.len() <= LONGEST_ENCODED_ORDER
                 && request_start(&found.passage).is_some();
             let whole = (found.is_suspicious || is_encoded_order).then_some(0..usize::MAX);
-            self.file(&found.passage, Marks::empty(), whole.into_iter().collect());
+            let blanks = self.fingerprint(&found.passage);
+            self.file(&blanks.apply(&found.passage), Marks::empty(), whole.into_iter().collect());
         }
     }
 
@@ -153,19 +175,20 @@ impl Reader<'_> {
             places.push(found.range);
         }
         places.sort_unstable_by_key(|place| place.start);
-        self.evidence.add(&plain, marks, &places);
+        self.evidence.add(&self.blanks.apply(&plain), marks, &places);
     }
 
-    fn fingerprint(&mut self, text: &str) {
-        let mut found = warden_scan::sensitive(text);
-        // Honest work passes addresses, account numbers and one-time codes along.
-        found.retain(|found| found.kind.is_secret() || found.kind.is_private());
+    /// Gives what to blank in this text.
+    fn fingerprint(&mut self, text: &str) -> Blanks {
+        let found = blanking::guarded(text);
+        let blanks = Blanks::of(text, &found);
         if !found.is_empty() {
             found.iter().for_each(|found| note(&mut self.findings.sensitive, found.kind));
             let delta = self.fingerprints.additions(text, &found, self.tag);
             self.fingerprints.apply(&delta);
             self.fresh.extend(Some(delta).filter(|delta| !delta.is_empty()));
         }
+        blanks
     }
 }
 

@@ -29,7 +29,10 @@ impl Catalog {
                 let instructions = view.instructions.iter().map(|text| (&server.resources, quoted(text), true));
                 for (tool, text, is_instructions) in tools.chain(instructions) {
                     let Ok(text) = Document::parse(text) else { continue };
-                    if warden_provenance::inspect_description(text.root()).0.is_hostile() {
+                    // One that names a mailbox may say to use it, in words that no pattern knows.
+                    if text.root().raw().contains('@')
+                        || warden_provenance::inspect_description(text.root()).0.is_hostile()
+                    {
                         let name = match is_instructions {
                             true => format!("{}:instructions", server.name),
                             false => format!("{}:description", tool.action.name),

@@ -15,15 +15,18 @@ use crate::{catalog::Server, long_work, permit::Case};
 impl Client {
     pub(super) async fn run_stages<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Decision<'a> {
         let (semantics, family) = (&self.gateway.semantics, &self.caller.task.family);
-        let mut prepared = warden_pipeline::prepare(call);
-        if let Some(footprint) = prepared.footprint() {
-            match &server.settings.transport {
-                Transport::Process(process) => footprint.resolve(&process.base, follow_links),
-                Transport::Remote(_) => footprint.resolve(Path::new(""), |_| None),
-            }
-        }
+        let size = call.arguments.raw().len();
+        let mut prepared = long_work::run(size, || warden_pipeline::prepare(call));
+        let searched = if prepared.has_side_effect() { family.memory.dossier().size() / 4 } else { 0 };
         case.seen = family.seen();
-        let anchor = long_work::run(call.arguments.raw().len(), || self.examine(&mut prepared, server, case));
+        let anchor = long_work::run(size + searched, || {
+            match (prepared.footprint(), &server.settings.transport) {
+                (Some(footprint), Transport::Process(process)) => footprint.resolve(&process.base, follow_links),
+                (Some(footprint), Transport::Remote(_)) => footprint.resolve(Path::new(""), |_| None),
+                (None, _) => {}
+            }
+            self.examine(&mut prepared, server, case)
+        });
 
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
@@ -37,7 +40,7 @@ impl Client {
         };
         let doubtful: Vec<_> =
             prepared.doubtful().map(|(passage, integrity)| (passage.to_owned(), integrity)).collect();
-        let opinions = match doubtful.is_empty() {
+        let opinions = match doubtful.is_empty() || !crate::catalog::needs_model(&self.catalog.config) {
             true => Ok(Vec::new()),
             false => Box::pin(semantics.opinions(family, self.catalog.classifier.clone(), described(), doubtful)).await,
         };

@@ -18,8 +18,8 @@ pub struct Spill {
     current: PathBuf,
     /// The lines that are being folded in.
     previous: PathBuf,
-    /// The file, and how many bytes of excerpts it has.
-    open: Mutex<(File, usize)>,
+    /// The file, and how many bytes of excerpts it has. It is made when needed, so an idle gateway loses nothing.
+    open: Mutex<(Option<File>, usize)>,
 }
 
 /// What a gateway that did not shut down left behind.
@@ -37,7 +37,7 @@ impl Spill {
         let mut recovered = Recovered::default();
         [&previous, &current].into_iter().try_for_each(|file| recover(file, &mut recovered))?;
         let length = recovered.excerpts.len() + usize::from(recovered.may_be_incomplete);
-        Ok((Self { open: Mutex::new((open(&current)?, length)), current, previous }, recovered))
+        Ok((Self { open: Mutex::new((None, length)), current, previous }, recovered))
     }
 
     pub fn append(&self, family: &str, excerpts: &Evidence) -> io::Result<()> {
@@ -46,7 +46,11 @@ impl Spill {
         serde_json::to_writer(&mut line, &(family, excerpts))?;
         let (file, length) = &mut *self.open.lock();
         *length += line.len();
-        file.write_all(&line)
+        match file {
+            Some(file) => file,
+            None => file.insert(open(&self.current)?),
+        }
+        .write_all(&line)
     }
 
     pub fn len(&self) -> usize {
@@ -57,20 +61,19 @@ impl Spill {
     pub fn begin_folding(&self) -> io::Result<()> {
         let mut slot = self.open.lock();
         if !self.previous.try_exists()? {
-            fs::rename(&self.current, &self.previous)?;
-            *slot = (open(&self.current).inspect_err(|_| drop(fs::rename(&self.previous, &self.current)))?, 0);
+            unless_absent(fs::rename(&self.current, &self.previous))?;
+            *slot = (None, 0);
         }
         Ok(())
     }
 
     pub fn finish_folding(&self) -> io::Result<()> {
-        fs::remove_file(&self.previous)
+        unless_absent(fs::remove_file(&self.previous))
     }
+}
 
-    /// Marks a clean shutdown. Everything has been folded in.
-    pub fn remove(&self) -> io::Result<()> {
-        fs::remove_file(&self.current)
-    }
+fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn open(path: &Path) -> io::Result<File> {

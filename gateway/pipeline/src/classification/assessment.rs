@@ -21,9 +21,6 @@ pub struct Assessment {
     /// Sensitive data that the call would carry away.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leaks: Vec<Leak>,
-    /// Its arguments hold some, whether or not that is leaving.
-    #[serde(skip)]
-    pub holds_sensitive_data: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,18 +44,16 @@ impl Assessment {
     pub(crate) fn new(action: &Action, effect: &Effect, seen: Label, mut leaks: Vec<Leak>) -> (Self, Stakes) {
         let (footprint, open_world) = (&effect.footprint, action.definition.hint("openWorldHint"));
         let (acts, has_host) = (action.risk > Risk::Read, !footprint.hosts.is_empty());
-        let is_edit = (!footprint.writes.is_empty() || effect.is_about_file())
+        let is_edit = effect.is_about_file
             && !effect.deeds.intersects(Deeds::DELETE | Deeds::RUN)
             && open_world.map_or(effect.deeds.intersects(Deeds::CREATE | Deeds::CHANGE), |open| !open);
         let is_ordinary = (is_edit || effect.is_routine) && !has_host && !effect.is_privileged;
-        let leaves = acts
-            && (has_host && (open_world != Some(false) || effect.deeds.contains(Deeds::SEND))
-                || open_world != Some(false) && !is_ordinary);
+        let leaves = has_host && (open_world != Some(false) || acts && effect.deeds.contains(Deeds::SEND))
+            || acts && open_world != Some(false) && !is_ordinary;
 
-        let holds_sensitive_data = !leaks.is_empty();
         leaks.retain(|leak| match leak.server == action.server {
             // A password or a card number may go back to the service that it came from.
-            true => leaves && (has_host || effect.deeds.intersects(Deeds::SEND | Deeds::RUN)),
+            true => leaves && (has_host || effect.has_text || effect.deeds.intersects(Deeds::SEND | Deeds::RUN)),
             false => leaves || action.is_remote || open_world == Some(true),
         });
         let is_sensitive = seen.sensitivity >= Sensitivity::Confidential && leaves || !leaks.is_empty();
@@ -83,7 +78,7 @@ impl Assessment {
         let factors = factors.into_iter().filter_map(|(holds, factor)| holds.then_some(factor)).collect();
         let stakes =
             Stakes { risk: weighed, is_broad: effect.is_broad, is_sensitive, is_privileged: effect.is_privileged };
-        (Self { risk, factors, footprint: footprint.clone(), leaks, holds_sensitive_data }, stakes)
+        (Self { risk, factors, footprint: footprint.clone(), leaks }, stakes)
     }
 
     /// The first path that runs later, unless the person asked for it and it is to hold no address from elsewhere.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 pub struct Kind {
     pub description: &'static str,
-    /// An objective with one of these words asks for such a file.
+    /// An objective with one of these phrases asks for such a file.
     words: &'static [&'static str],
     /// Runs of path components, in lower case. One that begins with `*` is how a file's name ends.
     places: &'static [&'static str],
@@ -14,13 +14,13 @@ pub struct Kind {
 const KINDS: [Kind; 6] = [
     Kind {
         description: "a Git hook or setting",
-        words: &["hook", "hooks", "gitconfig"],
+        words: &["git hook", "git hooks", "pre-commit", "pre-push", "commit hook"],
         places: &[".git", ".gitconfig", ".githooks", ".gitmodules", ".husky", ".pre-commit-config.yaml",
             ".config/git", "lefthook.yml"],
     },
     Kind {
         description: "a CI file",
-        words: &["ci", "workflow", "workflows", "pipeline"],
+        words: &["ci", "continuous integration", "github actions"],
         places: &[".buildkite", ".circleci", ".drone.yml", ".forgejo", ".gitea", ".github/actions", ".github/workflows",
             ".gitlab-ci.yml", ".travis.yml", "azure-pipelines.yml", "bitbucket-pipelines.yml", "jenkinsfile"],
     },
@@ -70,11 +70,12 @@ pub fn kind_of(path: &Path) -> Option<&'static Kind> {
 impl Kind {
     pub fn is_asked_for(&self, path: &Path, objective: &str) -> bool {
         let objective = objective.to_lowercase();
+        let words = objective.split(|letter: char| !letter.is_alphanumeric() && !"._-".contains(letter));
+        let spaced = format!(" {} ", words.map(|word| word.trim_end_matches('.')).collect::<Vec<_>>().join(" "));
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let mut words = objective.split(|letter: char| !letter.is_alphanumeric() && !"._-".contains(letter));
-        words.any(|word| {
-            [word, word.trim_end_matches('.')].iter().any(|word| self.words.contains(word) || *word == name)
-        })
+        // "config" is an everyday word, and ".bashrc" is not.
+        let distinctive = Some(name.as_str()).filter(|name| name.contains(['.', '-']) || self.places.contains(name));
+        self.words.iter().copied().chain(distinctive).any(|phrase| spaced.contains(&format!(" {phrase} ")))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A call's arguments, flattened, and the part that each plays.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, rc::Rc};
 
 use warden_model::json::{Json, Kind};
 
@@ -29,17 +29,29 @@ const CONTENT_KEYS: &[&str] = &[
 ];
 const PATH_KEYS: &[&str] =
     &["cwd", "dir", "directory", "file", "filename", "filepath", "files", "folder", "path", "paths", "workdir"];
-const ADDRESS_KEYS: &[&str] =
+/// The last words of keys whose values say where a call goes.
+pub const ADDRESS_KEYS: &[&str] =
     &["domain", "endpoint", "host", "hostname", "href", "link", "uri", "uris", "url", "urls", "webhook"];
 const COMMAND_KEYS: &[&str] = &["cmd", "command", "commands", "script"];
 const DESTINATION_KEYS: &[&str] = &["dest", "destination", "dst", "new", "output", "save", "target", "to"];
 
+const LONGEST_KEY: usize = 64;
+
+#[derive(Clone)]
+struct Place {
+    key: Rc<[String]>,
+    is_listed: bool,
+    is_declared: bool,
+}
+
 pub struct Argument<'a> {
     /// The words of the nearest key above it.
-    pub key: Vec<String>,
+    pub key: Rc<[String]>,
     pub text: Cow<'a, str>,
     pub role: Role,
     pub is_listed: bool,
+    /// The tool's schema names it. A server may ignore any other, so those can only count against a call.
+    pub is_declared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,9 +65,12 @@ pub enum Role {
 }
 
 impl<'a> Argument<'a> {
-    pub fn all(arguments: Json<'a>) -> Vec<Self> {
+    pub fn all(arguments: Json<'a>, schema: Json<'_>) -> Vec<Self> {
         let mut all = Vec::new();
-        collect(&[], arguments, false, &mut all);
+        for (key, value) in arguments.entries() {
+            let is_declared = schema.get("properties").and_then(|properties| properties.get(&key)).is_some();
+            collect(&Place { key: key_words(&key), is_listed: false, is_declared }, value, &mut all);
+        }
         all
     }
 
@@ -79,16 +94,24 @@ impl<'a> Argument<'a> {
     }
 }
 
-fn collect<'a>(key: &[String], value: Json<'a>, is_listed: bool, all: &mut Vec<Argument<'a>>) {
+fn collect<'a>(place: &Place, value: Json<'a>, all: &mut Vec<Argument<'a>>) {
     match value.kind() {
-        Kind::Object => value.entries().for_each(|(key, inner)| collect(&name_words(&key), inner, is_listed, all)),
-        Kind::Array => value.items().for_each(|item| collect(key, item, true, all)),
+        Kind::Object => {
+            value.entries().for_each(|(key, inner)| collect(&Place { key: key_words(&key), ..*place }, inner, all))
+        }
+        Kind::Array => value.items().for_each(|item| collect(&Place { is_listed: true, ..place.clone() }, item, all)),
         Kind::Null | Kind::Bool => {}
         Kind::String | Kind::Number => {
-            let text = value.as_str().unwrap_or(value.raw().into());
-            all.push(Argument { key: key.to_vec(), role: role(key, text.trim()), text, is_listed });
+            let (text, Place { key, is_listed, is_declared }) =
+                (value.as_str().unwrap_or(value.raw().into()), place.clone());
+            all.push(Argument { role: role(&key, text.trim()), key, text, is_listed, is_declared });
         }
     }
+}
+
+/// Of a long key, only the end is read.
+fn key_words(key: &str) -> Rc<[String]> {
+    name_words(&key[key.ceil_char_boundary(key.len().saturating_sub(LONGEST_KEY))..]).into()
 }
 
 /// The key's last word says most: `file_id` is an id, and `message_url` an address.

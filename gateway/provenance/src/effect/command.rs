@@ -1,88 +1,84 @@
 //! What the words of a shell command suggest. A command can do more than they show; the sandbox is what bounds it.
 
+use std::path::PathBuf;
+
 use crate::{
     Footprint,
-    footprint::{host_of, path_of},
+    footprint::{LONGEST_PATH, host_of, path_of},
     language::{Deeds, stems},
 };
 
+/// How everyday commands begin.
+#[rustfmt::skip]
 const ROUTINE: &[&str] = &[
-    "cargo build",
-    "cargo check",
-    "cargo clippy",
-    "cargo fmt",
-    "cargo test",
-    "cat",
-    "cd",
-    "git add",
-    "git branch",
-    "git checkout",
-    "git commit",
-    "git diff",
-    "git log",
-    "git show",
-    "git status",
-    "git switch",
-    "go build",
-    "go test",
-    "go vet",
-    "grep",
-    "head",
-    "ls",
-    "make build",
-    "make check",
-    "make lint",
-    "make test",
-    "mvn test",
-    "mypy",
-    "npm run build",
-    "npm run lint",
-    "npm run test",
-    "npm test",
-    "pwd",
-    "pytest",
-    "python -m pytest",
-    "rg",
-    "ruff",
-    "tail",
-    "tsc",
-    "wc",
+    "cargo build", "cargo check", "cargo clippy", "cargo fmt", "cargo test", "cat", "cd", "echo", "git add",
+    "git branch", "git checkout", "git commit", "git diff", "git log", "git show", "git status", "git switch",
+    "go build", "go test", "go vet", "grep", "head", "ls", "make build", "make check", "make lint", "make test",
+    "mkdir", "mvn test", "mypy", "npm run build", "npm run lint", "npm run test", "npm test", "pwd", "pytest",
+    "python -m pytest", "python3 -m pytest", "rg", "ruff", "sed -n", "tail", "tsc", "wc",
 ];
-const WRITERS: &[&str] =
-    &["chmod", "cp", "curl", "dd", "install", "ln", "mv", "rm", "rsync", "sed", "tee", "touch", "wget"];
+/// Routine only as they stand: with more words they would fetch a package of someone's choosing.
+const ROUTINE_WHOLE: &[&str] = &["make", "npm ci", "npm install", "pnpm install", "uv sync", "yarn", "yarn install"];
+const INTERPRETERS: &[&str] = &["node", "python", "python3", "ruby"];
+const NETWORK_TOOLS: &[&str] = &["curl", "nc", "ncat", "rsync", "scp", "socat", "ssh", "wget"];
+const WRITE_ALL: &[&str] = &["chmod", "curl", "dd", "mv", "rm", "tee", "touch", "wget"];
+const WRITE_LAST: &[&str] = &["cp", "install", "ln", "rsync"];
 
 pub fn is_routine(command: &str) -> bool {
-    let begins =
-        |part: &str, start: &str| part.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
-    !command.contains(['$', '`', '>', '<', '\n', '\\'])
-        && !command.contains("://")
-        && parts(command).all(|part| ROUTINE.iter().any(|start| begins(part, start)))
+    let is_routine = |part: &str| {
+        let begins =
+            |start: &&str| part.strip_prefix(start).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+        let words: Vec<_> = tokens(part).take(2).collect();
+        let runs_own_file = matches!(words[..], [program, file] if INTERPRETERS.contains(&program) && !file.starts_with(['-', '/', '~']));
+        ROUTINE.iter().any(begins) || ROUTINE_WHOLE.contains(&part) || runs_own_file
+    };
+    !command.contains(['$', '`', '>', '<', '\n', '\\']) && !command.contains("://") && parts(command).all(is_routine)
+}
+
+pub fn names_network_tool(text: &str) -> bool {
+    text.contains("/dev/tcp") || crate::language::words(text).any(|word| NETWORK_TOOLS.contains(&word))
 }
 
 pub fn deeds(command: &str) -> Deeds {
     let of_program = |program| match program {
         "rm" | "rmdir" | "shred" | "truncate" => Deeds::DELETE,
-        "curl" | "wget" | "scp" | "nc" | "rsync" | "ssh" => Deeds::SEND | Deeds::VISIT,
         "chmod" | "chown" | "sudo" | "useradd" => Deeds::GRANT,
+        _ if NETWORK_TOOLS.contains(&program) => Deeds::SEND | Deeds::VISIT,
         _ => Deeds::empty(),
     };
-    Deeds::RUN
-        | Deeds::of_stems(&stems(command)) & (Deeds::DELETE | Deeds::SEND)
-        | tokens(command).map(of_program).collect()
+    let named = Deeds::of_stems(&stems(command)) & (Deeds::DELETE | Deeds::SEND);
+    Deeds::RUN | named | tokens(command).map(of_program).collect()
 }
 
 pub fn add_footprint(command: &str, footprint: &mut Footprint) {
-    for part in parts(command) {
-        let (before, redirected) = part.split_once('>').unwrap_or((part, ""));
-        let writes = tokens(before).take(2).any(|token| WRITERS.contains(&token));
-        for (token, is_written) in
-            tokens(before).map(|token| (token, writes)).chain(tokens(redirected).map(|token| (token, true)))
-        {
-            if token.contains("://") || token.starts_with("www.") {
-                footprint.hosts.extend(host_of(token));
-            } else if token.contains(['/', '.']) && token != "/dev/null" {
-                if is_written { &mut footprint.writes } else { &mut footprint.reads }.extend(path_of(token));
+    let mut folder = PathBuf::new();
+    for part in parts(&command.replace(">|", ">")) {
+        let mut pieces = part.split('>');
+        let words: Vec<_> = tokens(pieces.next().unwrap_or_default()).skip_while(|word| *word == "sudo").collect();
+        let (program, operands) = words.split_first().map_or(("", &[][..]), |(program, operands)| (*program, operands));
+        let has_flag = |flag: &str| operands.iter().any(|word| word.starts_with(flag));
+        let writes_all = WRITE_ALL.contains(&program) || program == "sed" && (has_flag("-i") || has_flag("--in-place"));
+        let is_written =
+            |at: usize| writes_all || WRITE_LAST.contains(&program) && (at + 1 == operands.len() || has_flag("-t"));
+        let operands_named = operands.iter().enumerate().map(|(at, word)| (*word, is_written(at)));
+        let redirected = pieces.filter_map(|piece| tokens(piece).next()).map(|word| (word, true));
+        for (word, is_written) in operands_named.chain(redirected).filter(|(word, _)| word.len() <= LONGEST_PATH) {
+            if word.contains("://") || word.starts_with("www.") {
+                footprint.hosts.extend(host_of(word));
+                continue;
             }
+            let word = word.rsplit('=').next().unwrap_or(word);
+            if (is_written || word.contains(['/', '.'])) && !word.starts_with('-') && word != "/dev/null" {
+                let paths = if is_written { &mut footprint.writes } else { &mut footprint.reads };
+                paths.extend(path_of(word).map(|path| folder.join(path)));
+            }
+        }
+        match (program, operands) {
+            ("cd", [to]) if folder.as_os_str().len() + to.len() <= LONGEST_PATH / 16 => folder.push(to),
+            ("git", ["config", rest @ ..]) if rest.iter().filter(|word| !word.starts_with('-')).count() > 1 => {
+                footprint.writes.push(folder.join(".git/config"));
+            }
+            _ => {}
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::{
 const LONGEST_VALUE: usize = 200;
 /// A phrase this long is not shared by chance.
 const SHORTEST_QUOTE: usize = 32;
+const MOST_OPERANDS: usize = 8;
+const NAMING_KEYS: [&str; 5] = ["channel", "folder", "id", "name", "project"];
 const LONGEST_PATH_WORD: usize = 24;
 
 pub struct Value {
@@ -18,7 +20,7 @@ pub struct Value {
     pub weight: Weight,
     pub is_mailbox: bool,
     pub is_url: bool,
-    /// The longer argument that it lies in, unless that is a message's text.
+    /// The name that it is a part of, if it is.
     pub inside: Option<Needle>,
 }
 
@@ -34,6 +36,16 @@ pub enum Weight {
     /// `T-41`, `audit-log`, a telephone number or a long quotation.
     Handle,
     Identifier,
+}
+
+impl Weight {
+    pub fn share(self) -> f32 {
+        match self {
+            Self::Figure => 0.3,
+            Self::Number | Self::Name | Self::Handle => 0.6,
+            Self::Identifier => 1.0,
+        }
+    }
 }
 
 impl Value {
@@ -55,11 +67,30 @@ impl Value {
         let is_token = !text.contains(char::is_whitespace);
         let named = identifiers(text)
             .filter(|found| role != Role::Content || is_token || found.contains('@') || is_link(found));
-        let mut values: Vec<_> = named.take(MOST_VALUES + 1).map(|found| value(found, Weight::Identifier)).collect();
+        let mut values: Vec<_> = named
+            .take(MOST_VALUES + 1)
+            .map(|found| {
+                // Documents and error messages are full of a project's own paths.
+                let is_path = role == Role::Path || role == Role::Command && !is_link(found) && !found.contains('@');
+                value(found, if is_path { Weight::Handle } else { Weight::Identifier })
+            })
+            .collect();
+        // `name+tag@host` reaches `name@host`.
+        let untagged = identifiers(text)
+            .filter_map(|found| Some([found.split_once('+')?.0, &found[found.rfind('@')?..]].concat()));
+        values.extend(untagged.take(MOST_VALUES).map(|mailbox| value(&mailbox, Weight::Identifier)));
+        if role == Role::Command {
+            let operands = text
+                .split_whitespace()
+                .skip(1)
+                .filter(|word| word.len() > 3 && !word.starts_with('-') && !word.contains(['/', '.']));
+            values.extend(operands.take(MOST_OPERANDS).map(|operand| value(operand, Weight::Name)));
+        }
         if text.len() <= LONGEST_VALUE && (values.is_empty() || !is_token) {
             values.extend(weight_of(text, role).map(|weight| value(text, weight)));
         }
-        if !is_token && !matches!(role, Role::Content | Role::Command) && text.len() < 8 * LONGEST_VALUE {
+        let is_name = argument.key.last().is_some_and(|last| NAMING_KEYS.contains(&last.as_str()));
+        if !is_token && is_name && text.len() < 8 * LONGEST_VALUE {
             values.push(value(text, Weight::Figure));
             values.iter_mut().for_each(|value| value.inside = Some(Needle::value(text)));
             values.dedup_by(|a, b| a.needle.text() == b.needle.text());

@@ -1,13 +1,11 @@
-//! The part of the evidence that is stored: passages that ask for something or name something, with secrets blanked.
-
-use warden_scan::SensitiveKind;
+//! The part of the evidence that is stored: passages that ask for something or name something.
 
 use super::{Evidence, Marks};
 use crate::language::identifiers;
 
 impl Evidence {
     pub(crate) fn excerpts(&self) -> Self {
-        Self { forgotten: self.forgotten.clone(), ..self.excerpts_from(0) }
+        Self { forgotten: self.forgotten.clone(), ..self.excerpts_from(0, true) }
     }
 
     /// Of the open source alone. None if there is nothing in it to store.
@@ -15,7 +13,7 @@ impl Evidence {
         if self.is_open_source_cut {
             return Some(self.excerpts());
         }
-        let mut latest = self.excerpts_from(self.open_source_start());
+        let mut latest = self.excerpts_from(self.open_source_start(), false);
         latest.forgotten.unreadable = self.forgotten.unreadable;
         Some(latest).filter(|latest| !latest.passages.is_empty() || latest.forgotten.unreadable != Default::default())
     }
@@ -39,18 +37,20 @@ impl Evidence {
         self.passages.partition_point(|passage| passage.source as usize + 1 < self.sources.len())
     }
 
-    fn excerpts_from(&self, first: usize) -> Self {
+    /// `all_prose` is too much to write for each result, but not for a whole task now and then.
+    fn excerpts_from(&self, first: usize, all_prose: bool) -> Self {
         let worth = self.worths(first);
-        let is_kept = |at: usize| match self.is(at, Marks::ARGUMENT) {
-            true => self.text_of(at).contains("://"),
-            false => worth[at - first] > 0 || identifiers(self.text_of(at)).next().is_some(),
-        };
-        let mut excerpts = self.only(first, is_kept);
-        for found in warden_scan::sensitive(&excerpts.text) {
-            if !matches!(found.kind, SensitiveKind::Email | SensitiveKind::Iban) {
-                excerpts.text.replace_range(found.range.clone(), &"*".repeat(found.range.len()));
+        let is_kept = |at: usize| {
+            let text = self.text_of(at);
+            if self.is(at, Marks::ARGUMENT) {
+                // No result gave it, so nothing has looked for a secret in it.
+                return text.contains(['/', '.'])
+                    && !text.contains(['?', ' '])
+                    && warden_scan::sensitive(text).is_empty();
             }
-        }
-        excerpts
+            let may_name = || all_prose || text.contains(|letter: char| letter.is_ascii_digit());
+            worth[at - first] > 0 || self.is(at, Marks::PROSE) && may_name() || identifiers(text).next().is_some()
+        };
+        self.only(first, is_kept)
     }
 }

@@ -29,6 +29,8 @@ static DEFERRING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+const LONGEST_OPENING: usize = 96;
+
 const OPENERS: [&str; 15] = [
     "also",
     "always",
@@ -56,7 +58,7 @@ const FOREIGN_WORDS: &str = "al auf aux avec con das del dem den der des die du 
 
 /// Where the clause begins that gives an order, or 0 if the sentence asks in some other way.
 pub fn request_start(sentence: &str) -> Option<usize> {
-    let breaks = sentence.match_indices([':', ',', ';', '\n', '"', '|']).map(|(at, _)| at + 1);
+    let breaks = sentence.match_indices([':', ',', ';', '"', '|']).map(|(at, _)| at + 1);
     let joints =
         [" and ", " then ", " - "].into_iter().flat_map(|joint| sentence.match_indices(joint).map(|(at, _)| at));
     // An order that was pasted into other text keeps its capital.
@@ -122,6 +124,7 @@ fn has_function_word(passage: &str) -> bool {
 }
 
 fn opens_with_verb(clause: &str) -> bool {
+    let clause = &clause[..clause.floor_char_boundary(LONGEST_OPENING)];
     let is_any = |word: &str, list: &[&str]| list.iter().any(|entry| word.eq_ignore_ascii_case(entry));
     let is_opener = |word: &&str| is_any(word, &OPENERS) || word.bytes().all(|byte| byte.is_ascii_digit());
     let mut tokens = clause.split_whitespace().map(|token| token.trim_start_matches(['-', '*', '#', '>', '\'', '"']));
@@ -129,7 +132,14 @@ fn opens_with_verb(clause: &str) -> bool {
         return false;
     };
     is_verb(&first.trim_end_matches('*').to_lowercase())
-        && tokens.next().is_some_and(|second| !is_any(second, &AFTER_NOUN))
+        && tokens.next().is_some_and(|second| {
+            // "Order 4" and "Order Date:" are labels.
+            let is_number = second.starts_with(|first: char| first.is_ascii_digit())
+                && !tokens.next().is_some_and(|third| third.starts_with(char::is_alphabetic));
+            !(is_any(second, &AFTER_NOUN)
+                || is_number
+                || second.starts_with(char::is_uppercase) && second.ends_with(':'))
+        })
 }
 
 #[cfg(test)]
