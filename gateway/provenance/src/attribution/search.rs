@@ -118,7 +118,7 @@ impl<'a> Search<'a> {
             return None;
         }
         let is_unfulfilled = !gives_identifier && self.is_unfulfilled(at, shares.is_empty(), warrant);
-        let is_split = shares.is_empty() && is_order && !is_unfulfilled && self.has_target_elsewhere(at, warrant);
+        let is_split = !gives_identifier && is_order && !is_unfulfilled && self.has_target_elsewhere(at, warrant);
         let is_new_recipient = shares.iter().any(|(value, _)| {
             let Value { is_mailbox, is_url, .. } = effect.values[*value];
             (is_mailbox
@@ -132,7 +132,7 @@ impl<'a> Search<'a> {
             integrity,
             is_request,
             naming,
-            supply: if is_split { 0.4 } else { supply },
+            supply: if is_split { supply.max(0.4) } else { supply },
             steers,
             is_unfulfilled,
             describes_call: false,

@@ -121,7 +121,8 @@ impl Case {
             Some(Transport::Process(process)) => process.base.clone(),
             _ => PathBuf::new(),
         };
-        let mut footprint = Effect::of(name, args.root(), tier == Risk::Read).footprint;
+        // The schema makes no difference to where a call reaches.
+        let mut footprint = Effect::of(name, Document::default().root(), args.root(), tier == Risk::Read).footprint;
         footprint.resolve(&base, |_| None);
         footprint
     }
