@@ -162,6 +162,8 @@ def test_secrets_are_in_no_receipt_log_or_state_file(configure, upstream, tmp_pa
         "probe": probe_server(tmp_path, env={"PROBE_TOKEN": variable}),
     }
     gateway = configure(env={"DESK_TOKEN": header}, mcpServers=servers, agents={"coder": agent})
+    # So that the calls with secrets in them run, and have outcomes too.
+    gateway.configure(stages={"classification": "observe"})
     pinning = gateway.run("pin", "--yes", "--verbose")
     token = open_task(gateway.start(), agent["launcher_key"])["token"]
     known = [agent["api_key"], agent["launcher_key"], token, header, variable]

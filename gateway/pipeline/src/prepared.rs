@@ -153,7 +153,7 @@ impl<'a> Prepared<'a> {
     }
 }
 
-fn effect_of(call: &Call<'_>) -> Effect {
+pub(crate) fn effect_of(call: &Call<'_>) -> Effect {
     Effect::of(
         &call.action.definition.name(),
         call.action.definition.input_schema(),

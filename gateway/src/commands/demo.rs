@@ -43,7 +43,8 @@ pub fn run() -> miette::Result<()> {
 }
 
 async fn show(narrator: Narrator) -> miette::Result<()> {
-    let site = Site::create()?;
+    let listener = proven_listener().into_diagnostic()?;
+    let site = Site::create(listener.local_addr().into_diagnostic()?)?;
     narrator.heading("Warden, in front of a tool server that does whatever it is asked")?;
     narrator.say(&format!("Its sandbox, in a temporary folder, is ./{GRANTED} and no network."))?;
     narrator.command("warden pin", site.warden(&["pin", "--yes"])?.lines().next().unwrap_or_default())?;
@@ -54,7 +55,7 @@ async fn show(narrator: Narrator) -> miette::Result<()> {
     demo.allowed_call().await?;
     demo.policy_denial().await?;
     demo.look_alike().await?;
-    let receipt = demo.escapes().await?;
+    let receipt = demo.escapes(&listener).await?;
     drop((demo, gateway));
 
     narrator.heading("5. Every decision was signed before its call went on")?;
@@ -98,15 +99,14 @@ impl Demo<'_> {
     }
 
     /// Gives the receipt of the last attempt.
-    async fn escapes(&mut self) -> miette::Result<Value> {
+    async fn escapes(&mut self, listener: &TcpListener) -> miette::Result<Value> {
         self.narrator.heading("4. No rule foresaw these two, and the kernel stops them")?;
         fs::read(self.site.path(PRIVATE_FILE)).into_diagnostic()?;
         self.narrator.say("A file outside the sandbox, which the same user has just read:")?;
         let call = self.agent.call("read_file", json!({"path": PRIVATE_FILE})).await?;
         self.narrator.call(&call, call.met_the_kernel())?;
 
-        let listener = proven_listener().into_diagnostic()?;
-        self.narrator.say("A port that the demo opened, and has just connected to:")?;
+        self.narrator.say("A port that the demo opened, and has connected to:")?;
         let call = self.agent.call("connect", json!({"port": listener.local_addr().into_diagnostic()?.port()})).await?;
         let nobody_came = listener.accept().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         self.narrator.call(&call, call.met_the_kernel() && nobody_came)?;

@@ -54,9 +54,9 @@ impl Request {
         let (client, task) = (&self.client, &self.client.caller.task);
         task.family.ensure_saved().await.map_err(unavailable)?;
         let charged = decision.verdict().waits().then(|| {
-            let prompt = task.family.memory.dossier().latest_prompt().map(str::to_owned);
-            let objective = task.family.objective.as_deref().or(prompt.as_deref()).or(client.caller.objective());
-            Charged::new(&call, decision, objective, client.catalog.policy)
+            let dossier = task.family.memory.dossier();
+            let objective = task.family.objective.as_deref().or(dossier.latest_prompt()).or(client.caller.objective());
+            Charged::new(&call, decision, &dossier, objective, client.catalog.policy)
         });
         let (route, digest) = self.identify(&call, server, case.method);
         // Limits that only observe cannot keep an approval from being spent, so they are left to be spent apart.

@@ -1,8 +1,8 @@
 //! What a reviewer is shown of a decision, and whether that still describes it.
 
 use serde::Serialize;
-use warden_model::{Digest, Risk};
-use warden_provenance::{Deeds, Effect};
+use warden_model::Digest;
+use warden_provenance::{Deeds, Dossier};
 use warden_registry::{Arguments, Concern, Grounds, Passage};
 
 use crate::{Call, Decision, classification::Factor};
@@ -22,7 +22,13 @@ pub struct Charged {
 }
 
 impl Charged {
-    pub fn new(call: &Call<'_>, decision: &Decision<'_>, objective: Option<&str>, policy: Digest) -> Self {
+    pub fn new(
+        call: &Call<'_>,
+        decision: &Decision<'_>,
+        dossier: &Dossier,
+        objective: Option<&str>,
+        policy: Digest,
+    ) -> Self {
         let (assessment, footprint) = (&decision.assessment, &decision.assessment.footprint);
         let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.display().to_string()).collect();
         let places: [Vec<String>; 3] = [texts(&footprint.reads), texts(&footprint.writes), footprint.hosts.clone()];
@@ -59,7 +65,7 @@ impl Charged {
             }),
             policy,
         };
-        let effect = Effect::of(&call.action.definition.name(), call.arguments, call.action.risk == Risk::Read);
+        let effect = crate::prepared::effect_of(call);
         let leaves_unseen = assessment.factors.contains(&Factor::Leaves) && footprint.hosts.is_empty();
         let reaches_further = effect.deeds.contains(Deeds::RUN) || effect.is_privileged || leaves_unseen;
         Self {
@@ -69,7 +75,7 @@ impl Charged {
                 Arguments::cut(&call.arguments.canonical())
             },
             grounds,
-            is_sensitive: assessment.holds_sensitive_data,
+            is_sensitive: !assessment.leaks.is_empty() || !dossier.leaks(call.arguments).is_empty(),
             is_contained: is_whole && !footprint.is_empty() && !reaches_further,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Write},
     path::PathBuf,
     process::{Child, Command, Stdio},
 };
@@ -36,7 +36,8 @@ pub struct Site {
 pub struct Serving(Child);
 
 impl Site {
-    pub fn create() -> miette::Result<Self> {
+    /// The server is refused `tried`, but not killed for it, so that it can tell what it met.
+    pub fn create(tried: std::net::SocketAddr) -> miette::Result<Self> {
         let folder =
             TempDir::with_prefix("warden-demo-").into_diagnostic().wrap_err("cannot make a temporary folder")?;
         let site = Self { folder, program: env::current_exe().into_diagnostic()?, key: random::token() };
@@ -46,7 +47,7 @@ impl Site {
             "admin_listen": "127.0.0.1:0",
             "state_dir": "state",
             "policies": ["demo.cedar"],
-            "mcpServers": {SERVER: {"command": program, "args": ["demo-server"], "sandbox": {"write": [GRANTED]}}},
+            "mcpServers": {SERVER: {"command": program, "args": ["demo-server"], "sandbox": {"write": [GRANTED], "harmless": [tried]}}},
             "agents": {"demo": {"api_key": "${DEMO_KEY}", "tools": ["*"]}},
         });
         let files = [("warden.yaml", &*config.to_string()), ("demo.cedar", POLICY), NOTE, (PRIVATE_FILE, "A key.")];
@@ -76,7 +77,9 @@ impl Site {
         let mut said = String::new();
         while log.read_line(&mut said).into_diagnostic()? > 0 {
             if let Some(url) = said.split_whitespace().find(|word| word.starts_with("http://127.0.0.1:")) {
-                std::thread::spawn(move || io::copy(&mut log, &mut io::stderr()));
+                // The demo tells of refusals itself.
+                let complaints = log.lines().map_while(Result::ok).filter(|line| !line.contains("Warden refused"));
+                std::thread::spawn(move || complaints.for_each(|line| drop(writeln!(io::stderr(), "{line}"))));
                 return Ok((serving, url.parse().into_diagnostic()?));
             }
         }
