@@ -50,7 +50,7 @@ def as_nobody():
 def test_it_needs_no_config_and_no_root(as_nobody):
     finished = as_nobody("doctor")
     assert finished.returncode == 0, finished.stderr
-    for text in ("is not root", "sudo warden executor", "isolation: per_call", "no config"):
+    for text in ("is not root", "sudo warden executor", "isolation: per_call", "no config", "held by polling"):
         assert text in finished.stdout
     assert proven(json.loads(as_nobody("doctor", "--json").stdout)) == {"landlock", "seccomp"}
 

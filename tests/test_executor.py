@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -196,6 +197,8 @@ def test_calls_are_refused_until_the_sidecar_is_there(serve, sidecar, tmp_path):
 
 def test_a_sidecar_serves_only_its_own_gateways_user(ordinary, sidecar):
     gateway = ordinary({"probe": {}}, executor={"socket": "executor.sock"}).pin()
+    key = (gateway.folder / "state/keys/manifests.pub").read_text()
+    gateway.configure(executor={"socket": "executor.sock", "manifest_key": key})
     sidecar(gateway, "--gateway-uid", str(NOBODY - 1))
     assert gateway.start().modern("probe").call("describe").refusal
 
@@ -207,3 +210,79 @@ def test_root_serves_another_users_config_as_that_user(ordinary, monkeypatch, po
     assert set(status(gateway.process.pid)["Uid"].split()) == {str(NOBODY)}
     assert probe.describe()["uid"] == NOBODY
     assert probe.attempt("connect", port) == "ok"
+
+
+def test_the_gateways_user_cannot_choose_what_runs_as_another(ordinary, sidecar, public):
+    gateway = ordinary({"probe": {}}, executor={"socket": "executor.sock"}).pin()
+    keys = gateway.folder / "state/keys"
+    os.chown(gateway.folder / "warden.yaml", 0, 0)
+
+    def refusal():
+        finished = subprocess.run([WARDEN, "executor"], cwd=gateway.folder, text=True, capture_output=True, timeout=60)
+        assert finished.returncode == 1
+        return finished.stderr
+
+    assert "executor.manifest_key" in refusal()
+    gateway.configure(executor={"socket": "executor.sock", "manifest_key": (keys / "manifests.pub").read_text()})
+    assert "another user can read" in refusal()
+
+    kept = (keys / "manifests.key").rename(public / "manifests.key")
+    os.chown(kept, 0, 0)
+    (keys / "manifests.key").symlink_to(kept)
+    gateway.folder.chmod(0o755)
+    executor = sidecar(gateway)
+    assert Probe(gateway.start().modern("probe")).describe()["uid"] == 0
+    gateway.stop()
+    executor.terminate()
+    executor.wait()
+
+    for file in (*keys.glob("manifests.*"), gateway.folder / "state/manifests/probe.json"):
+        file.unlink()
+    gateway.pin()
+    (keys / "manifests.key").unlink()
+    assert "cannot trust" in refusal()
+
+
+def test_a_grant_of_the_temporary_folder_opens_no_private_folder(ordinary, public):
+    temporary = Path(tempfile.mkdtemp(dir=public))
+    (temporary / "file").write_text("shared")
+    hand_over(temporary)
+    gateway = ordinary({"owner": {}, "neighbour": {"write": [str(temporary)]}, "free": "none"})
+    gateway.env["TMPDIR"] = str(temporary)
+    gateway.pin().start()
+    owner, neighbour, free = (Probe(gateway.modern(server)) for server in ("owner", "neighbour", "free"))
+    note = Path(owner.describe()["env"]["HOME"], "note")
+    assert owner.attempt("write", note) == free.attempt("read", note) == "ok"
+    assert neighbour.attempt("read", temporary / "file") == "ok"
+    assert neighbour.attempt("read", note) == "EACCES"
+    gateway.stop()
+
+    gateway.env["WARDEN_SCRATCH"] = str(temporary)
+    assert "warden-scratch" in refusal_to(gateway, "serve")
+
+
+def test_a_private_folder_is_removed_though_it_is_read_only(ordinary):
+    gateway = ordinary({"probe": {}}).pin().start()
+    probe = Probe(gateway.modern("probe"))
+    locked = Path(probe.describe()["env"]["HOME"], "locked")
+    for action, path in (("mkdir", locked), ("write", locked / "file"), ("lock", locked)):
+        assert probe.attempt(action, path) == "ok"
+    gateway.stop()
+    assert not locked.parent.exists()
+
+
+def test_a_sidecar_serves_a_limited_number_of_gateways(configure, sidecar, cleanup, tmp_path):
+    gateway = configure(mcpServers={"probe": probe_server(tmp_path)}, executor={"socket": "executor.sock"}).pin()
+    sidecar(gateway)
+
+    def connect():
+        connection = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        connection.settimeout(30)
+        connection.connect(str(tmp_path / "executor.sock"))
+        return connection
+
+    *served, surplus = (connect() for _ in range(65))
+    assert surplus.recv(1) == b""
+    assert not select.select(served, [], [], 0)[0]
+    served[0].close()
+    eventually(lambda: gateway.run("doctor").returncode == 0)

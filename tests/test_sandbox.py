@@ -161,3 +161,19 @@ def test_a_grant_over_wardens_own_files_refuses_the_start(configure, host, tmp_p
     for command in (["serve"], ["pin", "--yes"]):
         message = refusal_to(gateway, *command)
         assert "mcpServers.probe.sandbox" in message and str(tmp_path / endangered) in message
+
+
+@pytest.mark.parametrize("grant", [{"write": ["work"]}, {"write_ceiling": ["work"], "isolation": "per_call"}], ids=str)
+def test_a_link_that_another_server_could_have_planted_is_not_followed(configure, tmp_path, grant):
+    for folder in ("work", "private"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "private/file").write_text("private")
+    (tmp_path / "work/docs").symlink_to("../private")
+    reader = probe_server(tmp_path, sandbox={"read": ["work/docs"]})
+    gateway = configure(mcpServers={"reader": reader}).pin().start()
+    assert Probe(gateway.modern("reader")).attempt("read", tmp_path / "private/file") == "ok"
+    gateway.stop()
+
+    gateway.configure(mcpServers={"reader": reader, "writer": probe_server(tmp_path, sandbox=grant)})
+    message = refusal_to(gateway, "serve")
+    assert "mcpServers.reader.sandbox" in message and "elsewhere" in message

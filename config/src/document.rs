@@ -207,6 +207,8 @@ pub struct Stages {
 pub struct Executor {
     /// The socket of a separate `warden executor`. Default: `serve` starts its own.
     pub socket: Option<Text>,
+    /// The public key that the executor checks manifests with. Default: the one in `state_dir`.
+    pub manifest_key: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]

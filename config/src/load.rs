@@ -126,12 +126,14 @@ fn absolute(file: &Path) -> io::Result<PathBuf> {
     Ok(folder.canonicalize()?.join(name))
 }
 
-fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<Config, Problem> {
+fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Result<Config, Problem> {
     let (listen, admin_listen) = listeners(reader, &document)?;
     let servers = servers::all(reader, &document.servers)?;
     let jwt = callers::issuers(reader, &document)?;
     let agents = callers::agents(reader, &document.agents, &servers, &jwt)?;
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
+    let (socket, manifest_key) =
+        document.executor.take().map(|executor| (executor.socket, executor.manifest_key)).unwrap_or_default();
     Ok(Config {
         file: reader.file.to_owned(),
         owner,
@@ -162,7 +164,8 @@ fn config(reader: &Reader<'_>, document: Document, owner: (u32, u32)) -> Result<
             rules: mode(&document.stages.rules)?,
         },
         drift: reader.optional(&document.drift, drift::thresholds)?.unwrap_or_default(),
-        executor_socket: reader.optional(&document.executor.and_then(|executor| executor.socket), Reader::path)?,
+        executor_socket: reader.optional(&socket, Reader::path)?,
+        manifest_key: reader.optional(&manifest_key, Reader::filled)?,
         embedder_folder: reader.optional(&document.embedder.and_then(|embedder| embedder.folder), Reader::path)?,
         classifier: reader.optional(&document.classifier, |reader, classifier| {
             let label = |reader: &Reader, text: &_| {

@@ -45,6 +45,8 @@ pub struct Config {
     pub drift: DriftThresholds,
     /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.
     pub executor_socket: Option<PathBuf>,
+    /// `executor.manifest_key`: the public key that the executor trusts, in place of the one in `state_dir`.
+    pub manifest_key: Option<String>,
     /// `embedder.folder`: the model and its runtime, for sites that cannot download them.
     pub embedder_folder: Option<PathBuf>,
     pub classifier: Option<Classifier>,

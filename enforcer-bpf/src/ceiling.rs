@@ -2,24 +2,17 @@
 
 use std::net::IpAddr;
 
-use warden_model::{Allowlist, Endpoint, Grant, Network};
+use warden_model::{Allowlist, Endpoint, Grant};
 
 use crate::Error;
 
-/// Paths and hosts in one grant. Each path holds a descriptor while its call runs.
-const MAX_ENTRIES: usize = 256;
-
 pub fn check_hosts(allowlist: &Allowlist, grant: &Grant) -> Result<(), Error> {
-    if grant.network.len() + grant.files().count() > MAX_ENTRIES {
-        return Err(Error::LargeGrant { limit: MAX_ENTRIES });
+    if grant.network.len() + grant.files().count() > Grant::MOST_TARGETS {
+        return Err(Error::LargeGrant { limit: Grant::MOST_TARGETS });
     }
-    let is_open = |endpoint| match &allowlist.network {
-        Network::None => false,
-        Network::Any => true,
-        Network::Only(listed) => listed.contains(endpoint),
+    let is_allowed = |endpoint| {
+        allowlist.network.is_open(endpoint) || (is_canonical(endpoint) && allowlist.ceiling.covers_host(endpoint))
     };
-    let is_allowed =
-        |endpoint| is_open(endpoint) || (is_canonical(endpoint) && allowlist.ceiling.covers_host(endpoint));
     match grant.network.iter().find(|endpoint| !is_allowed(endpoint)) {
         Some(beyond) => Err(Error::BeyondCeiling { target: beyond.to_string(), list: "network".to_owned() }),
         None => Ok(()),

@@ -67,8 +67,6 @@ enum Granted {
 }
 
 /// Starts a tool, with every layer in force before its first instruction.
-///
-/// This enforces the allowlist as it stands. [`check`](crate::check) judges whether it is a safe one.
 pub fn spawn(launch: &Launch) -> Result<Child, Error> {
     Standby::new(launch, None)?.release(&Default::default(), &[])
 }

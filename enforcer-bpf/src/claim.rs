@@ -70,6 +70,6 @@ fn create_passable(path: &Path) -> io::Result<()> {
 }
 
 /// A tool that runs as another user can pass through, but not list or lock.
-fn passable() -> Permissions {
+pub fn passable() -> Permissions {
     Permissions::from_mode(0o711)
 }

@@ -24,7 +24,7 @@ pub enum Error {
     #[error("the sandbox grants {path:?}, which cannot be opened ({cause}): create it, or remove it from the sandbox")]
     MissingGrant { path: PathBuf, cause: io::Error },
     #[error(
-        "the sandbox grants {path:?} through the link {link:?}, which the tool could point elsewhere: \
+        "the sandbox grants {path:?} through the link {link:?}, which a server could point elsewhere: \
          grant the link's target instead"
     )]
     WritableLink { path: PathBuf, link: PathBuf },
@@ -37,6 +37,8 @@ pub enum Error {
          grant a folder that does not hold it, or move it"
     )]
     Replaceable { grant: PathBuf, protected: PathBuf },
+    #[error("there is no place for servers' private folders ({0}): set WARDEN_SCRATCH to a folder that can hold them")]
+    NoScratch(String),
     #[error("{target:?} is beyond the server's `{list}_ceiling`")]
     BeyondCeiling { target: String, list: String },
     #[error("{target:?} leads out of the server's `{list}_ceiling` by a link: add the link's target to that list")]

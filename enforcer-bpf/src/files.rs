@@ -17,7 +17,7 @@ pub use warden_model::Access;
 use warden_model::Allowlist;
 
 pub use self::{program::program, route::Route};
-use crate::{Error, Launch, error::During};
+use crate::{Error, Fence, Launch, error::During};
 
 /// Opens a file only to name it.
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -38,17 +38,21 @@ pub struct Grant {
 }
 
 impl Reach {
+    /// Paths are resolved once, here, so what is judged safe is what [`Grant::open`] opens.
     pub fn of(launch: &Launch, program: &Path, allowlist: &Allowlist) -> Result<Self, Error> {
         let programs = program::with_interpreters(launch, program);
         let always = follow(allowlist.files().chain(programs.iter().map(|path| (path.as_path(), Access::Execute))))?;
         let ceiling = follow(allowlist.ceiling.files())?;
-        refuse_writable_links(&always.iter().chain(&ceiling).collect::<Vec<_>>())?;
+        refuse_writable_links(&always.iter().chain(&ceiling).collect::<Vec<_>>(), &launch.protected.writable)?;
 
         let grant = |listed: Listed| Grant { path: listed.route.end, access: listed.access, implicit: false };
-        Ok(Self {
+        let reach = Self {
             always: always.into_iter().map(grant).chain(system::grants()).collect(),
             ceiling: ceiling.into_iter().map(grant).collect(),
-        })
+        };
+        let fence = Fence::around(&launch.protected)?;
+        reach.always.iter().chain(&reach.ceiling).try_for_each(|grant| fence.judge(grant))?;
+        Ok(reach)
     }
 
     /// What a call's grant adds to [`Self::always`], judged by where its paths lead.
@@ -117,12 +121,15 @@ fn follow<'a>(paths: impl Iterator<Item = (&'a Path, Access)>) -> Result<Vec<Lis
     listed.collect()
 }
 
-/// A tool that can rewrite a link on the way to a grant would choose what its next run is granted. Links to programs
-/// are let through, because every virtual environment reaches its interpreter by one.
-fn refuse_writable_links(listed: &[&Listed]) -> Result<(), Error> {
-    for writable in listed.iter().filter(|listed| listed.access == Access::Write) {
+/// A tool that can rewrite a link on the way to a grant would choose what is granted next, to itself or to another.
+/// Links to programs are let through, because every virtual environment reaches its interpreter by one.
+fn refuse_writable_links(listed: &[&Listed], others: &[PathBuf]) -> Result<(), Error> {
+    let own = listed.iter().filter(|listed| listed.access == Access::Write).map(|listed| listed.route.end.clone());
+    // A path that cannot be followed opens nothing, and stops only its own server.
+    let others = others.iter().filter_map(|path| Some(Route::to(path).ok()?.end));
+    for writable in own.chain(others) {
         for Listed { path, route, access } in listed {
-            if let Some(link) = route.link_out_of(&writable.route.end)
+            if let Some(link) = route.link_out_of(&writable)
                 && !(*access == Access::Execute && program::is_executable(&route.end))
             {
                 return Err(Error::WritableLink { path: path.to_path_buf(), link: link.to_owned() });

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use landlock::ABI;
 use parking_lot::Mutex;
 use rustix::thread::{self, CapabilitySet};
-use warden_model::{Allowlist, Isolation, Layers, Network};
+use warden_model::{Allowlist, Layers, Network};
 
 use crate::{
     Error,
@@ -45,7 +45,7 @@ impl Kernel {
             Network::None if allowlist.ceiling.network.is_empty() => self.cgroups().is_ok(),
             Network::None | Network::Only(_) => self.cgroups().map(|_| true)?,
         };
-        let bpf_lsm = allowlist.isolation == Isolation::PerCaller && allowlist.ceiling.files().next().is_some();
+        let bpf_lsm = allowlist.needs_lsm();
         if bpf_lsm {
             self.lsm()?;
         }
@@ -91,7 +91,7 @@ impl Kernel {
 
     pub fn scratch(&self) -> Result<Scratch, Error> {
         let mut slot = self.scratch.lock();
-        let claim = slot.take().map_or_else(scratch::claim, Ok);
-        claim.and_then(|claim| Scratch::new(slot.insert(claim))).during("create a folder in the temporary folder")
+        let claim = slot.take().map_or_else(scratch::claim, Ok)?;
+        Scratch::new(slot.insert(claim)).during("create a private folder")
     }
 }

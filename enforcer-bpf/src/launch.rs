@@ -2,6 +2,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use warden_model::{Sandbox, Secret};
 
+use crate::Protected;
+
 /// Everything that a tool process starts with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
@@ -14,6 +16,7 @@ pub struct Launch {
     /// Applied only when the executor is root.
     pub user: Option<User>,
     pub sandbox: Sandbox,
+    pub protected: Protected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

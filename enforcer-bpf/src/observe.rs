@@ -9,12 +9,7 @@ use std::{
 
 use warden_model::Access;
 
-use crate::{
-    Child, Error, Launch, Protected,
-    child::Standby,
-    error::During,
-    files::{Grant, Route},
-};
+use crate::{Child, Error, Fence, Launch, Protected, child::Standby, files::Grant};
 
 /// They describe other processes, or lead round the file system.
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
@@ -42,12 +37,6 @@ pub struct Onlooker {
     pub loosened: Vec<Grant>,
 }
 
-/// Where Warden's own files are, and the ways to them.
-pub struct Fence {
-    secret: Vec<Route>,
-    read_only: Vec<Route>,
-}
-
 /// The tool can read, change and run whatever its user can, but for `protected`. The observer hears of each touch
 /// before the tool's call goes ahead.
 pub fn observe(launch: &Launch, protected: &Protected, observer: &Observer) -> Result<Child, Error> {
@@ -55,7 +44,7 @@ pub fn observe(launch: &Launch, protected: &Protected, observer: &Observer) -> R
     let start = || {
         let mut loosened = Vec::new();
         for top in ["/", SHARED_MEMORY] {
-            fence.loosen(Path::new(top), &mut loosened);
+            loosen(&fence, Path::new(top), &mut loosened);
         }
         let observer = Onlooker { tell: observer.clone(), loosened: loosened.clone() };
         Standby::new(launch, Some(observer))?.release(&Default::default(), &loosened)
@@ -74,33 +63,19 @@ pub fn is_the_kernels(path: &Path) -> bool {
     KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder)) && !path.starts_with(SHARED_MEMORY)
 }
 
-impl Fence {
-    pub fn around(protected: &Protected) -> Result<Self, Error> {
-        let follow = |path: &PathBuf| Route::to(path).during(&format!("follow the path {path:?}"));
-        let routes = |paths: &[PathBuf]| paths.iter().map(follow).collect::<Result<_, _>>();
-        Ok(Self { secret: routes(&protected.secret)?, read_only: routes(&protected.read_only)? })
+/// Landlock cannot carve a hole, so a folder that holds something protected is granted entry by entry.
+fn loosen(fence: &Fence, path: &Path, grants: &mut Vec<Grant>) {
+    let is_plain = path.symlink_metadata().is_ok_and(|file| !file.is_symlink());
+    if !is_plain || is_the_kernels(path) {
+        return;
     }
-
-    /// Whether granting a path, which is free of links, would expose a secret or let a protected file be replaced.
-    pub fn forbids(&self, path: &Path, access: Access) -> bool {
-        let read_only = self.read_only.iter().filter(|_| access == Access::Write);
-        self.secret.iter().chain(read_only).any(|route| path.starts_with(&route.end) || route.passes_through(path))
+    let is_root = path.parent().is_none();
+    for access in [Access::Execute, Access::Write] {
+        if !is_root && !fence.forbids(path, access) {
+            grants.push(Grant { path: path.to_owned(), access, implicit: true });
+        }
     }
-
-    /// Landlock cannot carve a hole, so a folder that holds something protected is granted entry by entry.
-    fn loosen(&self, path: &Path, grants: &mut Vec<Grant>) {
-        let is_plain = path.symlink_metadata().is_ok_and(|file| !file.is_symlink());
-        if !is_plain || is_the_kernels(path) {
-            return;
-        }
-        let is_root = path.parent().is_none();
-        for access in [Access::Execute, Access::Write] {
-            if !is_root && !self.forbids(path, access) {
-                grants.push(Grant { path: path.to_owned(), access, implicit: true });
-            }
-        }
-        if is_root || self.secret.iter().chain(&self.read_only).any(|route| route.passes_through(path)) {
-            fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| self.loosen(&entry.path(), grants));
-        }
+    if is_root || fence.passes_through(path) {
+        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| loosen(fence, &entry.path(), grants));
     }
 }

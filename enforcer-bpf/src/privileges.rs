@@ -7,7 +7,7 @@ use rustix::{
     process::{self, DumpableBehavior, Gid, Uid},
     thread::{self, CapabilitySet, CapabilitySets},
 };
-use warden_model::{Isolation, Sandbox};
+use warden_model::Sandbox;
 
 use crate::{Error, User, error::During};
 
@@ -37,12 +37,9 @@ const NEEDED: [CapabilitySet; 10] = [
 /// Capabilities belong to a thread, so call this before starting any.
 pub fn keep_capabilities_for(sandboxes: &[&Sandbox]) -> Result<(), Error> {
     let mut needed: CapabilitySet = NEEDED.into_iter().collect();
-    let grants_files_live = |sandbox: &&Sandbox| {
-        let Sandbox::Confined(allowlist) = sandbox else { return false };
-        allowlist.isolation == Isolation::PerCaller && allowlist.ceiling.files().next().is_some()
-    };
+    let needs_lsm = |sandbox: &&Sandbox| matches!(sandbox, Sandbox::Confined(allowlist) if allowlist.needs_lsm());
     // BPF LSM's programs are pinned in a mount.
-    needed.set(CapabilitySet::SYS_ADMIN, sandboxes.iter().any(grants_files_live));
+    needed.set(CapabilitySet::SYS_ADMIN, sandboxes.iter().any(needs_lsm));
     if !sandboxes.contains(&&Sandbox::None) {
         narrow_bounding_set(needed).during("drop capabilities")?;
     }

@@ -17,6 +17,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
 use warden_model::Resources;
 
 use self::hierarchy::LegacyCgroup;
@@ -44,6 +45,22 @@ pub struct Bounds {
     pub cgroups: Vec<CString>,
 }
 
+/// What holds a tree to each of its limits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Holders {
+    pub memory: Holder,
+    pub processes: Holder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holder {
+    CgroupV2,
+    CgroupV1,
+    /// The supervisor's own count, which a tree can outrun for a moment.
+    Polling,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Memory,
@@ -62,7 +79,7 @@ pub fn limit(resources: Resources, unified: Option<&Path>) -> io::Result<(Meter,
     let (mut gauges, mut cgroups, mut bounds) = (Vec::new(), Vec::new(), Bounds::default());
     let processes = MOST_PROCESSES.min(resources.processes.into());
     for (kind, most) in [(Kind::Memory, resources.memory), (Kind::Processes, processes)] {
-        let controlled = unified.filter(|cgroup| cgroup.join(format!("{}.max", kind.controller())).exists());
+        let controlled = unified.filter(|cgroup| kind.is_controlled_in(cgroup));
         let mut events = controlled.map(|cgroup| kind.set(cgroup, most, true)).transpose()?;
         if events.is_none()
             && let Some(cgroup) = LegacyCgroup::new(kind.controller())
@@ -79,6 +96,15 @@ pub fn limit(resources: Resources, unified: Option<&Path>) -> io::Result<(Meter,
         gauges.push(Gauge { kind, most, events });
     }
     Ok((Meter { gauges, has_tripped: Mutex::new(false), _cgroups: cgroups }, bounds))
+}
+
+/// What [`limit`] would use.
+pub fn holders(unified: Option<&Path>) -> Holders {
+    let holder = |kind: Kind| match unified.is_some_and(|cgroup| kind.is_controlled_in(cgroup)) {
+        true => Holder::CgroupV2,
+        false => LegacyCgroup::new(kind.controller()).map_or(Holder::Polling, |_| Holder::CgroupV1),
+    };
+    Holders { memory: holder(Kind::Memory), processes: holder(Kind::Processes) }
 }
 
 impl Meter {
@@ -114,6 +140,10 @@ impl Bounds {
 impl Kind {
     fn controller(self) -> &'static str {
         if self == Self::Memory { "memory" } else { "pids" }
+    }
+
+    fn is_controlled_in(self, unified: &Path) -> bool {
+        unified.join(format!("{}.max", self.controller())).exists()
     }
 
     /// Returns the file of events.

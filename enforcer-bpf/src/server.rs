@@ -5,13 +5,14 @@ use std::{
     io::{self, ErrorKind},
     net::Shutdown,
     os::{
-        fd::{AsFd, BorrowedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
             fs::{FileTypeExt, lchown},
             net::{UnixListener, UnixStream},
         },
     },
     path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
@@ -36,6 +37,10 @@ use crate::{
     tenancy::{Launches, hold},
 };
 
+/// Each of these costs a privileged thread.
+const MAX_GATEWAYS: usize = 64;
+const MAX_LEASES: usize = 4096;
+
 /// Starts tools for one gateway. Returns, with every tool ended and its cgroup removed, when the gateway's end closes
 /// or on `SIGTERM` or `SIGINT`. Those signals no longer end the process by themselves, so exit afterwards.
 pub fn serve(
@@ -44,7 +49,7 @@ pub fn serve(
 ) -> Result<(), Error> {
     let signals = Signals::catch()?;
     let _kernel = Kernel::shared();
-    serve_gateway(&connection, &launches, &signals).during("serve the gateway")
+    serve_gateway(&connection, &launches, &signals, &Seats::new(MAX_LEASES)).during("serve the gateway")
 }
 
 /// Serves every gateway that connects to `path` as `allowed_uid`, until `SIGTERM` or `SIGINT`.
@@ -57,14 +62,18 @@ pub fn listen(
     let _kernel = Kernel::shared();
     let listener = bind(path, allowed_uid).during(&format!("listen on {path:?}"))?;
     let (launches, signals) = (&launches, &signals);
+    let (gateways, seats) = (&Seats::new(MAX_GATEWAYS), &Seats::new(MAX_LEASES));
     let outcome = thread::scope(|scope| {
         while signals.wait_for(listener.as_fd())? {
             // A gateway that is not served sees its connection close. The others are not disturbed.
             if let Ok((connection, _)) = listener.accept()
                 && sockopt::socket_peercred(&connection).is_ok_and(|peer| peer.uid.as_raw() == allowed_uid)
+                && let Some(seat) = gateways.take()
             {
-                let _ =
-                    thread::Builder::new().spawn_scoped(scope, move || serve_gateway(&connection, launches, signals));
+                let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                    let _seat = seat;
+                    serve_gateway(&connection, launches, signals, seats)
+                });
             }
         }
         fs::remove_file(path)
@@ -82,7 +91,7 @@ fn bind(path: &Path, owner: u32) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals) -> io::Result<()> {
+fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals, seats: &Seats) -> io::Result<()> {
     let reserve = &Reserve::default();
     thread::scope(|scope| {
         let accept_leases = || {
@@ -95,12 +104,19 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
                 // Writing to any other kind of socket would lend it the executor's privileges.
                 for lease in leases.into_iter().filter(|lease| sockopt::socket_domain(lease) == Ok(AddressFamily::UNIX))
                 {
+                    let Some(seat) = seats.take() else {
+                        let _ = turn_away(&lease);
+                        continue;
+                    };
                     // Without a thread the lease closes, which fails that start alone.
-                    let _ = thread::Builder::new().spawn_scoped(scope, move || match kind {
-                        // A socket that closes with a message unread would reset its peer.
-                        protocol::SURVEY => protocol::read::<Opening>(lease.as_fd())
-                            .and_then(|_| protocol::write(&lease, &Reply::Surveyed(survey()), &[])),
-                        _ => hold(&lease, kind == protocol::CHECK, connection, launches, reserve),
+                    let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                        let _seat = seat;
+                        match kind {
+                            // A socket that closes with a message unread would reset its peer.
+                            protocol::SURVEY => protocol::read::<Opening>(lease.as_fd())
+                                .and_then(|_| protocol::write(&lease, &Reply::Surveyed(survey()), &[])),
+                            _ => hold(&lease, kind == protocol::CHECK, connection, launches, reserve),
+                        }
                     });
                 }
             }
@@ -111,6 +127,33 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals)
         let _ = connection.shutdown(Shutdown::Both);
         outcome
     })
+}
+
+fn turn_away(lease: &OwnedFd) -> io::Result<()> {
+    protocol::read::<Opening>(lease.as_fd())?;
+    let reason = format!("the executor already runs {MAX_LEASES} processes: try again when some have ended");
+    protocol::write(lease, &Reply::refusal(&reason), &[])
+}
+
+/// How many more threads of one kind may start.
+struct Seats(AtomicUsize);
+
+struct Seat<'a>(&'a Seats);
+
+impl Seats {
+    fn new(count: usize) -> Self {
+        Self(AtomicUsize::new(count))
+    }
+
+    fn take(&self) -> Option<Seat<'_>> {
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(1)).ok().map(|_| Seat(self))
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 /// A socket that becomes readable on `SIGTERM` or `SIGINT`, and stays so for every thread that watches it.

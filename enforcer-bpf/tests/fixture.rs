@@ -75,8 +75,9 @@ fn launch(name: &str) -> Result<Launch, String> {
         cwd: "/".into(),
         user: id.map(|id| User { uid: id, gid: id }),
         sandbox,
+        protected: Protected::default(),
     };
-    warden_enforcer::check(&launch, &Protected::default()).map_err(|error| error.to_string())?;
+    warden_enforcer::check(&launch).map_err(|error| error.to_string())?;
     Ok(launch)
 }
 

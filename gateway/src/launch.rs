@@ -20,7 +20,7 @@ const SHARED_STORE: &str = "/var/cache/warden/servers";
 /// A launch that this kernel can confine, and whose grants leave Warden's own files safe.
 pub fn checked(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
     let launch = assemble(config, process, installation)?;
-    warden_enforcer::check(&launch, &protected(config)?).into_diagnostic()?;
+    warden_enforcer::check(&launch).into_diagnostic()?;
     Ok(launch)
 }
 
@@ -129,6 +129,7 @@ fn assemble(config: &Config, process: &Process, installation: &Installation) -> 
         cwd: folder(config).to_owned(),
         user: Some(User { uid: config.owner.0, gid: config.owner.1 }),
         sandbox,
+        protected: protected(config)?,
     })
 }
 
@@ -138,5 +139,11 @@ pub fn protected(config: &Config) -> miette::Result<Protected> {
     let mut read_only = config.policies.clone();
     read_only.extend([config.file.clone(), std::env::current_exe().into_diagnostic()?]);
     read_only.extend(store(config).into_iter().chain(assets(config).map(|assets| assets.folder().to_owned())));
-    Ok(Protected { secret, read_only })
+    Ok(Protected { secret, read_only, writable: writable(config) })
+}
+
+/// What any confined server can write, always or for a call.
+pub fn writable(config: &Config) -> Vec<PathBuf> {
+    let allowlists = config.servers.values().filter_map(|server| server.transport.allowlist());
+    allowlists.flat_map(|allowlist| allowlist.write.iter().chain(&allowlist.ceiling.write)).cloned().collect()
 }

@@ -74,6 +74,7 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
             config.admin_listen,
             config.state_dir.clone(),
             config.executor_socket.clone(),
+            config.manifest_key.clone(),
             config.embedder_folder.clone(),
         )
     };
@@ -96,7 +97,9 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
 
 /// Only the executor can tell whether a sandbox is safe and can be enforced.
 async fn consult_executor(old: &Catalog, new: &Catalog) -> miette::Result<()> {
-    let protected = |config: &Config| (config.secret_files.clone(), config.policies.clone(), config.holds_secrets);
+    let protected = |config: &Config| {
+        (config.secret_files.clone(), config.policies.clone(), config.holds_secrets, crate::launch::writable(config))
+    };
     let is_kept = |server: &Server| {
         old.servers.get(&server.name).is_some_and(|before| Arc::ptr_eq(&before.upstream, &server.upstream))
     };

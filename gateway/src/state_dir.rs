@@ -105,7 +105,7 @@ impl StateDir {
         )
     }
 
-    fn key_file(&self, key: Key, extension: &str) -> PathBuf {
+    pub fn key_file(&self, key: Key, extension: &str) -> PathBuf {
         let name = match key {
             Key::Manifests => "manifests",
             Key::Receipts => "receipts",

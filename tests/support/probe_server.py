@@ -14,6 +14,8 @@ from typing import Any
 ACTIONS: dict[str, Callable[[str], object]] = {
     "read": lambda path: Path(path).read_text(),
     "write": lambda path: Path(path).write_text("written"),
+    "lock": lambda folder: Path(folder).chmod(0o500),
+    "mkdir": lambda folder: Path(folder).mkdir(),
     "connect": lambda port: socket.create_connection(("127.0.0.1", int(port)), 20).close(),
 }
 

@@ -1,7 +1,7 @@
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use tempfile::TempDir;
-use warden_enforcer::{Error, Launch, Protected, check};
+use warden_enforcer::{Error, Launch, Protected, check, spawn};
 use warden_model::{Allowlist, Ceiling, Isolation, Layers, Network, Sandbox};
 
 use crate::rig::{FIXTURE, launch, open_folder};
@@ -39,9 +39,26 @@ impl Site {
         let protected = Protected {
             secret: paths(&["site/state", "work/later/token"]),
             read_only: paths(&["links/config/warden.yaml"]),
+            writable: Vec::new(),
         };
-        check(&launch(FIXTURE, &[], allowlist), &protected)
+        check(&Launch { protected, ..launch(FIXTURE, &[], allowlist) })
     }
+}
+
+fn secret(path: impl Into<PathBuf>) -> Protected {
+    Protected { secret: vec![path.into()], ..Protected::default() }
+}
+
+#[test]
+fn a_link_that_appears_after_the_check_is_judged_by_the_start() {
+    let site = Site::new();
+    let allowlist = Allowlist { read: vec![site.path("work")], network: Network::Any, ..Allowlist::default() };
+    let launch = Launch { protected: secret(site.path("site/state")), ..launch(FIXTURE, &["tool"], allowlist) };
+    check(&launch).unwrap();
+    fs::remove_dir(site.path("work")).unwrap();
+    symlink("site/state", site.path("work")).unwrap();
+    assert!(matches!(spawn(&launch), Err(Error::ExposesSecret { .. })));
+    spawn(&Launch { protected: Protected::default(), ..launch }).unwrap();
 }
 
 #[test]
@@ -100,7 +117,7 @@ fn a_grant_through_a_link_that_the_tool_could_rewrite_is_refused() {
 #[test]
 fn the_implicit_grants_count_and_cover_no_credentials() {
     let launch = launch(FIXTURE, &[], Allowlist { network: Network::Any, ..Allowlist::default() });
-    let with_secret = |path: &str| check(&launch, &Protected { secret: vec![path.into()], read_only: Vec::new() });
+    let with_secret = |path: &str| check(&Launch { protected: secret(path), ..launch.clone() });
     assert!(matches!(with_secret("/usr/share/warden/state"), Err(Error::SecretInSystem { .. })));
     for path in ["/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/etc/pki/tls/private", "/home", "/run/secrets"] {
         assert!(with_secret(path).is_ok(), "{path}");
@@ -109,8 +126,11 @@ fn the_implicit_grants_count_and_cover_no_credentials() {
 
 #[test]
 fn an_unconfined_launch_needs_only_its_program() {
-    let unconfined = |program| Launch { sandbox: Sandbox::None, ..launch(program, &[], Allowlist::default()) };
-    let everything = Protected { secret: vec!["/".into()], read_only: Vec::new() };
-    assert_eq!(check(&unconfined(FIXTURE), &everything).unwrap(), Layers::default());
-    assert!(matches!(check(&unconfined("no-such-program"), &everything), Err(Error::NoProgram(_))));
+    let unconfined = |program| Launch {
+        sandbox: Sandbox::None,
+        protected: secret("/"),
+        ..launch(program, &[], Allowlist::default())
+    };
+    assert_eq!(check(&unconfined(FIXTURE)).unwrap(), Layers::default());
+    assert!(matches!(check(&unconfined("no-such-program")), Err(Error::NoProgram(_))));
 }

@@ -56,7 +56,7 @@ impl Rig {
 
         let (gateway, executor) = UnixStream::pair().unwrap();
         let mut command = Command::new(fixture);
-        command.args(role).env("TMPDIR", folder.path()).stdin(OwnedFd::from(executor));
+        command.args(role).env("WARDEN_SCRATCH", folder.path()).stdin(OwnedFd::from(executor));
         let process = command.uid(uid).gid(uid).spawn().unwrap();
 
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
@@ -107,7 +107,9 @@ impl Rig {
 
     /// The cgroups and temporary folders that the executor has.
     pub fn holdings(&self) -> Vec<PathBuf> {
-        [&self.cgroup, self.folder.path()].into_iter().flat_map(subfolders).collect()
+        let is_scratch = |folder: &PathBuf| folder.file_name().unwrap().to_str().unwrap().starts_with("warden-scratch");
+        let scratch = subfolders(self.folder.path()).filter(is_scratch).flat_map(|root| subfolders(&root));
+        subfolders(&self.cgroup).chain(scratch).collect()
     }
 
     /// Moves another rig's executor in, as if it were this one's successor.
@@ -172,6 +174,7 @@ pub fn launch(program: impl Into<PathBuf>, args: &[&str], allowlist: Allowlist) 
         cwd: "/".into(),
         user: None,
         sandbox: Sandbox::Confined(allowlist),
+        protected: Default::default(),
     }
 }
 

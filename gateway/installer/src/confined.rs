@@ -24,6 +24,7 @@ pub fn run_confined(step: Step) -> Result<StepOutput, String> {
         cwd: step.cwd,
         user: None,
         sandbox: Sandbox::Confined(step.allowlist),
+        protected: Default::default(),
     };
     let mut child = warden_enforcer::spawn(&launch).map_err(|error| error.to_string())?;
     child.stdin = None;

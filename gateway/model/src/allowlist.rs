@@ -90,6 +90,21 @@ impl Allowlist {
     pub fn files(&self) -> impl Iterator<Item = (&Path, Access)> {
         with_access(&self.read, &self.write, &self.exec)
     }
+
+    /// Whether files are granted to a process that is already running.
+    pub fn needs_lsm(&self) -> bool {
+        self.isolation == Isolation::PerCaller && self.ceiling.files().next().is_some()
+    }
+}
+
+impl Network {
+    pub fn is_open(&self, endpoint: &Endpoint) -> bool {
+        match self {
+            Self::None => false,
+            Self::Any => true,
+            Self::Only(listed) => listed.contains(endpoint),
+        }
+    }
 }
 
 impl Default for Resources {

@@ -67,6 +67,9 @@ pub enum Hosts {
 pub struct HostPatternError(String);
 
 impl Grant {
+    /// Paths and hosts in one grant. Each path holds a descriptor while its call runs.
+    pub const MOST_TARGETS: usize = 256;
+
     pub fn is_empty(&self) -> bool {
         self.network.is_empty() && self.files().next().is_none()
     }

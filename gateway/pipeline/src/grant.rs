@@ -8,13 +8,13 @@ mod path;
 
 use std::{path::PathBuf, sync::Arc};
 
-use warden_model::{Access, Allowlist, Endpoint, Grant, Network, Stage, Templates, json::Json};
+use warden_model::{Access, Allowlist, Endpoint, Grant, Stage, Templates, json::Json};
 
 use self::expand::Arguments;
 use crate::{Action, Cause, Finding, decision::excerpt};
 
 /// For one call, in paths and hosts, and in the bytes that spell them.
-const MOST_TARGETS: usize = 256;
+const MOST_TARGETS: usize = Grant::MOST_TARGETS;
 const MOST_BYTES: usize = 32 << 10;
 
 /// A tool's templates, and the sandbox that they work in.
@@ -57,7 +57,7 @@ impl Reach {
         for template in &self.templates.network {
             for text in arguments.expand(template)? {
                 match host::named(&text, template.pieces.len() == 1)? {
-                    Some(endpoint) if self.is_open(&endpoint) => {}
+                    Some(endpoint) if self.sandbox.network.is_open(&endpoint) => {}
                     Some(endpoint) if self.sandbox.ceiling.covers_host(&endpoint) => add(&mut grant.network, endpoint),
                     Some(endpoint) => return Err(Fault::Host(endpoint)),
                     None => {}
@@ -65,14 +65,6 @@ impl Reach {
             }
         }
         Ok(grant)
-    }
-
-    fn is_open(&self, endpoint: &Endpoint) -> bool {
-        match &self.sandbox.network {
-            Network::None => false,
-            Network::Any => true,
-            Network::Only(open) => open.contains(endpoint),
-        }
     }
 }
 

@@ -103,6 +103,7 @@ async fn check(config: &Config, name: &str, process: &Process, sidecar: Option<&
     if let Some(sidecar) = sidecar {
         return patiently(sidecar.check(&launch::ticket(name, process, manifest.as_ref()))).await;
     }
+    super::executor::trust::manifest_key(config, None)?;
     launch::checked(config, process, installation)?;
     warden_installer::verify(installation).into_diagnostic()
 }

@@ -1,6 +1,8 @@
 //! `warden executor`: the only privileged process. It reads its own configuration, and takes from the gateway
 //! nothing but a server's name and grants within its ceiling.
 
+pub mod trust;
+
 use std::{
     collections::HashMap,
     io::{self, Read},
@@ -25,7 +27,7 @@ use warden_registry::PublicKey;
 use crate::{
     launch,
     reload::{Stamps, stamps, stamps_before},
-    state_dir::{Key, StateDir},
+    state_dir::StateDir,
 };
 
 #[derive(Args)]
@@ -67,7 +69,7 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
         Transport::Remote(_) => None,
     });
     warden_enforcer::keep_capabilities_for(&sandboxes.collect::<Vec<_>>()).into_diagnostic()?;
-    let launches = Launches::new(config.clone())?;
+    let launches = Launches::new(config.clone(), trust::manifest_key(&config, options.gateway_uid)?)?;
     let find = move |server: &str| {
         launches.find(server).map_err(|error| error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": "))
     };
@@ -109,8 +111,7 @@ pub fn start(config_file: &Path) -> miette::Result<(Child, UnixStream)> {
 
 impl Launches {
     /// A grant that is unsafe or cannot be enforced refuses the start. A program that has gone fails only its own server.
-    fn new(config: Config) -> miette::Result<Self> {
-        let key = StateDir::new(&config.state_dir).public_key(Key::Manifests)?;
+    fn new(config: Config, key: PublicKey) -> miette::Result<Self> {
         let launches = Self { first: Arc::new(config), key, known: Mutex::default() };
         for name in launches.first.servers.keys() {
             let Some(version) = launches.version(&launches.first, name, SystemTime::UNIX_EPOCH)? else { continue };

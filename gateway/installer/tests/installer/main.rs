@@ -75,6 +75,7 @@ impl Machine {
             cwd: self.folder.clone(),
             user: self.user,
             sandbox: Sandbox::Confined(Allowlist { read, exec, ..Allowlist::default() }),
+            protected: Default::default(),
         })
         .unwrap();
         assert!(child.layers().landlock && child.layers().seccomp);

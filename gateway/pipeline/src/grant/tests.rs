@@ -2,7 +2,7 @@ use std::path::Path;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use warden_model::{Ceiling, json::Document};
+use warden_model::{Ceiling, Network, json::Document};
 
 use super::*;
 

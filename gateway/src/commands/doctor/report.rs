@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
-use warden_enforcer::Survey;
+use warden_enforcer::{Holder, Holders, Survey};
 
 use crate::terminal::printable;
 
@@ -47,6 +47,7 @@ pub struct Report {
     #[serde(rename = "executor_socket")]
     pub sidecar: Option<PathBuf>,
     layers: Vec<Layer>,
+    limits: Option<Holders>,
     pub servers: Vec<Server>,
     /// What cut the examination short.
     problem: Option<String>,
@@ -82,7 +83,8 @@ impl Report {
         Self { config: config.map(|file| file.display().to_string()), ..Self::default() }
     }
 
-    pub fn set_layers(&mut self, Survey { landlock, seccomp, cgroup_bpf, bpf_lsm }: Survey) {
+    pub fn set_layers(&mut self, Survey { landlock, seccomp, cgroup_bpf, bpf_lsm, limits }: Survey) {
+        self.limits = Some(limits);
         let found = [(LANDLOCK, landlock), (SECCOMP, seccomp), (CGROUP_BPF, cgroup_bpf), (BPF_LSM, bpf_lsm)];
         self.layers = found.map(|(guide, proof)| Layer { guide, proven: proof.is_ok(), problem: proof.err() }).into();
     }
@@ -116,6 +118,11 @@ impl fmt::Display for Report {
             row(f, "", "", &format!("Without it, {}.", guide.without))?;
             row(f, "", "", &format!("To get it: {}.", guide.remedy))?;
         }
+        if let Some(Holders { memory, processes }) = self.limits {
+            writeln!(f, "\nLimits")?;
+            limit_row(f, "memory", memory)?;
+            limit_row(f, "processes", processes)?;
+        }
         match &self.config {
             Some(file) if !self.servers.is_empty() => writeln!(f, "\nServers that {file:?} starts")?,
             Some(file) if self.problem.is_none() => writeln!(f, "\n{file:?} starts no servers.")?,
@@ -130,6 +137,16 @@ impl fmt::Display for Report {
             }
         }
         self.problem.iter().try_for_each(|problem| writeln!(f, "\nFAIL: {}", printable(problem)))
+    }
+}
+
+fn limit_row(f: &mut fmt::Formatter<'_>, name: &str, holder: Holder) -> fmt::Result {
+    match holder {
+        Holder::CgroupV2 => row(f, "ok", name, "held by a cgroup v2 controller"),
+        Holder::CgroupV1 => row(f, "ok", name, "held by a cgroup v1 controller"),
+        Holder::Polling => {
+            row(f, "weak", name, "held by polling, as the executor has no cgroup controller: a server can overshoot")
+        }
     }
 }
 

@@ -18,6 +18,7 @@ fn layers_for(ceiling: Ceiling) -> Layers {
         cwd: "/".into(),
         user: None,
         sandbox: Sandbox::Confined(Allowlist { ceiling, ..Allowlist::default() }),
+        protected: Protected::default(),
     };
-    warden_enforcer::check(&launch, &Protected::default()).unwrap_or_default()
+    warden_enforcer::check(&launch).unwrap_or_default()
 }
