@@ -96,7 +96,7 @@ impl Journal {
         if !killed && (is_repeat || entries.waiting.len() >= MAX_VIOLATIONS) {
             return;
         }
-        entries.waiting.push(Violation { attempt, target, process, killed });
+        entries.waiting.push(Violation { attempt, target, process, killed, shared: false });
         // First, so that a gateway that sees the tool's output end finds the reason waiting.
         raise(&self.news);
         if killed {

@@ -3,12 +3,15 @@
 use std::{
     future, io, mem,
     os::fd::{AsFd, OwnedFd},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::Mutex,
+    time::timeout,
 };
 use warden_model::{Grant, Violation};
 
@@ -19,6 +22,9 @@ use crate::{
     protocol::{self, Reply, Request},
 };
 
+/// For each request. The executor answers in microseconds unless it is stopped or stuck.
+const DEADLINE: Duration = Duration::from_secs(10);
+
 /// Keeps a tool running. Once it is dropped the tool gets a moment to exit, then `SIGTERM`, and then its tree is killed.
 /// A tool that holds a grant is killed at once.
 #[derive(Debug)]
@@ -28,6 +34,7 @@ pub struct Lease {
     news: OwnedFd,
     condemned: AsyncFd<OwnedFd>,
     exchange: Mutex<Exchange>,
+    has_lapsed: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +51,14 @@ impl Lease {
         news: OwnedFd,
         condemned: OwnedFd,
     ) -> io::Result<Self> {
-        Ok(Self { socket, alarm, news, condemned: watch(condemned)?, exchange: Mutex::default() })
+        Ok(Self {
+            socket,
+            alarm,
+            news,
+            condemned: watch(condemned)?,
+            exchange: Mutex::default(),
+            has_lapsed: AtomicBool::new(false),
+        })
     }
 
     /// The grant is in force when this returns, and must be withdrawn before the next. If it is refused, nothing is
@@ -94,6 +108,11 @@ impl Lease {
         let _ = protocol::write(&self.socket, &Request::Kill, &[]);
     }
 
+    /// Whether the executor let a request go unanswered. Every later one fails at once.
+    pub fn has_lapsed(&self) -> bool {
+        self.has_lapsed.load(Relaxed)
+    }
+
     /// The executor lowers the alarm only once the journal has the news, so the alarm is read first.
     fn has_news(&self) -> bool {
         self.alarm.as_ref().is_some_and(Alarm::is_raised)
@@ -101,6 +120,17 @@ impl Lease {
     }
 
     async fn ask(&self, exchange: &mut Exchange, request: &Request) -> Result<Reply, Error> {
+        if !self.has_lapsed() {
+            if let Ok(reply) = timeout(DEADLINE, self.converse(exchange, request)).await {
+                return reply;
+            }
+            self.has_lapsed.store(true, Relaxed);
+            self.kill();
+        }
+        Err(lost(io::ErrorKind::TimedOut.into()))
+    }
+
+    async fn converse(&self, exchange: &mut Exchange, request: &Request) -> Result<Reply, Error> {
         if exchange.is_owed_reply {
             self.reply(exchange).await?;
         }

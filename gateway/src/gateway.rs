@@ -18,7 +18,7 @@ use crate::{
     semantics::Semantics,
     state_dir::{Key, StateDir},
     store::Store,
-    upstream::Executors,
+    upstream::{self, Executors},
 };
 
 const TEND_EVERY: Duration = Duration::from_secs(2);
@@ -44,7 +44,7 @@ pub struct Gateway {
 impl Gateway {
     pub fn open(catalog: Catalog, executors: Arc<Executors>) -> miette::Result<&'static Self> {
         let state = StateDir::new(&catalog.config.state_dir);
-        Ok(Box::leak(Box::new(Self {
+        let gateway: &Self = Box::leak(Box::new(Self {
             // First, as its lock is what tells a second gateway that the folder is taken.
             log: Log::open(&state.receipts(), state.signing_key(Key::Receipts)?).into_diagnostic()?,
             store: Store::open(&state.store()).into_diagnostic()?,
@@ -56,7 +56,9 @@ impl Gateway {
             changes: watch::Sender::new(()),
             stopping: CancellationToken::new(),
             in_flight: TaskTracker::new(),
-        })))
+        }));
+        upstream::record_stray_violations_in(&gateway.log);
+        Ok(gateway)
     }
 
     pub fn principal(&self, identity: &Identity) -> Arc<Principal> {

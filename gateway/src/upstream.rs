@@ -20,7 +20,9 @@ mod resumption;
 mod slot;
 mod streamable;
 mod turn;
+mod unfinished;
 mod waiters;
+mod witness;
 
 use std::{
     sync::{Arc, Weak},
@@ -42,6 +44,7 @@ use warden_config::Transport;
 use warden_model::{Allowlist, Digest, Isolation};
 use warden_registry::VerifiedManifest;
 use warden_wire::Malformed;
+pub use witness::record_stray_violations_in;
 
 use crate::launch;
 

@@ -14,8 +14,6 @@ pub struct Grants {
     pub write: Vec<PathBuf>,
     pub writing: Writing,
     pub hosts: Hosts,
-    /// Each call needs a fresh process, as this kernel cannot change what a running one may touch.
-    pub per_call: bool,
     /// A folder of `write` that may not exist yet.
     pub new_folder: Option<PathBuf>,
     /// Whether a folder that the server needs holds the config file.
@@ -87,15 +85,15 @@ impl Granter<'_> {
     }
 
     fn grant_by_call(&mut self) {
-        if self.grants.writing == Writing::Always {
-            self.grants.writing = Writing::ByCall;
-        }
         if !self.options.layers.bpf_lsm {
-            self.grants.per_call = true;
+            // Grants for one call would need a fresh process each, which is too slow for a default.
+            self.grants.writing = Writing::Always;
             self.note(
-                "each call gets a fresh process that can touch only what the call names, and so waits for the server to \
-                 start. For speed instead, rename `write_ceiling` to `write` and remove `isolation`",
+                "every call can write all of its folders, as BPF LSM is not available. To hold each call to what it names, \
+                 at the cost of a start for each, see `isolation: per_call` under Profiles in docs/configuration.md",
             );
+        } else if self.grants.writing == Writing::Always {
+            self.grants.writing = Writing::ByCall;
         }
     }
 

@@ -119,8 +119,7 @@ fn sandbox(grants: &Grants) -> Vec<String> {
         }
         Hosts::Any => Some("network: any  # or a list of host:port"),
     };
-    let others = [network, grants.per_call.then_some("isolation: per_call")];
-    keys.iter().flat_map(folders).chain(others.into_iter().flatten().map(str::to_owned)).collect()
+    keys.iter().flat_map(folders).chain(network.map(str::to_owned)).collect()
 }
 
 fn patterns(draft: &Draft) -> Vec<Template> {

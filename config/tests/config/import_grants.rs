@@ -25,12 +25,11 @@ fn each_profiles_needs_are_written_out() {
     }});
     let (plan, config) = site.import(".mcp.json", servers.to_string());
     let work = site.project.join("work");
-    assert_eq!(allowlist(&config, "files").ceiling.write, [work.as_path()]);
+    assert_eq!(allowlist(&config, "files").write, [work.as_path()]);
     assert_eq!(process(&config, "files").args[2], work.to_str().unwrap());
     assert_noted(&plan, "/absent/folder does not exist");
-    assert_eq!(allowlist(&config, "git").ceiling.write, [work.as_path()]);
-    assert_eq!((&allowlist(&config, "git").read, allowlist(&config, "anygit").read.len()), (&vec![work], 0));
-    assert_eq!(allowlist(&config, "anygit").ceiling.write, [site.project.as_path()]);
+    assert_eq!(allowlist(&config, "git").write, [work.as_path()]);
+    assert_eq!(allowlist(&config, "anygit").write, [site.project.as_path()]);
     assert_eq!(allowlist(&config, "web").network, Network::Any);
     assert_eq!(allowlist(&config, "memory").write, plan.folders);
     assert_eq!(
@@ -38,14 +37,18 @@ fn each_profiles_needs_are_written_out() {
         plan.folders[0].join("memory.jsonl")
     );
     assert_eq!(allowlist(&config, "unknown"), &Allowlist::default());
-    assert_eq!(
-        (allowlist(&config, "files").isolation, allowlist(&config, "files").write.len()),
-        (Isolation::PerCall, 0)
-    );
+    assert_eq!(allowlist(&config, "files").isolation, Isolation::PerCaller);
+    assert!(allowlist(&config, "files").ceiling.is_empty() && allowlist(&config, "git").ceiling.is_empty());
+    assert_noted(&plan, "isolation: per_call");
 
     let layers = Layers { cgroup_bpf: true, bpf_lsm: true, ..Layers::default() };
     let (_, config) = site.init(&Options { layers, ..site.options() });
     assert_eq!(allowlist(&config, "files").isolation, Isolation::PerCaller);
+    for server in ["files", "git"] {
+        assert_eq!(allowlist(&config, server).ceiling.write, [work.as_path()]);
+        assert!(allowlist(&config, server).write.is_empty());
+    }
+    assert_eq!((&allowlist(&config, "git").read, allowlist(&config, "anygit").read.len()), (&vec![work], 0));
     assert_eq!(allowlist(&config, "web").network, Network::None);
     assert!(allowlist(&config, "web").ceiling.covers_host(&"example.com:443".parse().unwrap()));
 }
@@ -55,11 +58,11 @@ fn a_config_inside_a_needed_folder_is_reported_and_not_granted() {
     let site = Site::new();
     let sources = serve(&site, &["."]);
     assert!(import::safe_home(&sources, &site.options()).unwrap());
-    assert_eq!(allowlist(&site.init(&site.options()).1, "files").ceiling.write, [site.project.as_path()]);
+    assert_eq!(allowlist(&site.init(&site.options()).1, "files").write, [site.project.as_path()]);
 
     let inside = Options { config_file: site.write("warden.yaml", ""), ..site.options() };
     assert!(!import::safe_home(&sources, &inside).unwrap());
-    assert_eq!(allowlist(&site.init(&inside).1, "files").ceiling.write, sources);
+    assert_eq!(allowlist(&site.init(&inside).1, "files").write, sources);
 }
 
 #[test]
@@ -72,7 +75,7 @@ fn a_served_home_is_granted_around_wardens_files() {
     symlink(site.home.join(".config"), site.home.join("shortcut")).unwrap();
     let (plan, config) = site.init(&site.options());
     let expected = [".config/editor", ".local/share", "notes.txt", "project"].map(|child| site.home.join(child));
-    assert_eq!(allowlist(&config, "files").ceiling.write, expected);
+    assert_eq!(allowlist(&config, "files").write, expected);
     assert_noted(&plan, "holds Warden's own files");
 }
 

@@ -118,7 +118,7 @@ async fn an_escape_ends_the_whole_tree_and_names_the_process() {
         assert_eq!(tool.answer(&line).await, None);
         let lease = tool.lease.unwrap();
         patiently(lease.violated()).await;
-        let [Violation { attempt, target, process: Some(culprit), killed: true }] = &lease.violations().await[..]
+        let [Violation { attempt, target, process: Some(culprit), killed: true, .. }] = &lease.violations().await[..]
         else {
             panic!("not one fatal violation with its process")
         };

@@ -12,6 +12,9 @@ pub struct Violation {
     pub process: Option<Culprit>,
     /// The process tree was frozen and killed for it.
     pub killed: bool,
+    /// Several calls were running in the process, and any of them may have caused it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

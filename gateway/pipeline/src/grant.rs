@@ -39,12 +39,18 @@ pub(crate) fn derive(action: &Action, arguments: Json<'_>) -> Result<Grant, Find
     reach.grant(arguments).map_err(|fault| fault.finding(&action.server))
 }
 
+/// The host that an argument would be granted, if it were the whole of a template.
+pub fn endpoint_in(argument: &str) -> Option<Endpoint> {
+    host::named(argument, true).ok().flatten()
+}
+
 impl Reach {
     fn grant(&self, mut arguments: Arguments<'_>) -> Result<Grant, Fault> {
         let mut grant = Grant::default();
         for (access, template) in &self.templates.files {
             for text in arguments.expand(template)? {
                 let named = path::named(&text, *access, &self.templates.base, &self.sandbox)?;
+                path::check_inside(&named, template, &self.templates.base)?;
                 let Some(path) = path::needed(named, *access, template.climb, &self.sandbox)? else { continue };
                 let paths = match access {
                     Access::Read => &mut grant.read,

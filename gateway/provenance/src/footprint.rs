@@ -1,9 +1,10 @@
 //! The paths and hosts that a call's arguments name, whichever argument carries them.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use url::{Host, Url};
+use warden_model::tidy;
 
 use crate::effect::{Argument, Role, command};
 
@@ -117,16 +118,4 @@ pub(crate) fn path_of(text: &str) -> Option<PathBuf> {
         Some(scheme) if scheme.eq_ignore_ascii_case("file:") => Url::parse(text).ok()?.to_file_path().ok(),
         _ => (!text.is_empty()).then(|| text.replace('\\', "/").into()),
     }
-}
-
-/// Takes out `.` and `..` by their spelling, as most servers do before they open a path.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() || tidy.has_root() => drop(tidy.pop()),
-            _ => tidy.push(part),
-        }
-        tidy
-    })
 }

@@ -5,12 +5,14 @@
 
 use std::{
     collections::HashMap,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 use warden_model::{
     Digest, Label,
     json::{Document, Json, ObjectWriter, quoted},
@@ -19,7 +21,7 @@ use warden_receipts::ReceiptId;
 use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, code, envelope};
 
 use super::{
-    Answered, Request,
+    Answered, Client, Request,
     call::Target,
     hold,
     judge::Ask,
@@ -31,7 +33,7 @@ use crate::{
     catalog::Server,
     permit::Permit,
     random,
-    upstream::{Exchange, Failure},
+    upstream::{Exchange, Failure, Link, Slot},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -51,6 +53,9 @@ struct Waiting {
     owner: Digest,
     since: Instant,
     round: Round,
+    /// The slot in whose pool it holds a place.
+    occupies: Option<Weak<Slot>>,
+    _ends_with_its_task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -103,16 +108,14 @@ impl Rounds {
         self.0.lock().retain(|_, waiting| waiting.since.elapsed() < PATIENCE);
     }
 
-    /// Gives the token, as JSON.
-    fn keep(&self, owner: Digest, round: Round) -> String {
-        let (token, mut waiting) = (random::id(), self.0.lock());
-        if waiting.len() == MOST_WAITING
-            && let Some(oldest) = waiting.values().map(|waiting| waiting.since).min()
-        {
-            waiting.retain(|_, waiting| waiting.since > oldest);
+    /// Drops the call that has held a place in this slot's pool for longest.
+    pub(super) fn evict_from(&self, slot: &Arc<Slot>) {
+        let mut waiting = self.0.lock();
+        let is_there = |waiting: &Waiting| waiting.occupies.as_ref().is_some_and(|it| it.as_ptr() == Arc::as_ptr(slot));
+        let oldest = waiting.iter().filter(|(_, waiting)| is_there(waiting)).min_by_key(|(_, waiting)| waiting.since);
+        if let Some(token) = oldest.map(|(token, _)| token.clone()) {
+            waiting.remove(&token);
         }
-        waiting.insert(token.clone(), Waiting { owner, since: Instant::now(), round });
-        quoted(&token)
     }
 
     fn take(&self, token: &str, owner: Digest) -> Option<Round> {
@@ -126,6 +129,10 @@ impl Parked {
     pub fn new(exchange: Exchange, question: Message, label: Label) -> Box<Self> {
         exchange.set_parked(true);
         Box::new(Self { exchange, question, label })
+    }
+
+    pub fn link(&self) -> &Arc<Link> {
+        self.exchange.link()
     }
 
     /// Gives the server the client's answer, and goes on with the call.
@@ -174,7 +181,7 @@ impl Request {
         round: Round,
         result: &Message,
     ) -> Answered {
-        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
+        let token = self.keep(ask, target, round);
         self.relay(Method::Governed(ask.method), target.speaker(), result, &[("requestState", Some(&token))]).await
     }
 
@@ -197,7 +204,7 @@ impl Request {
         let label = parked.label;
         let round =
             Round { continues: Some(receipt), paused: Some(Paused::Question(Box::new(parked))), ..Round::default() };
-        let token = self.client.caller.principal.rounds.keep(self.owner(ask, target), round);
+        let token = self.keep(ask, target, round);
         self.relay(
             Method::Governed(ask.method),
             Speaker { label, ..target.speaker() },
@@ -218,8 +225,10 @@ impl Request {
         self.client.perceive(target.speaker(), result.body()).await?;
         let questions = result.get("inputRequests").into_iter().flat_map(Json::entries);
         let answers = try_join_all(questions.clone().map(|(_, question)| self.answer_to(question)));
-        let answers = tokio::time::timeout(PATIENCE, answers)
+        let answers = self.client.caller.task.closed.run_until_cancelled(tokio::time::timeout(PATIENCE, answers));
+        let answers = answers
             .await
+            .ok_or_else(|| RpcError::new(code::REFUSED, Client::GONE))?
             .map_err(|_| RpcError::internal("the client did not answer the server's question"))??;
         let responses = ObjectWriter::build(256, |responses| {
             for ((key, _), answer) in questions.zip(&answers) {
@@ -239,6 +248,26 @@ impl Request {
             .ok()
             .filter(|answer| answer.shape() == Shape::Result)
             .ok_or_else(|| RpcError::internal(format!("the client declined the server's `{method}`")))
+    }
+
+    /// Gives the token, as JSON.
+    fn keep(&self, ask: Ask<'_>, target: &Target<'_>, round: Round) -> String {
+        let (caller, token, owner) = (&self.client.caller, random::id(), self.owner(ask, target));
+        let holds_a_place = matches!(round.paused, Some(Paused::Question(_) | Paused::Isolated(_)));
+        let occupies = holds_a_place.then(|| Arc::downgrade(&self.slot(target.server)));
+        let (closed, principal, key) = (caller.task.closed.clone(), Arc::downgrade(&caller.principal), token.clone());
+        let mut waiting = caller.principal.rounds.0.lock();
+        if waiting.len() == MOST_WAITING
+            && let Some(oldest) = waiting.values().map(|waiting| waiting.since).min()
+        {
+            waiting.retain(|_, waiting| waiting.since > oldest);
+        }
+        let _ends_with_its_task = AbortOnDropHandle::new(tokio::spawn(async move {
+            closed.cancelled().await;
+            principal.upgrade().inspect(|principal| drop(principal.rounds.take(&key, owner)));
+        }));
+        waiting.insert(token.clone(), Waiting { owner, since: Instant::now(), round, occupies, _ends_with_its_task });
+        quoted(&token)
     }
 
     fn owner(&self, ask: Ask<'_>, target: &Target<'_>) -> Digest {

@@ -1,6 +1,6 @@
 //! Takes an allowed round of a call to its server, with its grant in force for just that long.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use warden_model::{Violation, json::Json};
 use warden_wire::{Message, Shape, bridge, envelope};
@@ -21,10 +21,14 @@ use crate::{
 /// How many violations an agent is told of. The receipt has them all.
 const MOST_TOLD: usize = 4;
 
-/// Where a call stays while its client is asked for input. It keeps its process and its grant.
+/// Where a call stays while its client is asked for input.
 pub(super) enum Paused {
+    /// It is still running, with its grant.
     Question(Box<Parked>),
-    NextRound(Box<Place>),
+    /// In the process that was started for it, with its grant.
+    Isolated(Box<Place>),
+    /// It has given up its grant and its turn. A server may accept the next round only in the same process.
+    Away(Weak<Link>),
 }
 
 pub(super) enum Ran {
@@ -45,9 +49,13 @@ impl Request {
         paused: Option<Paused>,
     ) -> (Result<Ran, Failure>, Vec<Violation>) {
         let modification = permit.modification.clone();
-        let mut exchange = match self.send(target, link, permit, paused).await {
-            Ok(exchange) => exchange,
-            Err(failure) => return (Err(failure), Vec::new()),
+        let mut used = None;
+        let mut exchange = match (self.send(target, link, permit, paused, &mut used).await, used) {
+            (Ok(exchange), _) => exchange,
+            (Err(lost @ Failure::Lost(_)), Some(link)) => {
+                return (Err(lost), Box::pin(link.violations_of_lost_call()).await);
+            }
+            (Err(failure), _) => return (Err(failure), Vec::new()),
         };
         let response =
             match self.follow(target.server, target.tool.action.label, &mut exchange, modification.as_deref()).await {
@@ -56,8 +64,8 @@ impl Request {
                     return (Ok(Ran::Parked(Parked::new(exchange, question, label))), violations);
                 }
                 Ok(Heard::Response(response)) if rounds::wants_input(&response) => {
-                    let violations = exchange.violations().await;
-                    return (Ok(Ran::Asked(response, exchange.keep_place().map(Paused::NextRound))), violations);
+                    let (paused, violations) = Box::pin(self.pause(target.server, &mut exchange, &response)).await;
+                    return (Ok(Ran::Asked(response, paused)), violations);
                 }
                 Ok(Heard::Response(response)) => self.note_task(target.server, &exchange, response),
                 Err(failure) => Err(failure),
@@ -65,26 +73,56 @@ impl Request {
         (response.map(Ran::Answered), exchange.end().await)
     }
 
+    async fn pause(
+        &self,
+        server: &Server,
+        exchange: &mut Exchange,
+        result: &Message,
+    ) -> (Option<Paused>, Vec<Violation>) {
+        if !server.upstream.is_per_call() {
+            return (Some(Paused::Away(Arc::downgrade(exchange.link()))), exchange.end().await);
+        }
+        let asks = result.get("inputRequests").is_some_and(|questions| questions.members().next().is_some());
+        if asks && rounds::vet_questions(server, result, Some(&self.capabilities_for(server))).is_ok() {
+            let violations = exchange.violations().await;
+            return (Some(Paused::Isolated(exchange.keep_place())), violations);
+        }
+        (None, exchange.end().await)
+    }
+
+    /// `used` is set to the link that it tries.
     async fn send(
         &self,
         target: &Target<'_>,
         link: Arc<Link>,
         permit: Permit<'_>,
         paused: Option<Paused>,
+        used: &mut Option<Arc<Link>>,
     ) -> Result<Exchange, Failure> {
         let place = match paused {
-            Some(Paused::Question(parked)) => return Box::pin(parked.resume(permit)).await,
-            Some(Paused::NextRound(place)) => *place,
-            None if target.server.upstream.takes_turns() => Box::pin(self.find_place(target, &permit)).await?,
-            None => Place { link, turn: Turn::default() },
+            Some(Paused::Question(parked)) => {
+                *used = Some(parked.link().clone());
+                return Box::pin(parked.resume(permit)).await;
+            }
+            Some(Paused::Isolated(place)) => *place,
+            _ if !target.server.upstream.takes_turns() => Place { link, turn: Turn::default() },
+            Some(Paused::Away(earlier)) => Box::pin(self.find_place(target, &permit, Some(earlier))).await?,
+            None => Box::pin(self.find_place(target, &permit, None)).await?,
         };
+        *used = Some(place.link.clone());
         place.forward(permit, self.introduction(&self.capabilities_for(target.server))).await
     }
 
     /// The process may not be the one whose tools the decision rested on, so it is held to the pins too.
-    async fn find_place(&self, target: &Target<'_>, permit: &Permit<'_>) -> Result<Place, Failure> {
-        let (client, action) = (&self.client, &target.tool.action);
-        let Seat { connection, turn } = self.slot(target.server).seat_for_call(permit).await?;
+    async fn find_place(
+        &self,
+        target: &Target<'_>,
+        permit: &Permit<'_>,
+        earlier: Option<Weak<Link>>,
+    ) -> Result<Place, Failure> {
+        let (client, action, slot) = (&self.client, &target.tool.action, self.slot(target.server));
+        let evict = || client.caller.principal.rounds.evict_from(&slot);
+        let Seat { connection, turn } = slot.seat_for_call(permit, earlier, evict).await?;
         if action.tool.is_some() {
             let offers = connection.offers_during(&turn, tools::FRESH_FOR_A_CALL).await.map_err(Failure::unsent)?;
             tools::report_changes(client.gateway, target.server, client.era, &offers);

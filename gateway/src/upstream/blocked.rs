@@ -49,7 +49,8 @@ impl Upstream {
         let culprit =
             violation.process.as_ref().map(|process| format!(" (process {}, {:?})", process.pid, process.name));
         let fate = if violation.killed { ", and ended its process; the next call starts a new one" } else { "" };
-        format!("Warden refused `{server}`{} {what}{fate}. {remedy}.", culprit.unwrap_or_default())
+        let doubt = if violation.shared { " Another call in that process may have caused it." } else { "" };
+        format!("Warden refused `{server}`{} {what}{fate}.{doubt} {remedy}.", culprit.unwrap_or_default())
     }
 
     /// `target` is a host, with or without its port.

@@ -12,18 +12,17 @@ use tokio_util::task::AbortOnDropHandle;
 use warden_enforcer::Lease;
 use warden_model::{Attempt, Violation};
 
-use super::{Link, turn::Gate};
-
-/// Violations that wait for a call to report them. Later ones are only logged, unless they killed the process.
-const MOST_UNREPORTED: usize = 64;
+use super::{Failure, Link, turn::Gate, witness::Witnesses};
 
 pub(super) struct Confinement {
     /// The link's reader owns it, so that a process whose output has ended is let go.
     pub lease: Weak<Lease>,
     /// None if its calls never need the process to themselves.
     pub gate: Option<Gate>,
-    unreported: tokio::sync::Mutex<Vec<Violation>>,
-    fatal: OnceLock<Violation>,
+    pub witnesses: Witnesses,
+    pub fatal: OnceLock<Violation>,
+    /// Held from asking the executor until the calls are told, so that none ends in between.
+    collecting: tokio::sync::Mutex<()>,
     is_killed: AtomicBool,
     _timekeeper: AbortOnDropHandle<()>,
 }
@@ -33,7 +32,8 @@ impl Confinement {
         Self {
             lease,
             gate,
-            unreported: Default::default(),
+            witnesses: Witnesses::default(),
+            collecting: Default::default(),
             fatal: OnceLock::new(),
             is_killed: AtomicBool::new(false),
             _timekeeper: AbortOnDropHandle::new(tokio::spawn(keep_time(link, time_limit))),
@@ -54,36 +54,35 @@ impl Link {
         confinement.lease.upgrade().inspect(|lease| lease.kill());
     }
 
-    /// Those that no call has reported. Every call that the process's death cut short gets the one that killed it.
-    pub(super) async fn violations(&self, was_answered: bool) -> Vec<Violation> {
-        let Some(confinement) = &self.confinement else { return Vec::new() };
-        let mut unreported = confinement.unreported.lock().await;
-        if let Some(lease) = confinement.lease.upgrade() {
-            self.note(&mut unreported, lease.violations().await);
+    pub(super) async fn collect_violations(&self) {
+        let Some(confinement) = &self.confinement else { return };
+        let _collecting = confinement.collecting.lock().await;
+        let Some(lease) = confinement.lease.upgrade() else { return };
+        self.note(lease.violations().await);
+        if lease.has_lapsed() {
+            self.give_up(&Failure::lost("the executor did not answer within 10 s"));
         }
-        let mut violations = std::mem::take(&mut *unreported);
-        violations
-            .extend(confinement.fatal.get().filter(|fatal| !was_answered && !violations.contains(fatal)).cloned());
-        violations
     }
 
     /// For when the process's output has ended.
     pub(super) async fn note_last_violations(&self, lease: &Lease) {
         if let Some(confinement) = &self.confinement {
-            self.note(&mut *confinement.unreported.lock().await, lease.last_violations().await);
+            let _collecting = confinement.collecting.lock().await;
+            self.note(lease.last_violations().await);
         }
     }
 
-    fn note(&self, unreported: &mut Vec<Violation>, violations: Vec<Violation>) {
-        for violation in violations.into_iter().map(|violation| self.upstream.masked(violation)) {
-            tracing::warn!(server = self.server(), "{}", self.upstream.explain(&violation));
-            if let Some(confinement) = self.confinement.as_ref().filter(|_| violation.killed) {
-                confinement.fatal.get_or_init(|| violation.clone());
-                self.kill();
-            }
-            if violation.killed || unreported.len() < MOST_UNREPORTED {
-                unreported.push(violation);
-            }
+    fn note(&self, violations: Vec<Violation>) {
+        let Some(confinement) = self.confinement.as_ref().filter(|_| !violations.is_empty()) else { return };
+        let violations: Vec<_> = violations.into_iter().map(|violation| self.upstream.masked(violation)).collect();
+        for violation in &violations {
+            tracing::warn!(server = self.server(), "{}", self.upstream.explain(violation));
+        }
+        let fatal = violations.iter().find(|violation| violation.killed).cloned();
+        self.record_strays(&confinement.witnesses.tell(violations));
+        if let Some(fatal) = fatal {
+            confinement.fatal.get_or_init(|| fatal);
+            self.kill();
         }
     }
 
@@ -101,14 +100,14 @@ async fn keep_time(link: Weak<Link>, limit: Duration) {
         let Some(link) = link.upgrade() else { return };
         wait = limit.saturating_sub(link.busy_since().map(|since| since.elapsed()).unwrap_or_default());
         if wait.is_zero() {
-            return overrun(&link).await;
+            let target = "time".into();
+            return link.note(vec![Violation {
+                attempt: Attempt::Limit,
+                target,
+                process: None,
+                killed: true,
+                shared: false,
+            }]);
         }
-    }
-}
-
-async fn overrun(link: &Arc<Link>) {
-    let violation = Violation { attempt: Attempt::Limit, target: "time".into(), process: None, killed: true };
-    if let Some(confinement) = &link.confinement {
-        link.note(&mut *confinement.unreported.lock().await, vec![violation]);
     }
 }

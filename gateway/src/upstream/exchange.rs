@@ -24,6 +24,7 @@ use super::{
     resumption::{ended, next_event},
     streamable::Answer,
     waiters::Delivery,
+    witness::Witness,
 };
 use crate::permit::Permit;
 
@@ -33,6 +34,8 @@ pub struct Exchange {
     id: u64,
     source: Source,
     in_flight: bool,
+    /// Before the turn, so that the call has left the process when the next one comes.
+    witness: Option<Witness>,
     turn: Turn,
 }
 
@@ -143,8 +146,12 @@ impl Link {
         let text = outgoing.request.write(id, self.era);
         // MCP forbids cancelling the handshake.
         let in_flight = outgoing.request.method != Method::Plain(Plain::Initialize);
-        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight, turn };
         let is_call = matches!(outgoing.request.method, Method::Governed(_));
+        let witness = is_call.then(|| self.witness(id)).flatten();
+        if let Some(gate) = self.gate().filter(|_| turn.is_held()) {
+            gate.unfinished.expect_answer(id);
+        }
+        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight, witness, turn };
         let sending = async {
             match &self.transport {
                 Transport::Streamable(_) if is_call && self.borrows_questions() => {
@@ -240,24 +247,26 @@ impl Exchange {
 
     /// What the sandbox has refused so far.
     pub async fn violations(&self) -> Vec<Violation> {
-        self.link.violations(true).await
+        match &self.witness {
+            Some(witness) => witness.violations(self.in_flight && self.link.is_broken()).await,
+            None => Vec::new(),
+        }
     }
 
     /// Ends the call's grant, and gives what the sandbox refused.
     pub async fn end(&mut self) -> Vec<Violation> {
         if self.in_flight {
-            self.turn.abandon(&self.link);
+            self.turn.abandon();
         }
         if self.turn.is_held() {
             Box::pin(self.turn.withdraw()).await;
         }
-        self.link.violations(!self.in_flight).await
+        self.violations().await
     }
 
-    /// For the call's next round, which a server may accept only in the same process. None if any link will do.
-    pub fn keep_place(&mut self) -> Option<Box<Place>> {
-        let turn = std::mem::take(&mut self.turn);
-        turn.is_held().then(|| Box::new(Place { link: self.link.clone(), turn }))
+    /// For the next round of a call whose process would end with its turn.
+    pub fn keep_place(&mut self) -> Box<Place> {
+        Box::new(Place { link: self.link.clone(), turn: std::mem::take(&mut self.turn) })
     }
 
     /// The progress token that the server was given.
@@ -300,7 +309,7 @@ impl ProgressToken {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if self.in_flight {
-            self.turn.abandon(&self.link);
+            self.turn.abandon();
         }
         let has_own_streams = self.link.has_own_streams();
         if !has_own_streams {

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -28,6 +28,10 @@ use crate::detach;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The bytes that may wait to be told to a server, beyond one message of the largest size, and what each wait costs.
+const BACKLOG: usize = 1 << 20;
+const COST_OF_A_WAIT: usize = 4096;
+
 pub struct Link {
     pub era: Era,
     pub layers: Layers,
@@ -36,7 +40,8 @@ pub struct Link {
     pub(super) waiters: Waiters,
     pub(super) confinement: Option<Confinement>,
     pub(super) broken: AtomicBool,
-    hello: Arc<Hello>,
+    pub(super) hello: Arc<Hello>,
+    backlog: AtomicUsize,
     next_id: AtomicU64,
     tool_changes: AtomicU64,
     _reader: Option<AbortOnDropHandle<()>>,
@@ -100,9 +105,20 @@ impl Link {
         self.within_timeout(sent).await
     }
 
+    /// A server that asks for more than it reads loses its link.
     pub fn tell_later(self: &Arc<Self>, message: String) {
-        let link = self.clone();
-        detach::spawn(async move { link.tell(message).await });
+        let (link, cost) = (self.clone(), message.len() + COST_OF_A_WAIT);
+        if self.backlog.load(Relaxed) > BACKLOG.saturating_add(self.upstream.max_message_size) {
+            return self.give_up(&Failure::lost("it does not read what it is sent"));
+        }
+        self.backlog.fetch_add(cost, Relaxed);
+        detach::spawn(async move {
+            match link.tell(message).await {
+                // A write to a pipe outlives its timeout, so it stays in the backlog.
+                Err(_) if link.upstream.is_process() => {}
+                _ => _ = link.backlog.fetch_sub(cost, Relaxed),
+            }
+        });
     }
 
     pub(super) fn own_client(&self) -> Client<'_> {
@@ -139,8 +155,20 @@ impl Link {
         }
     }
 
+    /// Ends the link and every request on it.
+    pub(super) fn give_up(&self, failure: &Failure) {
+        self.break_off(failure);
+        self.kill();
+        self.waiters.fail_all(failure);
+    }
+
     /// Deals with what concerns the link as a whole, and gives back what may belong to a request.
     pub(super) fn sort(self: &Arc<Self>, message: Message) -> Option<Message> {
+        if let Some(gate) = self.gate().filter(|_| message.is_response())
+            && let Some(id) = number(message.id())
+        {
+            gate.unfinished.note_answer(id);
+        }
         if message.shape() == Shape::Request && Question::parse(&message.method()) == Some(Question::Ping) {
             self.tell_later(envelope::response(message.raw_id(), "result", "{}"));
             return None;
@@ -208,6 +236,7 @@ impl Link {
             transport,
             waiters: Waiters::default(),
             hello: hello.clone(),
+            backlog: AtomicUsize::new(0),
             next_id: AtomicU64::new(1),
             tool_changes: AtomicU64::new(0),
             broken: AtomicBool::new(false),

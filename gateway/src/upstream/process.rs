@@ -30,6 +30,7 @@ pub const MOST_FOR_A_CALLER: usize = 64;
 
 /// How long a process that was just let go may take to give up its place.
 const HANDOVER: Duration = Duration::from_millis(250);
+const LONGEST_CHECK: Duration = Duration::from_secs(60);
 const LAST_WORDS: usize = 12;
 const LONGEST_LOG_LINE: usize = 4096;
 const READ_SIZE: usize = 16 * 1024;
@@ -135,7 +136,10 @@ impl Spawner {
     pub async fn check(&self) -> Result<(), Failure> {
         // A sidecar that is down will read the config when it starts.
         let Ok(executor) = self.executors.get() else { return Ok(()) };
-        executor.check(&self.ticket).await.map_err(Failure::unreachable)
+        let checked = tokio::time::timeout(LONGEST_CHECK, executor.check(&self.ticket)).await;
+        checked
+            .map_err(|_| Failure::unreachable("the executor did not answer within 60 s"))?
+            .map_err(Failure::unreachable)
     }
 
     pub fn last_words(&self) -> String {

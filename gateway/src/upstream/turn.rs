@@ -1,26 +1,19 @@
 //! Taking turns at a process. A call with a grant has it alone, and every other request shares it.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, OwnedSemaphorePermit, RwLock};
 use warden_enforcer::{Error, Withdrawn};
 use warden_model::Grant;
 
-use super::{Failure, Link};
+use super::{Failure, Link, unfinished::Unfinished};
 
 #[derive(Default)]
 pub(super) struct Gate {
     lock: Arc<RwLock<()>>,
     taken_since: Mutex<Option<Instant>>,
-    /// A request was given up unanswered, so the process may still be at work on it.
-    is_unsettled: AtomicBool,
+    pub unfinished: Unfinished,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +70,7 @@ impl Link {
     pub(super) async fn take(self: &Arc<Self>, fresh: Option<OwnedSemaphorePermit>) -> Turn {
         let Some(gate) = self.gate() else { return Turn::default() };
         let _guard = gate.lock.clone().write_owned().await;
-        if gate.is_unsettled.load(Relaxed) {
+        if gate.unfinished.is_unsettled() {
             self.kill();
         }
         *gate.taken_since.lock() = Some(Instant::now());
@@ -90,7 +83,7 @@ impl Turn {
         self.0.is_some()
     }
 
-    /// Puts a grant in force, unless the process was started with it or an earlier round left it there.
+    /// Puts a grant in force, unless the process was started with it.
     pub(super) async fn grant(&mut self, grant: &Grant) -> Result<(), Failure> {
         let Some(Held::Alone(tenancy)) = &mut self.0 else { return Ok(()) };
         if std::mem::replace(&mut tenancy.is_granted, true) {
@@ -118,14 +111,10 @@ impl Turn {
         }
     }
 
-    /// For a request that is given up unanswered. No later grant may reach whatever still works on it.
-    pub(super) fn abandon(&self, link: &Link) {
-        match &self.0 {
-            Some(Held::Alone(_)) => link.kill(),
-            Some(Held::Shared { .. }) => {
-                link.gate().into_iter().for_each(|gate| gate.is_unsettled.store(true, Relaxed))
-            }
-            None => {}
+    /// For a request that is given up unanswered. Its grant must not stay with whatever still works on it.
+    pub(super) fn abandon(&self) {
+        if let Some(Held::Alone(tenancy)) = &self.0 {
+            tenancy.link.kill();
         }
     }
 }

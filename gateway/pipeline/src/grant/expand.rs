@@ -7,7 +7,7 @@ use warden_model::{
     json::{Json, Kind},
 };
 
-use super::{Fault, MOST_BYTES, MOST_TARGETS};
+use super::{Fault, MOST_BYTES, MOST_TARGETS, path::LEAVES_ITS_FOLDER};
 
 pub struct Arguments<'a> {
     given: Json<'a>,
@@ -49,7 +49,7 @@ impl<'a> Arguments<'a> {
             gather(outer, inner, &mut found)?;
         }
         match found.iter().find(|value| has_prefix && value.split('/').any(|step| step == "..")) {
-            Some(value) => Err(Fault::Unclear(value.to_string(), "leaves the folder that this tool works in")),
+            Some(value) => Err(Fault::Unclear(value.to_string(), LEAVES_ITS_FOLDER)),
             None => Ok(found),
         }
     }

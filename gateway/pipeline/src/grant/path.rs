@@ -1,11 +1,12 @@
 //! The file or folder that an argument names. Links are the executor's business, as it alone can follow them safely.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use warden_model::{Access, Allowlist};
+use warden_model::{Access, Allowlist, Piece, Template, tidy};
 
 use super::Fault;
 
+pub(super) const LEAVES_ITS_FOLDER: &str = "leaves the folder that this tool works in";
 const LONGEST_PATH: usize = 4095;
 
 /// An absolute path with no `.` or `..`.
@@ -24,14 +25,18 @@ pub(super) fn named(text: &str, access: Access, base: &Path, sandbox: &Allowlist
             None => unclear("is not a program that its sandbox lists by name; give the full path"),
         };
     }
-    let mut path = PathBuf::new();
-    for step in base.join(text).components() {
-        match step {
-            Component::ParentDir => drop(path.pop()),
-            step => path.push(step),
+    Ok(tidy(&base.join(text)))
+}
+
+/// Values that are harmless apart can spell `..` together, so the whole is held to the folder that its template names.
+pub(super) fn check_inside(path: &Path, template: &Template, base: &Path) -> Result<(), Fault> {
+    let [Piece::Text(start), _, ..] = template.pieces.as_slice() else { return Ok(()) };
+    match start.rfind('/') {
+        Some(last) if !path.starts_with(tidy(&base.join(&start[..=last]))) => {
+            Err(Fault::Unclear(path.display().to_string(), LEAVES_ITS_FOLDER))
         }
+        _ => Ok(()),
     }
-    Ok(path)
 }
 
 /// What to grant for `path` once it has climbed. None if the server has that anyway.

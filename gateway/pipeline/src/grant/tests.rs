@@ -67,6 +67,8 @@ fn a_refusal_says_what_would_allow_the_call() {
         ("read", "{p}", json!("a\0"), "not a path"),
         ("read", "{p}", json!({"a": 1}), "a path or a host is expected"),
         ("read", "/work/a/{p}", json!("../b"), "leaves the folder"),
+        ("read", "/work/a/{p}.", json!("."), "leaves the folder"),
+        ("read", "/work/a/{p}{p}/b", json!("."), "leaves the folder"),
         ("read", "{p}", json!(vec!["a"; 257]), "256 paths"),
         ("read", "{p}/{p}", json!(vec!["a"; 17]), "256 paths"),
         ("read", "{p}", json!(vec!["a".repeat(4000); 9]), "32 KiB"),

@@ -1,6 +1,10 @@
 //! Finds the process that a request runs in. The first is preferred, as a server may keep state there.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::select_ok};
 use parking_lot::Mutex;
@@ -17,6 +21,8 @@ use crate::{
 /// Starting a process takes longer than most calls, so a busy one is given this long to come free.
 const MOMENT: Duration = Duration::from_millis(150);
 const LONGEST_QUEUE: Duration = Duration::from_secs(60);
+/// How long a call waits at a full pool before one that is waiting for input loses its place.
+const COURTESY: Duration = Duration::from_secs(3);
 const MOST_TASKS: usize = 256;
 
 /// A turn at one process.
@@ -39,7 +45,15 @@ impl Seat {
     async fn at(connection: Arc<Connection>, need: Need) -> Option<Self> {
         let turn = match need {
             Need::Shared => connection.link.share().await,
-            Need::Alone => connection.link.take(None).await,
+            Need::Alone => loop {
+                if connection.link.has_tasks() {
+                    Box::pin(connection.link.outwait_tasks()).await;
+                }
+                let turn = connection.link.take(None).await;
+                if !connection.link.has_tasks() {
+                    break turn;
+                }
+            },
         };
         (!turn.is_held() || !connection.link.is_broken()).then_some(Self { connection, turn })
     }
@@ -56,12 +70,30 @@ impl Pool {
 }
 
 impl Slot {
-    /// It takes a permit, as a fresh process holds its grant from the start.
-    pub async fn seat_for_call(self: &Arc<Self>, permit: &Permit<'_>) -> Result<Seat, Failure> {
-        match permit.grant() {
-            grant if self.upstream.is_per_call() => self.queued(self.fresh(grant)).await,
-            grant if grant.is_empty() => self.queued(self.seat(Need::Shared)).await,
-            _ => self.queued(self.seat(Need::Alone)).await,
+    /// It takes a permit, as a fresh process holds its grant from the start. A later round goes back to the process
+    /// of the `earlier` one, if that still runs. `evict` is called now and then while the pool is full.
+    pub async fn seat_for_call(
+        self: &Arc<Self>,
+        permit: &Permit<'_>,
+        earlier: Option<Weak<Link>>,
+        evict: impl Fn(),
+    ) -> Result<Seat, Failure> {
+        if self.upstream.is_per_call() {
+            return self.queued(self.fresh(permit.grant(), evict)).await;
+        }
+        let need = if permit.grant().is_empty() { Need::Shared } else { Need::Alone };
+        let home = earlier
+            .and_then(|link| link.upgrade())
+            .and_then(|link| self.spare_with(&link).or_else(|| self.has(&link).then(|| self.clone())));
+        let evict_if_full = || {
+            let running = self.pool.spares().iter().filter(|spare| spare.current().is_some()).count();
+            if running + 1 >= self.upstream.pool {
+                evict();
+            }
+        };
+        match home {
+            Some(home) => self.queued(pressing(home.wait_for_turn(need), evict_if_full)).await,
+            None => self.queued(pressing(self.seat(need), evict_if_full)).await,
         }
     }
 
@@ -76,9 +108,8 @@ impl Slot {
     }
 
     pub fn note_task(&self, id: &str, link: &Arc<Link>) {
-        let has_link =
-            |spare: &Arc<Self>| spare.current().is_some_and(|connection| Arc::ptr_eq(&connection.link, link));
-        let (spare, mut tasks) = (self.pool.spares().into_iter().find(has_link), self.pool.tasks.lock());
+        link.gate().inspect(|gate| gate.unfinished.note_task(id));
+        let (spare, mut tasks) = (self.spare_with(link), self.pool.tasks.lock());
         tasks.retain(|(other, spare)| other != id && spare.current().is_some());
         tasks.truncate(MOST_TASKS - 1);
         spare.into_iter().for_each(|spare| tasks.push_front((id.to_owned(), spare)));
@@ -89,6 +120,14 @@ impl Slot {
         let spares = self.pool.spares();
         let all = spares.iter().map(|spare| &**spare).chain([self]);
         all.filter_map(|slot| Some(slot.current()?.link.clone())).collect()
+    }
+
+    fn has(&self, link: &Arc<Link>) -> bool {
+        self.current().is_some_and(|connection| Arc::ptr_eq(&connection.link, link))
+    }
+
+    fn spare_with(&self, link: &Arc<Link>) -> Option<Arc<Self>> {
+        self.pool.spares().into_iter().find(|spare| spare.has(link))
     }
 
     async fn queued(&self, seat: impl Future<Output = Result<Seat, Failure>>) -> Result<Seat, Failure> {
@@ -152,9 +191,19 @@ impl Slot {
         FinishAnyway::new(async move { spare.connect().await }).now_or_never();
     }
 
-    async fn fresh(&self, grant: &Grant) -> Result<Seat, Failure> {
-        let place = self.pool.fresh.clone().acquire_owned().await.map_err(Failure::unreachable)?;
+    async fn fresh(&self, grant: &Grant, evict: impl Fn()) -> Result<Seat, Failure> {
+        let place = pressing(self.pool.fresh.clone().acquire_owned(), evict).await.map_err(Failure::unreachable)?;
         let connection = Arc::new(self.open(grant).await.inspect_err(|failure| self.log_unreachable(failure))?);
         Ok(Seat { turn: connection.link.take(Some(place)).await, connection })
+    }
+}
+
+async fn pressing<T>(wait: impl Future<Output = T>, evict: impl Fn()) -> T {
+    let mut wait = std::pin::pin!(wait);
+    loop {
+        if let Ok(outcome) = timeout(COURTESY, &mut wait).await {
+            return outcome;
+        }
+        evict();
     }
 }

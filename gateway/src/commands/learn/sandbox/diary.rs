@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
-    path::{Component, PathBuf},
+    path::PathBuf,
 };
 
 use serde_json::Value;
 use warden_enforcer::Touch;
+use warden_model::tidy;
 
 use super::folders::Paths;
 
@@ -98,10 +99,7 @@ impl Diary {
     fn turn_page(&mut self, call: usize) {
         for argument in self.calls[call].arguments.iter_mut().filter(|argument| argument.path.is_none()) {
             // By its spelling, as the gateway will take it.
-            let mut path = PathBuf::new();
-            for step in self.base.join(&argument.text).components() {
-                if step == Component::ParentDir { _ = path.pop() } else { path.push(step) }
-            }
+            let path = tidy(&self.base.join(&argument.text));
             argument.path = path.exists().then_some(path);
         }
         self.spells.push(Spell { calls: self.running.values().copied().collect(), ..Spell::default() });

@@ -5,8 +5,8 @@ use std::{
     net::{IpAddr, SocketAddr, ToSocketAddrs},
 };
 
-use url::Url;
 use warden_model::{Endpoint, is_public};
+use warden_pipeline::grant::endpoint_in;
 
 use super::diary::Argument;
 
@@ -38,11 +38,4 @@ pub fn template(argument: &Argument, endpoint: &Endpoint) -> Option<String> {
         return Some(format!("{{{}}}", argument.name));
     }
     argument.text.eq_ignore_ascii_case(&endpoint.host).then(|| format!("{{{}}}:{}", argument.name, endpoint.port))
-}
-
-fn endpoint_in(text: &str) -> Option<Endpoint> {
-    text.parse().ok().or_else(|| {
-        let url = Url::parse(text).ok()?;
-        format!("{}:{}", url.host_str()?, url.port_or_known_default()?).parse().ok()
-    })
 }
