@@ -1,7 +1,9 @@
 """A call's grant: where it comes from, how long it lasts, and which process holds it."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.gateway import eventually
+from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import refusal_to
 from support.network import private_network
 from support.probe import SYSTEM_PYTHON
@@ -208,7 +211,7 @@ def test_a_call_that_outlasts_its_time_limit_is_ended(site):
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 @pytest.mark.parametrize("isolation", ["per_caller", "per_call"])
-def test_a_call_keeps_its_process_and_grant_while_it_asks(site, era, isolation):
+def test_a_call_that_asks_goes_on_in_its_process_with_its_grant(site, era, isolation):
     site.serve(era=era, isolation=isolation)
     needs = (
         {"path": "docs/a", "read": "docs/a"} if isolation == "per_call" else {"url": site.first, "connect": site.first}
@@ -216,15 +219,136 @@ def test_a_call_keeps_its_process_and_grant_while_it_asks(site, era, isolation):
     question = site.client.call("work", {"ask": True, **needs}).result
     meanwhile = site.work()["pid"]
     report = json.loads(site.client.call("work", {"ask": True, **needs}, **answering(question)).text)
-    assert report["reach"] == "ok" and report["pid"] != meanwhile
+    assert report["reach"] == "ok"
+    assert (report["pid"] == meanwhile) == (era == "modern" and isolation == "per_caller")
 
 
-@pytest.mark.parametrize("era", ["legacy", "modern"])
-def test_a_question_that_nobody_answers_does_not_keep_a_grant_for_ever(site, era):
-    site.serve(era=era, limits={"time": "2s"})
-    pid = site.work()["pid"]
+def test_no_grant_is_in_force_between_rounds(site):
+    site.serve(era="modern")
+    later = {"wait": "a", "connect": site.first}
+    site.work(later=later)
     assert answering(site.client.call("work", {"ask": True, "url": site.first}).result)
+    site.release("a")
+    [receipt] = eventually(lambda: site.gateway.receipts("violation"))
+    assert (receipt["server"], receipt["agent"]) == ("s", "coder")
+    assert [(it["target"], it["killed"]) for it in receipt["violations"]] == [(site.first, True)]
+    assert site.gateway.run("receipts", "verify").returncode == 0
+
+
+def test_an_isolated_process_is_not_kept_for_a_round_with_no_question(site):
+    site.serve(era="modern", isolation="per_call")
+    arguments = {"stall": True, "path": "docs/a", "read": "docs/a"}
+    call, pid = site.begin("a", **arguments)
+    site.release("a")
+    state = call.result()["result"]["requestState"]
     assert has_ended(pid)
+    assert json.loads(site.client.call("work", {"wait": "a", **arguments}, requestState=state).text)["reach"] == "ok"
+
+
+HOLDERS = pytest.mark.parametrize(("era", "isolation"), [("legacy", "per_caller"), ("modern", "per_call")])
+
+
+def hold_a_place(site, client):
+    """A granted call that is waiting for an answer: its arguments, its question and its process's id."""
+    arguments = {"ask": True, "url": site.first, "path": "docs/a"}
+    call, pid = site.begin("a", client, **arguments)
+    site.release("a")
+    question = call.result()["result"]
+    assert answering(question) and Path(f"/proc/{pid}").exists()
+    return {"wait": "a", **arguments}, question, pid
+
+
+@HOLDERS
+def test_a_question_ends_with_its_task(site, era, isolation):
+    gateway, agent = site.write(era=era, isolation=isolation), new_agent()
+    gateway.configure(agents={"coder": agent})
+    task = open_task(gateway.pin().start(), agent["launcher_key"])
+    *_, pid = hold_a_place(site, gateway.modern("s", task["token"], capabilities=CAN_ANSWER))
+    close_task(gateway, agent["launcher_key"], task["id"])
+    assert has_ended(pid)
+
+
+@HOLDERS
+def test_a_question_gives_way_when_the_pool_is_full(site, era, isolation):
+    site.serve(era=era, isolation=isolation, pool=1)
+    arguments, question, pid = hold_a_place(site, site.client)
+    assert site.work(url=site.first, path="docs/b")["pid"] != pid
+    assert "start the call again" in site.client.call("work", arguments, **answering(question)).error["message"]
+
+
+@HOLDERS
+def test_a_question_that_nobody_answers_does_not_keep_a_grant_for_ever(site, era, isolation):
+    site.serve(era=era, isolation=isolation, limits={"time": "3s"})
+    assert has_ended(hold_a_place(site, site.client)[-1])
+
+
+def test_a_violation_goes_to_every_call_in_its_process(site):
+    site.serve(harmless=[site.outside])
+    call, _ = site.begin("a")
+    assert "Another call" in told(site.client.call("work", {"connect": site.outside}))
+    site.release("a")
+    call.result()
+    told(site.client.call("work", {"connect": site.outside}))
+    marks = [[it.get("shared") for it in outcome["violations"]] for outcome in site.gateway.receipts("outcome")]
+    assert marks == [[True], [True], [None]]
+
+
+def test_a_server_that_pings_and_does_not_read_loses_its_link(site):
+    site.serve()
+    pid = site.work(pings=2000)["pid"]
+    (site.folder / "flags/deaf").touch()
+    assert "does not read" in told(site.client.call("work", {"pings": 30_000}))
+    (site.folder / "flags/deaf").unlink()
+    assert has_ended(pid) and site.work()["pid"] != pid
+
+
+def test_a_stopped_executor_does_not_hold_a_call_for_ever(site):
+    gateway = site.serve()
+    call, pid = site.begin("a", url=site.first)
+    threads = Path(f"/proc/{gateway.process.pid}/task")
+    [executor] = [int(child) for file in threads.glob("*/children") for child in file.read_text().split()]
+    os.kill(executor, signal.SIGSTOP)
+    try:
+        site.release("a")
+        assert not call.result(25)["result"]["isError"]
+    finally:
+        os.kill(executor, signal.SIGCONT)
+    assert has_ended(pid) and site.work()["pid"] != pid
+
+
+def test_a_late_answer_spares_its_process(site):
+    client = site.serve().legacy("s")
+    _, pid = site.begin("a", client)
+    client.notify("notifications/cancelled", {"requestId": 2})
+    eventually(lambda: site.gateway.receipts("outcome"))
+    site.release("a")
+    eventually(lambda: json.loads(client.call("work", {}).text)["others"] == 0)
+    client.call("work", {})
+    assert json.loads(client.call("work", {"url": site.first}).text)["pid"] == pid
+
+
+def test_no_grant_reaches_a_process_with_a_live_mcp_task(site):
+    client = site.serve().legacy("s")
+    (site.folder / "flags/working").touch()
+    pid = int(client.call("work", {"defer": True}, task={}).result["task"]["taskId"].removeprefix("task-of-"))
+
+    def granted():
+        return json.loads(client.call("work", {"url": site.first}).text)["pid"]
+
+    assert granted() != pid and json.loads(client.call("work", {}).text)["pid"] == pid
+    (site.folder / "flags/working").unlink()
+    eventually(lambda: granted() == pid)
+
+
+def test_two_arguments_cannot_spell_a_way_out_of_their_folder(site):
+    gateway = site.write(isolation="per_call")
+    gateway.config["mcpServers"]["s"]["tools"]["work"]["sandbox"] = {"read": ["./docs/notes/{path}.{url}"]}
+    gateway.configure()
+    (site.folder / "docs/notes").mkdir()
+    (site.folder / "docs/notes/n.md").touch()
+    site.client = gateway.pin().start().modern("s")
+    assert site.work(path="n", url="md", read="docs/notes/n.md")["reach"] == "ok"
+    assert "leaves the folder" in site.client.call("work", {"path": ".", "url": "/a", "read": "docs/a"}).refusal
 
 
 def test_an_mcp_task_is_found_in_its_process_but_has_no_grant(site):

@@ -16,7 +16,7 @@ from typing import Any
 IS_MODERN = "modern" in sys.argv
 FLAGS = Path("flags")
 QUESTION = {"method": "elicitation/create", "params": {"message": "Go on?", "requestedSchema": {"type": "object"}}}
-ARGUMENTS = ("url", "path", "connect", "read", "wait", "ask", "defer")
+ARGUMENTS = ("url", "path", "connect", "read", "wait", "ask", "defer", "stall", "pings", "later")
 
 answers: queue.Queue[Any] = queue.Queue()
 running: set[object] = set()
@@ -52,6 +52,12 @@ def call(params: dict[str, Any]) -> dict[str, Any]:
         answers.get()
     elif arguments.get("ask") and params.get("requestState") != str(os.getpid()):
         return {"resultType": "input_required", "inputRequests": {"q": QUESTION}, "requestState": str(os.getpid())}
+    if arguments.get("stall") and "requestState" not in params:
+        return {"resultType": "input_required", "requestState": "nothing to ask"}
+    for number in range(arguments.get("pings", 0)):
+        send(id=f"ping{number}", method="ping")
+    if later := arguments.get("later"):
+        threading.Thread(target=call, args=[{"arguments": later}], daemon=True).start()
     if arguments.get("defer"):
         tasks.add(task := f"task-of-{os.getpid()}")
         return {"task": {"taskId": task, "status": "working"}}
@@ -73,7 +79,7 @@ def result_of(method: str, params: dict[str, Any]) -> dict[str, Any] | None:
     if method == "prompts/list":
         return {"prompts": [{"name": str(os.getpid())}]}
     if method == "tasks/get" and params["taskId"] in tasks:
-        return {"taskId": params["taskId"], "status": "completed"}
+        return {"taskId": params["taskId"], "status": "working" if (FLAGS / "working").exists() else "completed"}
     return call(params) if method == "tools/call" else None
 
 
@@ -93,3 +99,5 @@ if __name__ == "__main__":
             answers.put(message)
         elif "id" in message:
             threading.Thread(target=answer, args=[message], daemon=True).start()
+        while (FLAGS / "deaf").exists() and message.get("method") == "tools/call":
+            time.sleep(0.02)
