@@ -103,6 +103,7 @@ impl<const V6: bool> Call<V6> {
     }
 
     #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the storage is the kernel's, and each program takes it once")]
     fn socket(&self) -> Option<&mut Socket> {
         // SAFETY: the kernel passes a valid context, and the storage lives as long as its socket.
         unsafe { SOCKETS.get_or_insert_ptr_mut(&self.0, None).as_mut() }
