@@ -129,7 +129,10 @@ def test_a_server_of_the_home_folder_works_and_cannot_reach_any_project_s_secret
     keys = list(user.home.rglob("*.key"))
     assert len(keys) == 12
     for key in keys:
-        assert "beyond its server's sandbox" in client.call("read_text_file", {"path": str(key)}).refusal, key
+        # The gateway refuses where `init` wrote a ceiling, and the kernel where it wrote standing folders.
+        result = client.call("read_text_file", {"path": str(key)}).result
+        assert result["isError"] and key.read_text().strip() not in str(result), key
+        assert any(cause in result["content"][0]["text"] for cause in ("EACCES", "beyond its server's sandbox")), key
 
 
 def test_the_config_stays_in_a_project_that_no_server_writes_and_holds_no_secret(user, host):
