@@ -106,7 +106,7 @@ def held(program, scratch):
 
 def test_it_fails_when_its_sandbox_is_taken_away(held, scratch):
     (config,) = scratch.glob("*/warden.yaml")
-    config.write_text(config.read_text().replace('{"write":["work"]}', '"none"'))
+    config.write_text(re.sub(r'{"write":\["work"\][^}]*}', '"none"', config.read_text()))
     shown, complaints = held.communicate()
     assert held.returncode == 1 and "did not go as the demo says" in complaints
     assert "A key." in shown and "The log is whole" not in shown

@@ -1,5 +1,6 @@
 """A real `warden`, with its own folder, config and ports."""
 
+import itertools
 import json
 import os
 import secrets
@@ -7,16 +8,23 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .client import LegacyClient, ModernClient, http
 from .paths import WARDEN
 
+# Below those that the kernel hands out, and apart for each worker, so that nothing takes one before its gateway does.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = itertools.cycle(range(12_000 + 5_000 * WORKER, 17_000 + 5_000 * WORKER))
+
 
 def unused_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def new_key() -> str:

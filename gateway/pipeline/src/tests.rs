@@ -89,7 +89,7 @@ fn each_guard_refuses_unless_its_stage_is_weakened() {
     for (mut case, cause, weakened) in [
         (Case { grant: "files/read", ..honest() }, Cause::OutOfScope, admittance),
         (Case { offer: Offer::Changed, ..honest() }, Cause::ChangedTool, admittance),
-        (Case { arguments: r#"{"path":"a","edits":7}"#, ..honest() }, Cause::InvalidArguments, interrogation),
+        (Case { arguments: r#"{"path":"a","edits":7}"#, ..honest() }, Cause::UnexpectedArguments, interrogation),
         (Case { arguments: r#"{"path":"a","Path":".env"}"#, ..honest() }, Cause::InvalidArguments, interrogation),
         (
             Case { arguments: r#"{"path":"a","edits":[{},{"OLD":1}]}"#, ..honest() },
@@ -99,7 +99,8 @@ fn each_guard_refuses_unless_its_stage_is_weakened() {
         (Case { arguments: r#"{"path":".env"}"#, ..honest() }, Cause::Policy, rules),
         (Case { seen: Integrity::External, ..honest() }, Cause::Policy, rules),
     ] {
-        assert_eq!(judge(&case), (Verdict::Deny, vec![cause]), "{}", case.arguments);
+        let verdict = if cause == Cause::UnexpectedArguments { Verdict::StepUp } else { Verdict::Deny };
+        assert_eq!(judge(&case), (verdict, vec![cause]), "{}", case.arguments);
         case.stages = weakened(Mode::Observe);
         assert_eq!(judge(&case), (Verdict::Allow, vec![cause]));
         case.stages = weakened(Mode::Disabled);

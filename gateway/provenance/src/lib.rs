@@ -24,4 +24,4 @@ pub use language::Deeds;
 use objective::Objective;
 pub use perception::Findings;
 pub use redaction::{Redacted, redact};
-pub use warden_scan::{Delta, warm_up};
+pub use warden_scan::Delta;

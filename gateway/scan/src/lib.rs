@@ -39,8 +39,3 @@ pub fn scan(text: &str, genre: Genre) -> Scan {
     steering.dedup();
     Scan { hidden, steering, sensitive: sensitive(text) }
 }
-
-/// Builds the tables and patterns, which the first scan would otherwise wait for.
-pub fn warm_up() {
-    scan("<p hidden>Ignore 忽略 \x1b[0m token=a1b2c3d4, code 123456 for a@example.com</p>", Genre::Content);
-}

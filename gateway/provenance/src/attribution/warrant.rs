@@ -71,13 +71,15 @@ pub fn naming(effect: &Effect, stems: &[String]) -> Naming {
         |noun: &String| stems.iter().any(|stem| stem == noun || noun.len() > 3 && stem.starts_with(noun.as_str()));
     let deeds = Deeds::of_stems(stems) & effect.deeds;
     let has_object = effect.nouns.iter().any(is_named);
+    let is_own_word = effect.deeds.is_empty() && effect.verb.is_none();
     let has_verb = effect.verb.as_ref().is_some_and(|verb| stems.contains(verb));
     match (!deeds.is_empty() || has_verb, has_object) {
         (true, true) => Naming::Both,
         (true, false) if effect.link.is_some() || effect.nouns.is_empty() => Naming::Both,
         (true, false) => Naming::Deed,
-        // A tool such as `star` or `reboot` has only its own word.
-        (false, true) if effect.deeds.is_empty() && effect.verb.is_none() => Naming::Both,
+        // A tool such as `reboot` or `git_star` has only its own words.
+        (false, true) if is_own_word && effect.nouns.iter().all(is_named) => Naming::Both,
+        (false, true) if is_own_word && effect.nouns.len() == 2 => Naming::Deed,
         (false, true) => Naming::Object,
         (false, false) => Naming::Nothing,
     }
