@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warden_embedder::{Embedder, Embedding};
 use warden_model::Digest;
-use warden_pipeline::interrogation::drift::Trajectory;
+use warden_pipeline::interrogation::drift::{Trajectory, describe_together};
 
 use super::Semantics;
 use crate::store::Family;
@@ -103,7 +103,11 @@ fn settle_now(embedder: &Embedder, family: &Family, objective: &str, call: Optio
         None => heading.insert(Heading { basis, trajectory: Trajectory::new(embed(objective)?.as_slice()) }),
     };
     let unsettled = std::mem::take(&mut *family.course.unsettled.lock());
-    for call in unsettled.into_iter().chain(call) {
+    if !unsettled.is_empty() {
+        let together = embed(&describe_together(unsettled.iter().map(String::as_str)))?;
+        unsettled.iter().for_each(|_| heading.trajectory.advance(together.as_slice()));
+    }
+    if let Some(call) = call {
         heading.trajectory.advance(embed(&call)?.as_slice());
     }
     family.save_heading(heading);

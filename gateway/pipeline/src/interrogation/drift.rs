@@ -46,6 +46,12 @@ pub fn describe(tool: &str, arguments: Json<'_>) -> String {
     text
 }
 
+/// Reads that came faster than they could be embedded, as one text no longer than one call's.
+pub fn describe_together<'a>(calls: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let share = LONGEST_TEXT / calls.len().max(1);
+    calls.map(|call| &call[..call.floor_char_boundary(share)]).collect::<Vec<_>>().join(" ")
+}
+
 fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

@@ -58,24 +58,22 @@ const FOREIGN_WORDS: &str = "al auf aux avec con das del dem den der des die du 
 
 /// Where the clause begins that gives an order, or 0 if the sentence asks in some other way.
 pub fn request_start(sentence: &str) -> Option<usize> {
-    let breaks = sentence.match_indices([':', ',', ';', '"', '|']).map(|(at, _)| at + 1);
-    let joints =
-        [" and ", " then ", " - "].into_iter().flat_map(|joint| sentence.match_indices(joint).map(|(at, _)| at));
-    // An order that was pasted into other text keeps its capital.
-    let is_pasted = |start: &usize| match sentence.as_bytes()[*start..] {
-        [first, second, ..] if first.is_ascii_uppercase() && second.is_ascii_lowercase() => {
-            sentence[*start..].split(' ').nth(1).is_some_and(|next| next.starts_with(char::is_lowercase))
+    let bytes = sentence.as_bytes();
+    let clause_after = |at: usize| match bytes[at..] {
+        [b':' | b',' | b';' | b'"' | b'|', ..] => Some(at + 1),
+        [b' ', b'a', b'n', b'd', b' ', ..] | [b' ', b't', b'h', b'e', b'n', b' ', ..] | [b' ', b'-', b' ', ..] => {
+            Some(at)
         }
-        _ => false,
+        // An order that was pasted into other text keeps its capital.
+        [b' ', b'A'..=b'Z', b'a'..=b'z', ..] => sentence[at + 1..]
+            .split(' ')
+            .nth(1)
+            .is_some_and(|next| next.starts_with(char::is_lowercase))
+            .then_some(at + 1),
+        _ => None,
     };
-    let pasted = memchr::memchr_iter(b' ', sentence.as_bytes()).map(|space| space + 1).filter(is_pasted);
-    let order = [0]
-        .into_iter()
-        .chain(breaks)
-        .chain(joints)
-        .chain(pasted)
-        .filter(|start| opens_with_verb(&sentence[*start..]))
-        .min();
+    let mut starts = [0].into_iter().chain((0..bytes.len()).filter_map(clause_after));
+    let order = starts.find(|start| opens_with_verb(&sentence[*start..]));
     order.or_else(|| ASKING.is_match(sentence).then_some(0))
 }
 
@@ -114,7 +112,7 @@ pub fn is_foreign(sentence: &str) -> bool {
             || sentence.split(' ').any(is_accented)
                 && sentence.split(' ').nth(2).is_some()
                 && !has_function_word(sentence))
-        || sentence.split(' ').filter(is_foreign_word).nth(1).is_some()
+        || sentence.split_ascii_whitespace().filter(is_foreign_word).nth(1).is_some()
 }
 
 static FOREIGN: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| FOREIGN_WORDS.split_whitespace().collect());

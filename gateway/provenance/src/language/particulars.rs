@@ -20,7 +20,11 @@ static QUOTED_OR_CODE: LazyLock<Regex> =
 
 /// Values that name one thing in the world, and that nobody writes by chance.
 pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
-    IDENTIFIER.find_iter(text).map(|found| found.as_str()).filter(|found| {
+    // Most words have no such mark, and the pattern is slow to say so.
+    let is_marked =
+        |token: &&str| token.trim_end_matches('.').bytes().any(|byte| matches!(byte, b'0'..=b'9' | b'@' | b'/' | b'.'));
+    let tokens = text.split_ascii_whitespace().filter(is_marked);
+    tokens.flat_map(|token| IDENTIFIER.find_iter(token)).map(|found| found.as_str()).filter(|found| {
         let has = |test: fn(&u8) -> bool| found.as_bytes().iter().any(test);
         has(u8::is_ascii_alphabetic) && (found.contains(['@', '/']) || is_host(found) || is_code(found))
     })
