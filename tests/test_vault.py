@@ -1,7 +1,10 @@
 """Secrets and leases from a real Vault, which issues logins to a real PostgreSQL."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import crash_and_restart, everything_written, refusal_to
 from support.office import Agent, Office
 from support.probe import Probe, probe_server
+from support.redis import Redis
+from support.replicas import copy_of
 from support.review import unpadded
 from support.server import ToolServer
 from support.vault import Vault, example, running_database
@@ -19,6 +24,7 @@ from test_tls import Certificate
 
 CODER = new_agent()
 USER, PASSWORD = (f"${{lease:database/creds/reader#{field}}}" for field in ("username", "password"))
+LIFE = ("leased", "revoked")
 HEADERS = {"X-User": USER, "Authorization": f"Bearer {PASSWORD}"}
 
 
@@ -68,6 +74,39 @@ def leasing(prepare, server):
     return lambda **config: prepare({"orders": {"url": server.url, "headers": HEADERS}}, **config).pin().start()
 
 
+class Relay(ToolServer):
+    """Stands before Vault, to watch what is sent and to keep requests for leases waiting."""
+
+    def __init__(self, vault):
+        super().__init__()
+        self.vault, self.paths, self.is_open = vault, [], threading.Event()
+        self.settings = vault.approle() | {"url": self.url.removesuffix("/mcp")}
+        self.is_open.set()
+
+    def handle(self, connection, received):
+        self.paths.append(path := "/".join(connection.path.split("/")[2:5]))
+        if path == "database/creds/reader":
+            self.is_open.wait(30)
+        token = received.headers["x-vault-token"]
+        answer = http(received.verb, self.vault.url + connection.path, token, received.body or None)
+        connection.whole(answer.status, answer.body)
+
+    def asked(self):
+        return self.paths.count("database/creds/reader")
+
+
+@pytest.fixture
+def relayed(leasing, host, vault):
+    relay = host(Relay(vault))
+    gateway = leasing(vault=relay.settings)
+    relay.paths.clear()
+    return gateway, relay
+
+
+def events(gateway):
+    return [(it["task"], it["server"], it["event"]) for it in gateway.receipts("lease")]
+
+
 def new_task(gateway, credential=CODER["launcher_key"]):
     return open_task(gateway, credential)
 
@@ -85,8 +124,8 @@ def test_each_task_has_a_login_of_its_own_until_it_closes(leasing, server, vault
     gateway = leasing()
     parent, other = new_task(gateway), new_task(gateway)
     tasks = [parent, new_task(gateway, parent["token"]), other]
-    assert gateway.modern(token=parent["token"]).request("tools/list").result["tools"]
-    assert vault.leases() == [], "`pin` has revoked its own, and a list takes none"
+    eventually(lambda: len(gateway.receipts("lease")) == 3)
+    assert len(vault.leases()) == 3 and not server.calls, "`pin` has revoked its own, and each opening took one"
 
     logins = [login_of(gateway, server, task, era) for task in tasks]
     assert len(set(logins)) == 3 and all(database.accepts(*login) for login in logins)
@@ -96,8 +135,92 @@ def test_each_task_has_a_login_of_its_own_until_it_closes(leasing, server, vault
     eventually(lambda: [database.accepts(*login) for login in logins] == [False, False, True])
     gateway.stop()
     assert (database.accepts(*logins[2]), vault.leases()) == (False, [])
-    events = [(it["task"], it["event"]) for it in gateway.receipts("lease")]
-    assert sorted(events) == sorted((task["id"], event) for task in tasks for event in ("leased", "revoked"))
+    assert sorted(events(gateway)) == sorted((it["id"], "orders", event) for it in tasks for event in LIFE)
+
+
+def test_a_task_leases_as_it_opens_for_the_servers_that_it_may_reach(prepare, server):
+    leased, clerk = {"url": server.url, "headers": HEADERS}, new_agent("stock/echo", "plain/*")
+    servers = {"orders": leased, "stock": leased, "plain": {"url": server.url}}
+    gateway = prepare(servers, agents={"coder": CODER, "clerk": clerk}).pin().start()
+    open_task(gateway, CODER["launcher_key"], tools=["plain/*"])
+    parent = new_task(gateway)
+    child, clerks = open_task(gateway, parent["token"], tools=["orders/e*"]), new_task(gateway, clerk["launcher_key"])
+    assert gateway.modern("plain", clerk["api_key"]).call("echo").text
+    implicit = {"id": gateway.receipts()[-1]["task"]}
+    expected = [(parent, "orders"), (parent, "stock"), (child, "orders"), (clerks, "stock"), (implicit, "stock")]
+    eventually(lambda: len(events(gateway)) >= len(expected))
+    assert gateway.modern("stock", clerk["api_key"]).call("echo").text
+    gateway.stop()
+    assert sorted(events(gateway)) == sorted((task["id"], name, event) for task, name in expected for event in LIFE)
+
+
+def test_an_opening_does_not_wait_for_its_lease_and_the_first_call_joins_it(relayed, server, database):
+    gateway, relay = relayed
+    relay.is_open.clear()
+    task = new_task(gateway)
+    eventually(relay.asked)
+    with ThreadPoolExecutor(1) as pool:
+        login = pool.submit(login_of, gateway, server, task)
+        time.sleep(0.3)
+        assert not login.done()
+        relay.is_open.set()
+        assert database.accepts(*login.result()) and relay.asked() == 1
+
+
+@pytest.mark.parametrize("ending", ["the tasks close", "the gateway stops"])
+def test_a_flood_of_openings_asks_for_four_leases_at_once_and_leaves_none(relayed, vault, ending):
+    gateway, relay = relayed
+    relay.is_open.clear()
+    tasks = [new_task(gateway) for _ in range(24)]
+    eventually(lambda: relay.asked() >= 4)
+    if ending == "the tasks close":
+        assert all(close_task(gateway, CODER["launcher_key"], task["id"]) == 204 for task in tasks)
+    else:
+        gateway.process.terminate()
+    time.sleep(0.5)
+    relay.is_open.set()
+    eventually(lambda: len(events(gateway)) == 8)
+    assert (relay.asked(), vault.leases()) == (4, [])
+    if ending == "the gateway stops":
+        assert gateway.process.wait(30) == 0
+
+
+def test_a_call_does_not_queue_behind_openings(relayed, server):
+    gateway, relay = relayed
+    relay.is_open.clear()
+    tasks = [new_task(gateway) for _ in range(6)]
+    with ThreadPoolExecutor(1) as pool:
+        login = pool.submit(login_of, gateway, server, tasks[-1])
+        eventually(lambda: relay.asked() == 5)
+        relay.is_open.set()
+        assert login.result()
+    eventually(lambda: len(events(gateway)) == 6)
+    gateway.stop()
+    assert relay.asked() == 6
+
+
+def test_openings_leave_a_vault_that_is_failing_alone(relayed, server, vault, database):
+    gateway, relay = relayed
+    login_of(gateway, server, new_task(gateway))
+    with vault.sealed():
+        new_task(gateway)
+        eventually(lambda: "its first call will try" in gateway.log())
+        tasks = [new_task(gateway) for _ in range(20)]
+    assert database.accepts(*login_of(gateway, server, tasks[0])) and relay.asked() < 10
+
+
+def test_each_replica_revokes_its_own_lease_though_it_misses_the_news(prepare, server, vault, tmp_path, cleanup):
+    redis = cleanup.enter_context(closing(Redis()))
+    redis.ask("ACL", "SETUSER", "default", "-publish")
+    (tmp_path / "0").mkdir()
+    opener = prepare({"orders": {"url": server.url, "headers": HEADERS}}, folder=tmp_path / "0", store=redis.url).pin()
+    other = copy_of(opener, tmp_path / "1")
+    cleanup.callback(other.stop)
+    task = new_task(opener.start())
+    login_of(other.start(), server, task)
+    eventually(lambda: len(vault.leases()) == 2)
+    assert close_task(other, CODER["launcher_key"], task["id"]) == 204
+    eventually(lambda: vault.leases() == [])
 
 
 def test_a_process_gets_its_tasks_login_and_ends_with_it(prepare, database, tmp_path):
@@ -114,8 +237,8 @@ def test_a_process_gets_its_tasks_login_and_ends_with_it(prepare, database, tmp_
 
 def test_a_process_is_replaced_with_its_lease(prepare, vault, database, tmp_path):
     gateway = prepare({"orders": probe_server(tmp_path, env={"LOGIN": f"{USER}:{PASSWORD}"})}).pin().start()
-    probe = Probe(gateway.modern("orders", new_task(gateway)["token"]))
     vault.issue_logins(ttl="4s", max_ttl="4s")
+    probe = Probe(gateway.modern("orders", new_task(gateway)["token"]))
     first = probe.describe()["env"]["LOGIN"].split(":")
     eventually(lambda: not database.accepts(*first))
     vault.issue_logins()
@@ -141,11 +264,14 @@ def test_a_login_is_revoked_though_the_gateway_was_killed(leasing, server, datab
 
 
 @pytest.mark.parametrize("crashes", [False, True])
-def test_while_vault_is_away_new_tasks_are_refused_and_revocations_wait(leasing, server, vault, database, crashes):
+def test_while_vault_is_away_new_tasks_calls_are_refused_and_revocations_wait(
+    leasing, server, vault, database, crashes
+):
     gateway = leasing()
-    old, new = new_task(gateway), new_task(gateway)
+    old = new_task(gateway)
     login = login_of(gateway, server, old)
     with vault.sealed():
+        new = new_task(gateway)
         assert "Vault answered HTTP 503" in gateway.modern("orders", new["token"]).call("echo").refusal
         assert login_of(gateway, server, old) == login
         assert len(server.calls) == 2
@@ -217,20 +343,12 @@ def test_vault_is_reached_over_tls_only_if_its_certificate_is_trusted(prepare, s
 
 
 def test_every_request_names_the_namespace(leasing, host, server, vault):
-    class Relay(ToolServer):
-        """The free edition of Vault has no namespaces, so this can only watch what is sent."""
-
-        def handle(self, connection, received):
-            paths.add("/".join(connection.path.split("/")[2:5]))
-            token = received.headers["x-vault-token"]
-            answer = http(received.verb, vault.url + connection.path, token, received.body or None)
-            connection.whole(answer.status, answer.body)
-
-    paths, relay = set(), host(Relay())
-    gateway = leasing(vault=vault.approle() | {"url": relay.url.removesuffix("/mcp"), "namespace": "teams/orders"})
+    """The free edition of Vault has no namespaces, so this can only watch what is sent."""
+    relay = host(Relay(vault))
+    gateway = leasing(vault=relay.settings | {"namespace": "teams/orders"})
     login_of(gateway, server, new_task(gateway))
     gateway.stop()
-    assert paths == {"auth/approle/login", "database/creds/reader", "sys/leases/revoke"}
+    assert set(relay.paths) == {"auth/approle/login", "database/creds/reader", "sys/leases/revoke"}
     assert {it.headers["x-vault-namespace"] for it in relay.received} == {"teams/orders"}
 
 

@@ -60,7 +60,11 @@ impl Witness for &'static Gateway {
         let link = task.link().sign(&self.task_key);
         self.record_task(task, event, |receipt| {
             receipt.value("link", &link);
-        })
+        })?;
+        if event == "opened" && !task.is_implicit() {
+            crate::vault::Leases::open(self, &self.catalog.load(), task);
+        }
+        Ok(())
     }
 
     fn ended(&self, tasks: &[Arc<Task>], ending: Ending) {

@@ -64,6 +64,9 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
                 .await
                 .unwrap_or_else(|refusal| *refusal),
             (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
+                if caller.task.is_implicit() {
+                    crate::vault::Leases::open(gateway, &catalog, &caller.task);
+                }
                 let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
                 let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
                 visit.respond(body).await.unwrap_or_else(|refusal| *refusal)

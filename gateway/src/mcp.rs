@@ -173,8 +173,11 @@ impl Client {
         let capabilities =
             if era == Era::Legacy { questions::capabilities_for(self, server, declared) } else { "{}".into() };
         let fits = |slot: &Slot| slot.era == era && (era == Era::Modern || slot.capabilities() == capabilities);
-        let tenant =
-            server.settings.transport.is_leased().then(|| crate::vault::Leases::tenant(self.gateway, &self.caller));
+        let tenant = server
+            .settings
+            .transport
+            .is_leased()
+            .then(|| crate::vault::Leases::tenant(self.gateway, &self.caller.task));
         let slots = tenant.as_ref().filter(|_| self.session.is_none()).map_or(self.slots(), |tenant| &tenant.slots);
         slots.find_or_add(&server.upstream, fits, || {
             let sign_in = tenant.as_ref().map_or(&self.caller.principal.sign_in, |tenant| &tenant.sign_in);

@@ -1,5 +1,6 @@
 //! HashiCorp Vault: the secrets that a config reads from it, and the credentials that tasks lease.
 
+mod advance;
 mod api;
 mod lease;
 mod loan;
@@ -15,13 +16,13 @@ use std::{
 use dashmap::DashMap;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{api::Error, lease::Ledger, session::Session};
+use self::{advance::Rests, api::Error, lease::Ledger, session::Session};
 pub use self::{
     loan::Loan,
     secrets::{Rotation, fetch},
     wallet::{Drawn, Wallet},
 };
-use crate::{caller::Caller, gateway::Gateway, identity::SignIn, upstream::Slots};
+use crate::{gateway::Gateway, identity::SignIn, store::Task, upstream::Slots};
 
 const TEND_EVERY: Duration = Duration::from_secs(1);
 /// What is not revoked by then is left for the next start.
@@ -32,6 +33,7 @@ pub struct Leases {
     /// By their tasks' ids.
     tenants: DashMap<String, Arc<Tenant>>,
     ledger: Ledger,
+    rests: Rests,
     stopping: CancellationToken,
     keepers: TaskTracker,
 }
@@ -43,21 +45,21 @@ pub struct Tenant {
 }
 
 impl Leases {
-    /// Nothing is leased until a request needs it.
-    pub fn tenant(gateway: &'static Gateway, caller: &Caller) -> Arc<Tenant> {
-        let (leases, id) = (&gateway.leases, &caller.task.record.id);
+    pub fn tenant(gateway: &'static Gateway, task: &Task) -> Arc<Tenant> {
+        let (leases, id) = (&gateway.leases, &task.record.id);
         if let Some(tenant) = leases.tenants.get(id) {
             return tenant.clone();
         }
+        let principal = gateway.principal(&task.family.identity);
         let admit = || {
-            let (closed, ended, id) = (caller.task.closed.clone(), leases.stopping.child_token(), id.clone());
+            let (closed, ended, id) = (task.closed.clone(), leases.stopping.child_token(), id.clone());
             let wallet = Some(Arc::new(Wallet::new(gateway, id.clone(), ended.clone())));
             tokio::spawn(async move {
                 closed.cancelled().await;
                 ended.cancel();
                 leases.tenants.remove(&id);
             });
-            let SignIn { identity, jwt, .. } = &*caller.principal.sign_in;
+            let SignIn { identity, jwt, .. } = &*principal.sign_in;
             let sign_in = Arc::new(SignIn { identity: identity.clone(), jwt: jwt.clone(), wallet });
             Arc::new(Tenant { slots: Slots::default(), sign_in })
         };

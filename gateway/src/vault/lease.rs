@@ -1,6 +1,10 @@
 //! One lease, from its issue to its revocation.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -25,8 +29,10 @@ const FAREWELL: Duration = Duration::from_millis(50);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// For leases that are not yet revoked.
-static ROOM: Semaphore = Semaphore::const_new(10_000);
+/// That are not yet revoked.
+const MOST_LEASES: usize = 10_000;
+
+static ROOM: Semaphore = Semaphore::const_new(MOST_LEASES);
 static REVOKERS: Semaphore = Semaphore::const_new(16);
 
 pub struct Lease {
@@ -36,11 +42,12 @@ pub struct Lease {
     life: Duration,
     issued: Instant,
     token: Token,
+    masked: Once,
     /// No new request may use it.
     pub spent: CancellationToken,
 }
 
-/// The credentials that are live, by lease, so that they can be masked.
+/// The live credentials that a server has been given, by lease, so that they can be masked.
 #[derive(Default)]
 pub struct Ledger(Mutex<HashMap<String, Vec<Secret>>>);
 
@@ -59,6 +66,7 @@ impl Lease {
             life,
             issued,
             token,
+            masked: Once::new(),
             spent: CancellationToken::new(),
         })
     }
@@ -74,11 +82,12 @@ impl Lease {
         let session = session.ok_or_else(|| Error::local("the config has no `vault`"))?;
         let lease = Arc::new(Self::take(&session, &record.path).await?);
         record.id = lease.id.clone();
-        gateway.leases.ledger.set(&lease.id, Some(&lease.fields));
         let recorded = gateway.store.leases.add(&record).await.map_err(Error::local);
         let recorded = recorded.and_then(|()| receipt(gateway, &record, "leased").map_err(Error::local));
         let (kept, is_usable) = (lease.clone(), recorded.is_ok());
         gateway.leases.keepers.spawn(async move {
+            // A replica keeps asking after a task that something holds, in case it misses the news of its end.
+            let _watched = gateway.store.task(&record.task);
             if is_usable && ended.run_until_cancelled(kept.live(&session)).await.is_none() {
                 sleep(FAREWELL).await;
             }
@@ -87,6 +96,11 @@ impl Lease {
             drop(room);
         });
         recorded.map(|()| lease)
+    }
+
+    /// Before a field is used. One that never is costs the masks nothing.
+    pub fn reveal(&self, ledger: &Ledger) {
+        self.masked.call_once(|| ledger.set(&self.id, Some(&self.fields)));
     }
 
     pub fn field(&self, name: &str) -> Result<Secret, String> {
@@ -126,14 +140,20 @@ impl Lease {
 }
 
 impl Ledger {
-    pub fn set(&self, lease: &str, fields: Option<&Fields>) {
+    fn set(&self, lease: &str, fields: Option<&Fields>) {
         let mut live = self.0.lock();
         match fields {
-            Some(fields) => live.insert(lease.to_owned(), fields.values().cloned().collect()),
-            None => live.remove(lease),
-        };
+            Some(fields) => drop(live.insert(lease.to_owned(), fields.values().cloned().collect())),
+            None if live.remove(lease).is_none() => return,
+            None => {}
+        }
         warden_receipts::mask_leased(live.values().flatten());
     }
+}
+
+/// Half of the room is kept for leases that a request is waiting for.
+pub fn has_room_to_spare() -> bool {
+    ROOM.available_permits() > MOST_LEASES / 2
 }
 
 /// Keeps trying until Vault has done it.

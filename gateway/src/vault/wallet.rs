@@ -46,6 +46,7 @@ impl Wallet {
                 Some(lease) => lease,
                 None => self.lease(server, path).await.map_err(|error| format!("cannot lease `{path}`: {error}"))?,
             };
+            lease.reveal(&self.gateway.leases.ledger);
             drawn.values.push(lease.field(field)?);
             by_path.insert(path, lease);
         }
@@ -53,7 +54,7 @@ impl Wallet {
         Ok(drawn)
     }
 
-    async fn lease(&self, server: &str, path: &str) -> Result<Arc<Lease>, Error> {
+    pub(super) async fn lease(&self, server: &str, path: &str) -> Result<Arc<Lease>, Error> {
         let pocket = self.pockets.lock().entry((server.to_owned(), path.to_owned())).or_default().clone();
         let pocket = timeout(TIMEOUT, pocket.lock_owned()).await;
         let mut pocket = pocket.map_err(|_| Error::Unreachable("it is not answering".into()))?;
