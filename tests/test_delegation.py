@@ -87,6 +87,21 @@ def test_a_holders_chain_verifies_with_the_public_key_alone(gateway, line):
     assert http("GET", f"{gateway.url}/v1/tasks/{line[0]['id']}/chain", line[1]["token"]).status == 404
 
 
+def test_a_chain_verifies_across_a_rotation_until_the_old_key_is_dropped(serve, host):
+    gateway = serve(mcpServers={"notes": {"url": host(ToolServer()).url}}, agents={"coder": (coder := new_agent())})
+    public, root = gateway.folder / "state/keys/tasks.pub", open_task(gateway, coder["launcher_key"])
+    old, new = public.read_text().strip(), gateway.run("tasks", "rotate").stdout.strip()
+    gateway.stop()
+    child = open_task(gateway.start(), root["token"])
+    recorded = json.loads(gateway.run("tasks", "show", child["id"], "--chain").stdout)
+    assert public.read_text().split() == [new, old]
+    assert verify(gateway, recorded).returncode == verify(gateway, recorded, "--key", new, "--key", old).returncode == 0
+    assert "link 2" in verify(gateway, recorded, "--key", old).stderr
+    public.write_text(new)
+    assert "link 1" in verify(gateway, recorded).stderr
+    assert verify(gateway, chain_of(gateway, child)).returncode == 0
+
+
 def test_a_chain_that_was_tampered_with_or_has_expired_fails(gateway, line):
     root, child, grandchild = chain = chain_of(gateway, line[-1])
     widened = {**child, "statement": {**child["statement"], "tools": ["notes/write"]}}

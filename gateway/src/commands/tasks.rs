@@ -1,6 +1,7 @@
 //! `warden tasks`: delegation chains, with no gateway running.
 
 mod history;
+mod rotate;
 
 use std::{
     fs::File,
@@ -40,17 +41,21 @@ pub enum Command {
     Verify {
         /// The chain, or - for standard input
         file: PathBuf,
-        /// The public key to trust, in place of keys/tasks.pub in `state_dir`
+        /// A public key to trust, in place of those in keys/tasks.pub in `state_dir`. May be repeated
         #[arg(long, allow_hyphen_values = true)]
-        key: Option<PublicKey>,
+        key: Vec<PublicKey>,
         /// Check it as of this time, such as a receipt's [default: now]
         #[arg(long, value_name = "TIME")]
         at: Option<Timestamp>,
     },
+    /// Make a new key for signing chains, and print its public half
+    Rotate,
 }
 
 pub fn run(config: &Path, command: &Command) -> miette::Result<()> {
+    let state = || Config::load_state_dir(config, &super::environment).map(|folder| StateDir::new(&folder));
     match command {
+        Command::Rotate => rotate::run(&state()?)?,
         Command::Show { id, chain: true, source } => {
             println!("{}", serde_json::to_string(&History::read(config, source, id)?.chain).into_diagnostic()?);
         }
@@ -61,10 +66,9 @@ pub fn run(config: &Path, command: &Command) -> miette::Result<()> {
             history.events.iter().for_each(|event| println!("{}", printable(event)));
         }
         Command::Verify { file, key, at } => {
-            let own = || StateDir::new(&Config::load_state_dir(config, &super::environment)?).public_key(Key::Tasks);
-            let key = key.map_or_else(own, Ok)?;
+            let keys = if key.is_empty() { state()?.public_keys(Key::Tasks)? } else { key.clone() };
             let chain = read(file).wrap_err_with(|| format!("cannot read a chain from {}", file.display()))?;
-            let verified = chain.verify(&key, at.unwrap_or_else(Timestamp::now)).into_diagnostic()?;
+            let verified = chain.verify(&keys, at.unwrap_or_else(Timestamp::now)).into_diagnostic()?;
             print_chain(&chain);
             let until = verified.bounds().expires.map(|expires| format!(" until {expires:.0}")).unwrap_or_default();
             println!("The chain holds{until}, unless one of its tasks has been closed.");

@@ -72,14 +72,16 @@ impl Link {
 }
 
 impl Chain {
-    /// A signature is not taken as proof that a link narrows, so a faulty gateway's chain fails too.
-    pub fn verify(&self, key: &PublicKey, at: Timestamp) -> Result<VerifiedChain<'_>, ChainError> {
+    /// A signature is not taken as proof that a link narrows, so a faulty gateway's chain fails too. Any of `keys`
+    /// may have signed a link, as a chain can span a rotation.
+    pub fn verify(&self, keys: &[PublicKey], at: Timestamp) -> Result<VerifiedChain<'_>, ChainError> {
         let (mut above, mut bounds) = (None, Bounds::default());
         for (number, SignedLink { statement: link, signature }) in (1..).zip(&self.0) {
             if link.format != Link::FORMAT {
                 return Err(ChainError::Format(number));
             }
-            if !signature.parse().is_ok_and(|signature| key.signed(Purpose::Delegation, digest_of(link), &signature)) {
+            let is_signed = |it| keys.iter().any(|key| key.signed(Purpose::Delegation, digest_of(link), &it));
+            if !signature.parse().is_ok_and(is_signed) {
                 return Err(ChainError::Signature(number));
             }
             if !link.follows(above) {

@@ -217,8 +217,8 @@ proptest! {
         for task in 0..tree.nodes.len() {
             let (chain, bounds) = (tree.chain(task), tree.bounds(task));
             let expires = bounds.expires.unwrap();
-            prop_assert_eq!(chain.verify(&key("g").public(), time(0)).unwrap().bounds(), bounds);
-            prop_assert_eq!(chain.verify(&key("g").public(), expires).unwrap_err(), ChainError::Expired(expires));
+            prop_assert_eq!(chain.verify(&[key("g").public()], time(0)).unwrap().bounds(), bounds);
+            prop_assert_eq!(chain.verify(&[key("g").public()], expires).unwrap_err(), ChainError::Expired(expires));
         }
     }
 
@@ -231,7 +231,7 @@ proptest! {
         for (task, tamperings) in attempts {
             let mut chain = tree.chain(task.index(tree.nodes.len()));
             tamperings.into_iter().for_each(|tampering| tree.tamper(&mut chain.0, tampering));
-            if let Ok(verified) = chain.verify(&key("g").public(), time(0)) {
+            if let Ok(verified) = chain.verify(&[key("g").public()], time(0)) {
                 prop_assert!(chain.0.iter().all(|link| tree.signed.contains(link)));
                 for task in tree.line(verified.holder().task.parse().unwrap()) {
                     let truth = tree.bounds(task);
@@ -248,7 +248,7 @@ proptest! {
             link(task, task.checked_sub(1), tools.clone(), expires.map(time)).sign(&key("g"))
         });
         let chain = Chain(links.collect());
-        match chain.verify(&key("g").public(), time(0)) {
+        match chain.verify(&[key("g").public()], time(0)) {
             Ok(verified) => for (tools, expires) in &wishes {
                 prop_assert!(allowed(&verified).iter().all(|tool| callable(tools.as_ref()).contains(tool)));
                 prop_assert!(expires.is_none_or(|expires| verified.bounds().expires.unwrap() <= time(expires)));
@@ -280,7 +280,7 @@ fn a_token_needs_both_its_slot_and_the_gateways_secret() {
 #[test]
 fn a_chain_is_no_deeper_than_any_gateway_allows() {
     let chain = |depth| Chain((0..=depth).map(|at| link(at, at.checked_sub(1), None, None).sign(&key("g"))).collect());
-    assert!(chain(DEEPEST).verify(&key("g").public(), time(0)).is_ok());
+    assert!(chain(DEEPEST).verify(&[key("g").public()], time(0)).is_ok());
     let too_deep = ChainError::Excess(DEEPEST + 2, Excess::Depth(DEEPEST));
-    assert_eq!(chain(DEEPEST + 1).verify(&key("g").public(), time(0)).unwrap_err(), too_deep);
+    assert_eq!(chain(DEEPEST + 1).verify(&[key("g").public()], time(0)).unwrap_err(), too_deep);
 }
