@@ -113,6 +113,8 @@ pub struct Document {
     pub max_message_size: Option<Text>,
     /// A server's process, or a connection to a remote one, ends after this long unused. Default: `30m`.
     pub server_idle: Option<Text>,
+    /// What follows `SIGTERM`.
+    pub drain: Option<Drain>,
     /// A task ends after this long without a request. Default: `24h`.
     pub task_idle: Option<Text>,
     /// How long a task's token lives unless it is renewed, and the most that a launcher may ask for. Default: `24h`.
@@ -195,6 +197,9 @@ pub struct Issuer {
     pub ca_file: Option<Text>,
     /// A file with a bearer token for reading the keys, as a Kubernetes API server asks.
     pub jwks_token_file: Option<Text>,
+    /// In a pod, read the keys from its own cluster's API server, as its service account.
+    #[serde(default)]
+    pub in_cluster: bool,
     /// The claim that names the agent: a claim's name, or a JSON Pointer. Default: `sub`.
     pub agent_claim: Option<Text>,
     /// Values of `agent_claim` and the agents that they stand for. No other value signs in.
@@ -207,6 +212,15 @@ pub struct Issuer {
     /// Accept keys over plain HTTP from another machine.
     #[serde(default)]
     pub allow_http: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    /// How long new requests are still served, while load balancers turn away. Default: none.
+    pub delay: Option<Text>,
+    /// How long calls in flight then get to finish. Default: `25s`.
+    pub timeout: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -3,7 +3,9 @@
 mod access;
 mod address;
 mod callers;
+mod cluster;
 mod delegation;
+mod drain;
 mod drift;
 mod exposure;
 mod limits;
@@ -204,6 +206,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
         max_message_size: reader
             .optional(&document.max_message_size, Reader::size)?
             .unwrap_or(DEFAULT_MAX_MESSAGE_SIZE),
+        drain: reader.optional(&document.drain, drain::read)?.unwrap_or(drain::DEFAULT),
         server_idle: reader.optional(&document.server_idle, Reader::duration)?.unwrap_or(DEFAULT_SERVER_IDLE),
         task_idle: reader.optional(&document.task_idle, Reader::duration)?.unwrap_or(DEFAULT_TASK_IDLE),
         task_ttl: reader.optional(&document.task_ttl, Reader::duration)?.unwrap_or(DEFAULT_TASK_TTL),

@@ -22,6 +22,14 @@ pub struct Store {
     pub ca_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Drain {
+    /// How long new requests are still served after `SIGTERM`.
+    pub delay: Duration,
+    /// How long calls in flight then get.
+    pub timeout: Duration,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// The file that this was read from. Tool processes run in its folder, as its owner.
@@ -75,6 +83,7 @@ pub struct Config {
     /// In bytes, for a message in either direction.
     pub max_message_size: usize,
     pub server_idle: Duration,
+    pub drain: Drain,
     /// A task ends after this long without a request.
     pub task_idle: Duration,
     /// The usual and the longest life of a task's token, from its opening or its latest renewal.

@@ -8,11 +8,13 @@ mod console;
 mod demo;
 mod doctor;
 mod executor;
+mod export;
 mod holds;
 mod hook;
 mod init;
 mod learn;
 mod memory;
+mod model;
 mod pin;
 mod plan;
 mod policy;
@@ -62,6 +64,11 @@ enum Command {
     Init(init::Options),
     /// Install each server, list its tools, and sign what you accept
     Pin(pin::Options),
+    /// Download the embedding model and its runtime, and print their folder
+    Model,
+    /// Print what the Helm chart needs of a pinned config
+    #[command(subcommand)]
+    Export(export::Command),
     /// Watch what happens, and propose config for it
     #[command(subcommand)]
     Learn(learn::Command),
@@ -127,6 +134,8 @@ impl Arguments {
             Command::Demo => demo::run(),
             Command::Init(options) => init::run(self.config.as_deref(), &options),
             Command::Pin(options) => pin::run(&config()?, &options),
+            Command::Model => model::run(),
+            Command::Export(command) => export::run(&config()?, &command),
             Command::Learn(command) => learn::run(&config()?, &command),
             Command::Policy(command) => policy::run(&config()?, &command),
             Command::Serve => serve::run(&config()?),

@@ -1,6 +1,9 @@
 //! The state of a running gateway.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -46,6 +49,8 @@ pub struct Gateway {
     pub principals: DashMap<Identity, Arc<Principal>>,
     /// Signalled when a reload or a changed tool may have altered what callers can see.
     pub changes: watch::Sender<()>,
+    /// It still serves, but is not ready, and keeps no connection open.
+    pub is_leaving: AtomicBool,
     pub stopping: CancellationToken,
     /// Connections and calls that a shutdown waits for.
     pub in_flight: TaskTracker,
@@ -70,6 +75,7 @@ impl Gateway {
             reports: RecentReports::default(),
             principals: DashMap::new(),
             changes: watch::Sender::new(()),
+            is_leaving: AtomicBool::new(false),
             stopping: CancellationToken::new(),
             in_flight: TaskTracker::new(),
         }));

@@ -134,7 +134,7 @@ pub fn stamps_before(files: &[PathBuf], time: SystemTime) -> Stamps {
     stamps(files).into_iter().map(|stamp| stamp.filter(|stamp| (stamp.2, stamp.3) < limit)).collect()
 }
 
-fn files_of(config: &Config) -> Vec<PathBuf> {
+pub fn files_of(config: &Config) -> Vec<PathBuf> {
     let state = StateDir::new(&config.state_dir);
     let named = [&config.file]
         .into_iter()

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -34,7 +34,7 @@ impl StateDir {
     pub fn create(&self, config: &Config) -> miette::Result<()> {
         let make = |folder: PathBuf| DirBuilder::new().recursive(true).mode(0o700).create(folder);
         let made = [self.0.join("keys"), self.manifests(), self.receipts()].into_iter().try_for_each(make);
-        let made = made.and_then(|()| fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700)));
+        let made = made.and_then(|()| self.close_to_others());
         made.into_diagnostic().wrap_err_with(|| format!("cannot make `state_dir` at {}", self.0.display()))?;
         for key in [Key::Manifests, Key::Receipts, Key::Tasks] {
             if config.registry.is_some() && matches!(key, Key::Manifests) {
@@ -51,6 +51,16 @@ impl StateDir {
             write(file, &format!("{}\n", random::token().expose()))?;
         }
         Ok(())
+    }
+
+    /// A mounted volume's top folder is root's, and only the containers that mount it can reach it.
+    fn close_to_others(&self) -> io::Result<()> {
+        let folder = fs::metadata(&self.0)?;
+        let is_volume = folder.uid() == 0 && folder.dev() != fs::metadata(self.0.join(".."))?.dev();
+        match fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700)) {
+            Err(error) if is_volume && error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// The one for a config that sets none.

@@ -124,7 +124,7 @@ fn issuer(
             .span
             .problem("this issuer signs no agent in", "add `CLAIM_VALUE: AGENT` to its `agents`"));
     }
-    Ok(Issuer {
+    let issuer = Issuer {
         issuer,
         audience: reader.filled(&written.audience)?,
         jwks_url: reader.optional(&written.jwks_url, url)?,
@@ -134,7 +134,8 @@ fn issuer(
         agents,
         user_claim: claim(&written.user_claim)?,
         scopes: reader.each(&written.scopes, remote::scope)?,
-    })
+    };
+    if written.in_cluster { super::cluster::complete(reader, written, issuer) } else { Ok(issuer) }
 }
 
 pub fn scope(reader: &Reader<'_>, patterns: &[Text], servers: &Servers) -> Result<Scope, Problem> {

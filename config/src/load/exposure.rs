@@ -25,6 +25,9 @@ pub fn note_files(reader: &Reader<'_>, document: &Document) {
     let own = own.chain(&document.store_file);
     // A path that needs a variable which only the gateway has is checked by `pin`.
     keys.chain(own).chain(tokens).chain(clients).chain(headers).for_each(|file| drop(reader.secret_path(file)));
+    for issuer in document.jwt.iter().filter(|issuer| issuer.in_cluster) {
+        drop(reader.note_secret_file(super::cluster::TOKEN_FILE, issuer.issuer.span));
+    }
     document.vault.iter().for_each(|vault| super::vault::note_files(reader, vault));
     for text in values.chain(inline_secrets(document)) {
         for part in variables::parse(&text.value).into_iter().flatten() {

@@ -231,12 +231,7 @@ impl Pinning {
 
     async fn fetch_model(&self) -> miette::Result<()> {
         if catalog::needs_model(&self.config) {
-            let fetched = launch::assets(&self.config)?
-                .fetch()
-                .await
-                .into_diagnostic()
-                .wrap_err("cannot get the embedding model")?;
-            fetched.runtime_note.inspect(|note| eprintln!("Note: {note}"));
+            super::model::fetch(&launch::assets(&self.config)?).await?;
         }
         Ok(())
     }

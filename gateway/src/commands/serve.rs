@@ -4,7 +4,7 @@ use std::{
     net::{SocketAddr, TcpListener},
     os::unix::net::UnixStream,
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -28,9 +28,6 @@ use crate::{
     state_dir::{Key, StateDir},
     upstream::Executors,
 };
-
-/// How long calls in flight get to finish. Kubernetes allows 30 s.
-const DRAIN: Duration = Duration::from_secs(25);
 
 /// How long servers get to hear that their sessions have ended.
 const FAREWELL: Duration = Duration::from_millis(50);
@@ -126,15 +123,23 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
         tokio::spawn(accept(gateway, listener.try_into().into_diagnostic()?, interface));
     }
 
+    let left = async {
+        terminate.recv().await;
+        gateway.is_leaving.store(true, Relaxed);
+        let delay = gateway.catalog.load().config.drain.delay;
+        tokio::time::sleep(delay).await;
+    };
     let lost_executor = tokio::select! {
-        _ = terminate.recv() => false,
+        () = left => false,
         _ = interrupt.recv() => false,
         () = gateway.executors.lost() => true,
     };
+    let patience = gateway.catalog.load().config.drain.timeout;
+    gateway.is_leaving.store(true, Relaxed);
     gateway.stopping.cancel();
     gateway.in_flight.close();
     tokio::select! {
-        _ = tokio::time::timeout(DRAIN, gateway.in_flight.wait()) => {}
+        _ = tokio::time::timeout(patience, gateway.in_flight.wait()) => {}
         _ = interrupt.recv() => {}
     }
     gateway.hang_up();

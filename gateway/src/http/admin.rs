@@ -8,6 +8,8 @@ mod receipts;
 mod servers;
 mod suspensions;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::{HeaderValue, Request, StatusCode, header::WWW_AUTHENTICATE};
 use hyper::body::Incoming;
 use warden_model::Digest;
@@ -29,7 +31,7 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
     }
     let answered = match (head.method.as_str(), &steps[..]) {
         (_, ["healthz"]) => Ok(json(StatusCode::OK, r#"{"status":"alive"}"#.into())),
-        (_, ["readyz"]) if gateway.stopping.is_cancelled() => Ok(problem(StatusCode::SERVICE_UNAVAILABLE, "stopping")),
+        (_, ["readyz"]) if gateway.is_leaving.load(Relaxed) => Ok(problem(StatusCode::SERVICE_UNAVAILABLE, "stopping")),
         (_, ["readyz"]) => {
             let ready = |()| json(StatusCode::OK, r#"{"status":"ready"}"#.into());
             gateway.store.check_reachable().map(ready).map_err(unavailable)

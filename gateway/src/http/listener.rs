@@ -1,7 +1,7 @@
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::FutureExt;
-use http::Request;
+use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -26,9 +26,10 @@ pub enum Interface {
     Admin,
 }
 
-/// Serves until the gateway stops.
+/// Agents are served until the gateway stops. Operators are served to the end, as a call in flight may await one.
 pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface: Interface) {
-    while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
+    let stopping = if interface == Interface::Agents { gateway.stopping.clone() } else { Default::default() };
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         let socket = match accepted.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
             Ok(socket) => socket,
             Err(error) => {
@@ -38,7 +39,8 @@ pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface:
                 continue;
             }
         };
-        match gateway.catalog.load().tls.clone().filter(|_| interface == Interface::Agents) {
+        match gateway.catalog.load().tls.clone() {
+            _ if interface == Interface::Admin => tokio::spawn(serve(gateway, socket, interface)),
             None => gateway.in_flight.spawn(serve(gateway, socket, interface)),
             Some(tls) => gateway.in_flight.spawn(async move {
                 if let Ok(Ok(socket)) = tokio::time::timeout(TLS_TIMEOUT, tls.accept(socket)).await {
@@ -60,7 +62,8 @@ async fn serve(
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     // A token of its own, as polling the shared one would take its lock.
-    if gateway.stopping.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+    let stopping = if interface == Interface::Agents { gateway.stopping.child_token() } else { Default::default() };
+    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _finished = connection.await;
     }
@@ -71,8 +74,13 @@ async fn respond(
     request: Request<Incoming>,
     interface: Interface,
 ) -> Result<Response, Infallible> {
-    Ok(match interface {
+    let mut response = match interface {
         Interface::Agents => super::respond(gateway, request).await,
-        Interface::Admin => Box::pin(admin::respond(gateway, request)).await,
-    })
+        Interface::Admin => Box::pin(gateway.in_flight.track_future(admin::respond(gateway, request))).await,
+    };
+    // Closing an idle connection later could cross with its next request.
+    if gateway.is_leaving.load(Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
 }
