@@ -38,8 +38,6 @@ use tokio::{
     runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
 };
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 use warden_config::Config;
 
 /// An MCP security gateway: it judges every tool call, signs each decision, and confines tool processes.
@@ -121,13 +119,7 @@ impl Arguments {
     pub fn run(self) -> miette::Result<()> {
         // Wrapped lines would break the paths and commands that people copy from errors.
         miette::set_hook(Box::new(|_| Box::new(MietteHandlerOpts::new().wrap_lines(false).build())))?;
-        let level = Targets::new()
-            .with_default(LevelFilter::WARN)
-            .with_target("warden", if self.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
-        tracing_subscriber::registry()
-            .with(tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false))
-            .with(level)
-            .init();
+        crate::telemetry::init_logging(self.verbose);
         warden_config::vault::read_with(crate::vault::fetch);
         let config = || self.config.clone().map_or_else(init::default_config, Ok);
         match self.command {

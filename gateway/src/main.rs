@@ -26,6 +26,7 @@ mod second_opinion;
 mod semantics;
 mod state_dir;
 mod store;
+mod telemetry;
 mod terminal;
 mod tls;
 mod trust;

@@ -25,7 +25,7 @@ mod signals;
 mod suspend;
 mod tools;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, pin::pin, sync::Arc};
 
 use http::{HeaderMap, StatusCode};
 pub use outlet::Outlet;
@@ -38,7 +38,7 @@ pub use tools::inspect_remotes;
 use warden_model::json::Json;
 use warden_pipeline::{Authority, admittance::Offer};
 use warden_wire::{
-    Era, List, LogLevel, Message, Method, Plain, RpcError,
+    Era, List, LogLevel, Message, Method, Plain, Revision, RpcError,
     bridge::{self, Answer},
     meta,
 };
@@ -47,6 +47,7 @@ use crate::{
     caller::Caller,
     catalog::{Catalog, Server},
     gateway::Gateway,
+    telemetry,
     upstream::{Failure, Hello, Slot, Slots},
 };
 
@@ -94,6 +95,10 @@ impl Request {
     }
 
     async fn dispatch(&self) -> Answered {
+        telemetry::observe(self, pin!(self.route())).await
+    }
+
+    async fn route(&self) -> Answered {
         match Method::parse(&self.message.method(), self.client.era).ok_or_else(RpcError::method_not_found)? {
             Method::Governed(method) => self.call(method, None).await,
             // Boxed, so that a call's future is no larger than a call needs.
@@ -198,6 +203,14 @@ impl Client {
             None => None,
         };
         Some(Self { caller: self.caller.renewed(&catalog)?, catalog, server, session: self.session.clone(), ..*self })
+    }
+
+    /// None for a legacy client that has not shaken hands.
+    pub fn revision(&self) -> Option<Revision> {
+        match self.era {
+            Era::Modern => Some(Revision::MODERN),
+            Era::Legacy => Some(self.session.as_ref()?.handshake.get()?.revision),
+        }
     }
 
     pub fn is_outdated(&self) -> bool {

@@ -15,7 +15,7 @@ pub use self::{
     case::{Case, Refusal},
     outcome::{Ending, HandedOver, Outcome},
 };
-use crate::catalog::Tool;
+use crate::{catalog::Tool, telemetry};
 
 /// The right to forward one call once. It holds the message that was judged.
 pub struct Permit<'a> {
@@ -84,6 +84,7 @@ impl<'a> Permit<'a> {
             violations: Vec::new(),
         };
         if decision.assessment.risk == Risk::Irreversible {
+            let _span = telemetry::span("sync receipt");
             log.durable(&receipt).await.map_err(unreceipted)?;
         }
         outcome.ending = Ending::Unknown;
@@ -113,6 +114,7 @@ impl Modification {
 }
 
 pub fn unreceipted(error: warden_receipts::Error) -> Unreceipted {
+    telemetry::UNWRITTEN_RECEIPTS.add(1, &[]);
     tracing::error!("cannot write a receipt: {error}");
     Unreceipted
 }

@@ -119,6 +119,10 @@ impl Store {
         self.by_id.get(id).map(|task| task.clone())
     }
 
+    pub fn open_tasks(&self) -> usize {
+        self.by_id.len()
+    }
+
     /// Spends all of a call's charges, or gives the limit that it has reached.
     pub async fn spend(&self, task: &Task, charges: &[Charge<'_>]) -> Result<Result<(), Finding>, StoreError> {
         task.family.ensure_saved().await?;

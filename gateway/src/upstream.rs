@@ -126,6 +126,13 @@ impl Upstream {
         })
     }
 
+    pub fn url(&self) -> Option<&url::Url> {
+        match &self.dialer {
+            Dialer::Streamable(remote) | Dialer::HttpSse(remote) => Some(&remote.url),
+            Dialer::Process(_) | Dialer::Agent => None,
+        }
+    }
+
     pub fn is_process(&self) -> bool {
         matches!(self.dialer, Dialer::Process(_))
     }

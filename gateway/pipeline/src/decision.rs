@@ -11,6 +11,8 @@ const EXCERPT: usize = 300;
 
 pub struct Decision<'a> {
     stages: Stages,
+    /// Told of each stage as its turn begins.
+    pub(crate) marker: fn(Stage),
     /// In the order found. A denial ends the pipeline; a need for approval does not, as a later stage may deny.
     pub findings: Vec<Finding>,
     pub assessment: Assessment,
@@ -107,6 +109,7 @@ impl Decision<'_> {
     pub(crate) fn new(stages: Stages) -> Self {
         Self {
             stages,
+            marker: drop,
             findings: Vec::new(),
             assessment: Assessment::default(),
             attribution: None,
@@ -152,7 +155,14 @@ impl Decision<'_> {
         self.findings.iter_mut().filter(|finding| finding.verdict.waits()).for_each(|finding| finding.enforced = false);
     }
 
+    pub(crate) fn enter(&self, stage: Stage) {
+        if !self.verdict().is_final() {
+            (self.marker)(stage);
+        }
+    }
+
     pub(crate) fn run(&mut self, stage: Stage, check: impl FnOnce() -> Result<(), Finding>) {
+        self.enter(stage);
         if !self.verdict().is_final()
             && self.stages.mode(stage) != Mode::Disabled
             && let Err(finding) = check()

@@ -23,7 +23,7 @@ use warden_model::{Scope, Stages, json::Json};
 pub use action::{Action, Definition};
 use admittance::Offer;
 pub use decision::{Cause, Decision, Finding};
-pub use prepared::{DriftNeed, Prepared, Signals, Task, prepare};
+pub use prepared::{DriftNeed, Prepared, Signals, Task, prepare, prepare_marking};
 pub use rules::{
     amend,
     history::Counts,

@@ -55,10 +55,16 @@ pub struct Signals<'a> {
 }
 
 pub fn prepare(call: Call<'_>) -> Prepared<'_> {
+    prepare_marking(call, drop)
+}
+
+/// As [`prepare`]. From here to the decision, `marker` is told of each stage as its turn begins, so that it can time them.
+pub fn prepare_marking(call: Call<'_>, marker: fn(Stage)) -> Prepared<'_> {
     let (action, mut decision, mut misfit) = (call.action, Decision::new(call.authority.stages), None);
-    decision.assessment = Assessment::of_tier(action.risk);
+    (decision.marker, decision.assessment) = (marker, Assessment::of_tier(action.risk));
     decision.run(Stage::Admittance, || admittance::check(&call.authority, action, call.offer));
     decision.run(Stage::Interrogation, || interrogation::check(&call).map(|problem| misfit = problem));
+    decision.enter(Stage::Classification);
     let is_open = decision.verdict() != Verdict::Deny;
     let needs_effect = action.risk > Risk::Read || action.rules.reads_places() || action.rules.reads_origin();
     let mut effect = (is_open && needs_effect).then(|| effect_of(&call));
@@ -113,6 +119,7 @@ impl<'a> Prepared<'a> {
         if decision.verdict() == Verdict::Deny {
             return;
         }
+        decision.enter(Stage::Classification);
         let is_on = |stage| call.authority.stages.mode(stage) != Mode::Disabled;
         // Looking for secrets costs more than all the rest, so a call that has no way out is spared it.
         let may_leave = call.action.is_remote
@@ -139,6 +146,7 @@ impl<'a> Prepared<'a> {
             self.unasked_file = assessment.unasked_file(effect, || task.dossier.objective(task.objective));
         }
         if is_on(Stage::Interrogation) && (assessment.risk > Risk::Read || call.action.rules.reads_origin()) {
+            decision.enter(Stage::Interrogation);
             self.trace = Some(task.dossier.trace(task.objective, effect, stakes));
         }
         decision.assessment = assessment;
@@ -180,6 +188,7 @@ impl<'a> Prepared<'a> {
         decision.run(Stage::Classification, || unasked_file.map_or(Ok(()), Err));
         decision.attribution = attribution;
 
+        decision.enter(Stage::Rules);
         if decision.verdict() != Verdict::Deny {
             match grant::derive(call.action, call.arguments) {
                 Ok(grant) => decision.grant = grant,

@@ -16,7 +16,7 @@ use warden_wire::{Era, headers::Mirrors};
 
 pub(super) use self::draft::Draft;
 use super::ByEra;
-use crate::{mcp::RootCeiling, registry::Standing, upstream::Upstream};
+use crate::{mcp::RootCeiling, registry::Standing, telemetry::ToolSeries, upstream::Upstream};
 
 pub struct Server {
     pub name: String,
@@ -53,6 +53,7 @@ pub struct Tool {
     pub merged_name: String,
     /// The server has been seen to offer something else under this name.
     pub changed: AtomicBool,
+    pub series: ToolSeries,
     /// Its pinned definition, without the name, for lists.
     nameless: ByEra<Arc<str>>,
 }

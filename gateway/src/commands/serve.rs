@@ -26,6 +26,7 @@ use crate::{
     registry::follow,
     reload,
     state_dir::{Key, StateDir},
+    telemetry::{self, Telemetry},
     upstream::Executors,
 };
 
@@ -48,6 +49,7 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
     let (executor, connection) =
         config.executor_socket.is_none().then(|| super::executor::start(&config.file)).transpose()?.unzip();
     shed_privileges(&config)?;
+    let _telemetry = Telemetry::start()?;
 
     let runtime = super::runtime()?;
     if config.registry.is_some() {
@@ -56,6 +58,7 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
         runtime.block_on(follow::catch_up(&config))?;
     }
     let gateway = runtime.block_on(async { open(config, connection) })?;
+    telemetry::watch(gateway);
     let served = runtime.block_on(serve(gateway, listeners, started));
     // Calls that outlasted the drain write their outcomes as they are dropped.
     runtime.shutdown_timeout(Duration::from_secs(2));

@@ -1,4 +1,4 @@
-//! `admin_listen`: health checks for anyone, and the rest for whoever has `admin_key`.
+//! `admin_listen`: health checks and metrics for anyone, and the rest for whoever has `admin_key`.
 
 mod agents;
 mod holds;
@@ -10,7 +10,10 @@ mod suspensions;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{HeaderValue, Request, StatusCode, header::WWW_AUTHENTICATE};
+use http::{
+    HeaderValue, Request, StatusCode,
+    header::{CONTENT_TYPE, WWW_AUTHENTICATE},
+};
 use hyper::body::Incoming;
 use warden_model::Digest;
 
@@ -36,6 +39,7 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
             let ready = |()| json(StatusCode::OK, r#"{"status":"ready"}"#.into());
             gateway.store.check_reachable().map(ready).map_err(unavailable)
         }
+        ("GET", ["metrics"]) => metrics().await,
         (_, ["v1", ..]) if !is_admin() => Ok(unauthorized()),
         ("GET", ["v1", "overview"]) => Ok(overview::show(gateway)),
         ("GET", ["v1", "objectives", task]) => overview::task(gateway, task).await,
@@ -56,11 +60,19 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
         ("GET", ["v1", "grants"]) => Ok(holds::grants(gateway).await),
         ("POST", ["v1", "grants"]) => holds::grant(gateway, &head.headers, body).await,
         ("DELETE", ["v1", "grants", id]) => holds::revoke(gateway, id).await,
-        _ => {
-            Ok(problem(StatusCode::NOT_FOUND, "this port has /healthz, /readyz and the admin API; MCP is on `listen`"))
-        }
+        _ => Ok(problem(
+            StatusCode::NOT_FOUND,
+            "this port has /healthz, /readyz, /metrics and the admin API; MCP is on `listen`",
+        )),
     };
     answered.unwrap_or_else(|refusal| *refusal)
+}
+
+async fn metrics() -> Result<Response, Box<Response>> {
+    let text = crate::telemetry::scrape().await.ok_or_else(|| unavailable("the metrics cannot be gathered"))?;
+    let mut response = json(StatusCode::OK, text);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    Ok(response)
 }
 
 fn unauthorized() -> Response {

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     catalog::{Server, Tool},
     permit::{Case, Ending, Forward, Modification, Refusal},
+    telemetry,
     trust::Ended,
     upstream::Failure,
 };
@@ -68,6 +69,7 @@ impl Request {
                 return Box::pin(self.refusal(ask, None, &refusal)).await;
             }
         };
+        telemetry::aim(method, target.tool);
         // A hidden tool's headers would show that it exists.
         let checks_headers =
             self.client.era == Era::Modern && self.client.authority().sees(&target.tool.action, Offer::AsPinned);
@@ -297,6 +299,7 @@ impl Request {
         if method != Governed::CallTool {
             return Err(RpcError::new(code::REFUSED, text).with_data(meta));
         }
+        telemetry::tool_failed();
         let result = self.answer_as(Method::Governed(method)).compose(text.len(), |result| {
             result.raw("content", &bridge::text_content(text)).raw("isError", "true").raw("_meta", &meta);
         });

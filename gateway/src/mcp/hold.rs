@@ -112,6 +112,7 @@ impl Request {
         if is_too_long(&record) && refusal.verdict == Verdict::StepUp {
             return Some(refusal);
         }
+        let _span = crate::telemetry::span("hold");
         let (mut bell, mut changes) = (client.caller.task.family.bell.listen(), gateway.changes.subscribe());
         let until = waiting.as_ref().map_or(Instant::now() + client.catalog.config.hold_wait, |waiting| waiting.until);
         let judged = waiting.as_ref().and_then(|waiting| waiting.news);

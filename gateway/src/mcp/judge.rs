@@ -16,6 +16,7 @@ use crate::{
     caller::Credential,
     catalog::{Server, Tool},
     permit::{Case, Forward, Outcome, Permit, Refusal, Unreceipted},
+    telemetry,
     upstream::Link,
 };
 
@@ -48,6 +49,7 @@ impl Request {
     ) -> Result<Result<Allowed<'a>, Refusal>, Unreceipted> {
         let (log, tool) = (&self.client.gateway.log, forward.tool);
         let mut case = Case { server: Some(server), tool: Some(tool), continues, ..self.case(ask) };
+        telemetry::enter(Stage::Admittance);
         let (link, offer) = match self.reach(server, tool).await {
             Ok(reached) => reached,
             Err(finding) => return case.refuse(log, finding).map(Err),
@@ -165,6 +167,7 @@ impl Request {
         let mut decision = self.client.run_stages(call, server, case).await;
         if let Some(adviser) = self.client.catalog.adviser.as_ref().filter(|_| !call.continues && decision.is_unsure())
         {
+            let _span = telemetry::span("second opinion");
             let opinion = Box::pin(self.client.consult(adviser, call, held)).await;
             decision.add_second_opinion(opinion);
         }

@@ -1,7 +1,7 @@
 //! Tools that an agent runs itself. Such a call is judged as a `tools/call`, and handed back to the agent in place of
 //! being sent to a server. Its reported result then takes the way of a server's answer.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use warden_model::{
@@ -40,7 +40,8 @@ pub struct Report<'a> {
 impl Client {
     /// `tool` is `GROUP/NAME`, and `arguments` is JSON.
     pub async fn decide(self, tool: &str, arguments: &str, own: OwnCall) -> Answered {
-        self.own_request(tool, arguments, own)?.call(Governed::CallTool, None).await
+        let request = self.own_request(tool, arguments, own)?;
+        crate::telemetry::observe(&request, pin!(request.call(Governed::CallTool, None))).await
     }
 
     /// None if the task owes no such result.

@@ -31,6 +31,7 @@ impl Client {
     /// Gives the content's label, which findings may have lowered.
     pub(super) async fn perceive(&self, speaker: Speaker<'_>, content: Option<Json<'_>>) -> Result<Label, RpcError> {
         let Some(content) = content else { return Ok(speaker.label) };
+        let _span = crate::telemetry::span("perception");
         let receipt = speaker.call.map(|(receipt, _)| receipt.to_string());
         let credentials = |text: &str| self.catalog.credentials.find(text);
         let arrival = Arrival {

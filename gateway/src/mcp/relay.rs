@@ -100,6 +100,7 @@ impl Request {
         label: Label,
         decision: Option<&str>,
     ) -> Answered {
+        crate::telemetry::relayed(response);
         let (answer, body) =
             (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);
         if response.shape() == Shape::Result {

@@ -17,7 +17,7 @@ use warden_model::json::{Document, Json};
 use warden_wire::{LogLevel, Revision};
 
 use super::{Outlet, questions::Asked, server_tasks::TaskProgress};
-use crate::{idle::LastUse, random, store::Task, upstream::Slots};
+use crate::{idle::LastUse, random, store::Task, telemetry::Lifetime, upstream::Slots};
 
 /// For one caller. Past it, the one that has been idle longest ends.
 const MOST_SESSIONS: usize = 16_384;
@@ -44,6 +44,7 @@ pub struct Session {
     task: Arc<Task>,
     server: Option<String>,
     last_use: LastUse,
+    _lifetime: Lifetime,
     counter: AtomicU64,
     streams: Mutex<BTreeMap<u64, Arc<Outlet>>>,
     /// Requests in flight. Some clients give them all the same id.
@@ -71,6 +72,7 @@ impl Sessions {
             task: task.clone(),
             server: server.map(str::to_owned),
             last_use: LastUse::default(),
+            _lifetime: Lifetime::of_client(),
             counter: AtomicU64::new(OWN_STREAM + 1),
             streams: Mutex::default(),
             requests: Mutex::default(),

@@ -11,13 +11,13 @@ use warden_pipeline::{
 use warden_provenance::{Arrival, Footprint};
 
 use super::Client;
-use crate::{catalog::Server, long_work, permit::Case, semantics::Backlog};
+use crate::{catalog::Server, long_work, permit::Case, semantics::Backlog, telemetry};
 
 impl Client {
     pub(super) async fn run_stages<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Decision<'a> {
         let (semantics, family) = (&self.gateway.semantics, &self.caller.task.family);
         let size = call.arguments.raw().len();
-        let mut prepared = long_work::run(size, || warden_pipeline::prepare(call));
+        let mut prepared = long_work::run(size, || warden_pipeline::prepare_marking(call, telemetry::stage_marker()));
         let searched = if prepared.has_side_effect() { family.casefile.dossier().size() / 4 } else { 0 };
         case.seen = family.seen();
         let anchor = long_work::run(size + searched, || {
@@ -41,6 +41,9 @@ impl Client {
             self.examine(&mut prepared, server, case)
         });
 
+        if prepared.drift_need() != DriftNeed::None {
+            telemetry::enter(Stage::Interrogation);
+        }
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
         case.drift = match (anchor, prepared.drift_need()) {

@@ -18,6 +18,7 @@ use crate::{
     catalog::{Catalog, Server, Tool},
     judge::Review,
     semantics::Reading,
+    telemetry,
 };
 
 /// How much of a call's arguments, and of a name that nothing is known by, a receipt holds, in bytes.
@@ -89,7 +90,10 @@ impl Case<'_> {
     }
 
     pub(super) fn record(&self, log: &Log, decision: &Decision<'_>) -> Result<Written, Unreceipted> {
-        log.append(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)
+        let _span = telemetry::receipt_span();
+        let written = log.append(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)?;
+        telemetry::decided(self, decision, written.id());
+        Ok(written)
     }
 
     /// None if that would still show a secret: masking knows one by its shape, and one that is bare, split or encoded has none.
@@ -168,6 +172,9 @@ impl Case<'_> {
         }
         if let Some(drift) = &self.drift {
             receipt.value("drift", drift);
+        }
+        if let Some(trace) = telemetry::trace_id() {
+            receipt.string("trace_id", &trace);
         }
         if let Some(earlier) = self.continues {
             receipt.string("continues", &earlier.to_string());

@@ -83,6 +83,7 @@ impl Drop for Outcome<'_> {
         });
         // The call has run, so its result goes to the agent all the same.
         if let Err(error) = written {
+            crate::telemetry::UNWRITTEN_RECEIPTS.add(1, &[]);
             tracing::error!("cannot write the outcome of {}: {error}", self.decision);
         }
     }

@@ -76,7 +76,8 @@ impl Link {
         let Some(confinement) = self.confinement.as_ref().filter(|_| !violations.is_empty()) else { return };
         let violations: Vec<_> = violations.into_iter().map(|violation| self.upstream.masked(violation)).collect();
         for violation in &violations {
-            tracing::warn!(server = self.server(), "{}", self.upstream.explain(violation));
+            crate::telemetry::violated(self.server(), violation);
+            tracing::warn!(target: crate::telemetry::LOCAL, server = self.server(), "{}", self.upstream.explain(violation));
         }
         let fatal = violations.iter().find(|violation| violation.killed).cloned();
         self.record_strays(&confinement.witnesses.tell(violations));

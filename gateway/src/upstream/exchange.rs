@@ -10,7 +10,7 @@ use warden_model::{
     json::{Document, Json, quoted},
 };
 use warden_wire::{
-    Era, Message, Method, Notice, Plain, Shape,
+    Era, Message, Method, Notice, Plain, Shape, TraceParent,
     bridge::{Client, Edits, Request},
     envelope,
     headers::{self, Mirrors},
@@ -26,7 +26,7 @@ use super::{
     waiters::Delivery,
     witness::Witness,
 };
-use crate::permit::Permit;
+use crate::{permit::Permit, telemetry::Sending};
 
 /// Dropping it before the response cancels the request.
 pub struct Exchange {
@@ -34,6 +34,7 @@ pub struct Exchange {
     id: u64,
     source: Source,
     in_flight: bool,
+    sending: Sending,
     /// Before the turn, so that the call has left the process when the next one comes.
     witness: Option<Witness>,
     turn: Turn,
@@ -143,7 +144,9 @@ impl Link {
 
     async fn begin(self: &Arc<Self>, turn: Turn, outgoing: Outgoing<'_>) -> Result<Exchange, Failure> {
         let id = self.new_id();
-        let text = outgoing.request.write(id, self.era);
+        let (sending, context) =
+            outgoing.task.map(|_| Sending::begin(&self.upstream, outgoing.request.method, id)).unwrap_or_default();
+        let text = outgoing.request.write(id, self.era, context);
         // MCP forbids cancelling the handshake.
         let in_flight = outgoing.request.method != Method::Plain(Plain::Initialize);
         let is_call = matches!(outgoing.request.method, Method::Governed(_));
@@ -151,17 +154,19 @@ impl Link {
         if let Some(gate) = self.gate().filter(|_| turn.is_held()) {
             gate.unfinished.expect_answer(id);
         }
-        let mut exchange = Exchange { link: self.clone(), id, source: Source::Spent, in_flight, witness, turn };
+        let mut exchange =
+            Exchange { link: self.clone(), id, source: Source::Spent, in_flight, sending, witness, turn };
         let sending = async {
             match &self.transport {
                 Transport::Streamable(_) if is_call && self.borrows_questions() => {
                     let queue = self.waiters.expect(id, outgoing.task, is_call);
-                    let feeder = AbortOnDropHandle::new(tokio::spawn(self.clone().feed(id, text)));
+                    let feeder = AbortOnDropHandle::new(tokio::spawn(self.clone().feed(id, text, context)));
                     Ok(Source::Queue { queue, _feeder: Some(feeder) })
                 }
-                Transport::Streamable(streamable) => {
-                    Ok(streamable.request(id, text, |headers| outgoing.mirror(self.era, headers)).await?.into())
-                }
+                Transport::Streamable(streamable) => Ok(streamable
+                    .request(id, text, |headers| outgoing.mirror(self.era, context, headers))
+                    .await?
+                    .into()),
                 Transport::Duplex(duplex) => {
                     let queue = self.waiters.expect(id, outgoing.task, is_call);
                     // Checked after joining the queue, which the reader empties after it marks the link.
@@ -187,10 +192,10 @@ impl Link {
     }
 
     /// Posts a legacy request and queues what comes back, so that questions from elsewhere can join it.
-    async fn feed(self: Arc<Self>, id: u64, text: String) {
+    async fn feed(self: Arc<Self>, id: u64, text: String, context: Option<TraceParent>) {
         let Transport::Streamable(streamable) = &self.transport else { return };
         let response = async {
-            let mut events = match streamable.request(id, text, |_| {}).await? {
+            let mut events = match streamable.request(id, text, |headers| TraceParent::write(context, headers)).await? {
                 Answer::Whole(response) => return Ok(response),
                 Answer::Streamed(events) => events,
             };
@@ -221,7 +226,8 @@ impl From<Answer> for Source {
 }
 
 impl Outgoing<'_> {
-    fn mirror(&self, era: Era, headers: &mut HeaderMap) {
+    fn mirror(&self, era: Era, context: Option<TraceParent>, headers: &mut HeaderMap) {
+        TraceParent::write(context, headers);
         if era == Era::Legacy {
             return;
         }
@@ -292,6 +298,7 @@ impl Exchange {
         };
         if message.is_response() {
             self.in_flight = false;
+            self.sending.end(&message);
             if let Source::Streamed(events) = std::mem::replace(&mut self.source, Source::Spent) {
                 events.finish();
             }

@@ -25,7 +25,7 @@ use super::{
     turn::Gate,
     waiters::Waiters,
 };
-use crate::detach;
+use crate::{detach, telemetry::Lifetime};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -46,6 +46,7 @@ pub struct Link {
     next_id: AtomicU64,
     tool_changes: AtomicU64,
     _reader: Option<AbortOnDropHandle<()>>,
+    _lifetime: Option<Lifetime>,
 }
 
 pub(super) enum Transport {
@@ -249,6 +250,7 @@ impl Link {
             tool_changes: AtomicU64::new(0),
             broken: AtomicBool::new(false),
             _reader: reader,
+            _lifetime: (era == Era::Legacy).then(|| Lifetime::at_server(&upstream.name)),
         });
         // Streamable HTTP has no reader to start.
         let _ = start.send(Arc::downgrade(&link));

@@ -93,7 +93,8 @@ impl Turn {
             Ok(()) => Ok(()),
             Err(Error::Refused(reason)) => {
                 tenancy.is_granted = false;
-                tracing::warn!(server = tenancy.link.server(), "{}", crate::terminal::printable(&reason));
+                let shown = crate::terminal::printable(&reason);
+                tracing::warn!(target: crate::telemetry::LOCAL, server = tenancy.link.server(), "{shown}");
                 Err(Failure::Refused(reason))
             }
             Err(_) => Err(Failure::Stale),

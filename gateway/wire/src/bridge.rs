@@ -7,7 +7,7 @@ use warden_model::{
     json::{Json, Kind, ObjectWriter, quoted},
 };
 
-use crate::{Era, Governed, LogLevel, Method, Revision, code, envelope, meta};
+use crate::{Era, Governed, LogLevel, Method, Revision, TraceParent, code, envelope, meta, trace};
 
 /// Members of an object to replace with some JSON, or to remove.
 pub type Edits<'a> = &'a [(&'a str, Option<&'a str>)];
@@ -44,22 +44,25 @@ pub struct Answer<'a> {
 
 impl Request<'_> {
     /// `id` stands in for the client's progress token too, as clients that share a server may choose the same one.
-    pub fn write(&self, id: u64, era: Era) -> String {
+    pub fn write(&self, id: u64, era: Era, context: Option<TraceParent>) -> String {
         let id = id.to_string();
         let client_meta = self.params.and_then(|params| params.get("_meta"));
         envelope::message(self.params.map_or(0, |params| params.raw().len()), |message| {
             let mut params = message.raw("id", &id).string("method", self.method.name()).object("params");
             copy_edited(&mut params, self.params, self.edits, |key| key != "_meta");
-            let passes = |key: &str| !meta::REBUILT.contains(&key) && !meta::is_wardens(key);
+            let passes = |key: &str| !meta::REBUILT.contains(&key) && !meta::is_wardens(key) && !trace::is_context(key);
             let wants_progress =
                 client_meta.and_then(|meta| meta.get(meta::PROGRESS_TOKEN)).is_some_and(|token| !token.is_null());
             let has_more = client_meta.is_some_and(|meta| meta.entries().any(|(key, _)| passes(&key)));
-            if era == Era::Legacy && !wants_progress && !has_more && self.approval.is_none() {
+            if era == Era::Legacy && !wants_progress && !has_more && self.approval.is_none() && context.is_none() {
                 return;
             }
             let mut meta = params.object("_meta");
             let own = [(meta::PROGRESS_TOKEN, wants_progress.then_some(&*id)), (meta::APPROVAL, self.approval)];
             copy_edited(&mut meta, client_meta, &own, passes);
+            if let Some(context) = context {
+                meta.string(trace::KEY, &context.to_string());
+            }
             if era == Era::Modern {
                 self.client.describe(&mut meta);
             }
@@ -117,7 +120,7 @@ impl Answer<'_> {
                 _ => true,
             });
             let mut meta = result.object("_meta");
-            copy_edited(&mut meta, source.get("_meta"), &[], |key| !meta::is_wardens(key));
+            source.get("_meta").into_iter().for_each(|given| copy_meta(&mut meta, given, &[]));
             if let Some(decision) = decision {
                 meta.raw(meta::DECISION, decision);
             }
@@ -137,7 +140,11 @@ impl Answer<'_> {
             }
             code => code,
         };
-        let data = error.get("data").filter(|data| data.is_object()).map(|data| edited_meta(data, &[]));
+        let data = error.get("data").filter(|data| data.is_object()).map(|data| {
+            ObjectWriter::build(data.raw().len(), |copy| {
+                copy_edited(copy, Some(data), &[], |key| !meta::is_wardens(key))
+            })
+        });
         let body = ObjectWriter::build(error.raw().len(), |body| {
             let edits =
                 [("code", Some(&*code.to_string())), ("data", data.as_deref().or(error.get("data").map(Json::raw)))];
@@ -168,12 +175,21 @@ pub fn edited(source: Option<Json<'_>>, edits: Edits<'_>) -> String {
 
 /// As [`edited`], for a `_meta` itself.
 pub fn edited_meta(meta: Json<'_>, edits: Edits<'_>) -> String {
-    ObjectWriter::build(meta.raw().len(), |copy| copy_edited(copy, Some(meta), edits, |key| !meta::is_wardens(key)))
+    ObjectWriter::build(meta.raw().len(), |copy| copy_meta(copy, meta, edits))
 }
 
 /// The `content` of a tool result that is one piece of text.
 pub fn text_content(text: &str) -> String {
     format!(r#"[{{"type":"text","text":{}}}]"#, quoted(text))
+}
+
+/// Of trace context, only a well-formed `traceparent` passes.
+fn copy_meta(out: &mut ObjectWriter<'_>, meta: Json<'_>, edits: Edits<'_>) {
+    let context = TraceParent::in_meta(meta);
+    copy_edited(out, Some(meta), edits, |key| !meta::is_wardens(key) && !trace::is_context(key));
+    if let Some(context) = context {
+        out.string(trace::KEY, &context.to_string());
+    }
 }
 
 fn copy_edited(out: &mut ObjectWriter<'_>, source: Option<Json<'_>>, edits: Edits<'_>, keep: impl Fn(&str) -> bool) {
@@ -189,10 +205,11 @@ fn copy_edited(out: &mut ObjectWriter<'_>, source: Option<Json<'_>>, edits: Edit
     }
 }
 
-/// Drops `warden/*` from each `_meta` of the protocol's own objects. Users' data is left alone.
+/// Drops `warden/*` and baggage from each `_meta` of the protocol's own objects. Users' data is left alone.
 fn scrubbed<'a>(key: &str, value: Json<'a>) -> Cow<'a, str> {
     let is_data = matches!(key, "arguments" | "structuredContent" | "inputSchema" | "outputSchema" | "data" | "input");
-    let is_forged = |object: Json<'_>| object.entries().any(|(key, _)| meta::is_wardens(&key));
+    let is_forged =
+        |object: Json<'_>| object.entries().any(|(key, _)| meta::is_wardens(&key) || trace::is_context(&key));
     if is_data || !value.descendants().any(is_forged) {
         return Cow::Borrowed(value.raw());
     }
@@ -235,8 +252,8 @@ mod tests {
         let legacy = format!(
             r#"{{"jsonrpc":"2.0","id":4,"method":"tools/call","params":{{"arguments":{arguments},"name":"b","_meta":{{"trace":2,"progressToken":4}}}}}}"#
         );
-        assert_eq!(request.write(4, Era::Legacy), legacy);
-        let modern = request.write(4, Era::Modern);
+        assert_eq!(request.write(4, Era::Legacy, None), legacy);
+        let modern = request.write(4, Era::Modern, None);
         assert!(modern.contains(arguments) && modern.contains(r#"protocolVersion":"2026-07-28""#), "{modern}");
     }
 

@@ -10,8 +10,10 @@ pub mod meta;
 mod method;
 mod revision;
 pub mod sse;
+mod trace;
 
 pub use error::{RpcError, TooLarge, code};
 pub use message::{Malformed, Message, Shape};
 pub use method::{Governed, List, LogLevel, Method, Notice, Plain, Question};
 pub use revision::{Era, Revision};
+pub use trace::TraceParent;

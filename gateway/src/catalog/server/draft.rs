@@ -261,7 +261,15 @@ impl ToolDraft {
         action.quotas = quotas.iter().filter(|quota| quota.concerns(&action)).cloned().collect();
         let merged_name =
             own.alias.unwrap_or_else(|| exposed::name(settings.alias.as_deref().unwrap_or(server), &name));
-        Tool { action, mirrors, name, merged_name, changed: AtomicBool::new(false), nameless }
+        Tool {
+            action,
+            mirrors,
+            name,
+            merged_name,
+            changed: AtomicBool::new(false),
+            series: Default::default(),
+            nameless,
+        }
     }
 }
 
