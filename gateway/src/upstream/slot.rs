@@ -167,8 +167,10 @@ impl Slot {
     }
 
     fn log_unreachable(&self, failure: &Failure) {
+        // A refusal quotes the call's grant, and only a first line is exported.
+        let gap = if matches!(failure, Failure::Refused(_)) { "\n  " } else { " " };
         let failure = crate::terminal::printable(&failure.to_string());
-        tracing::warn!(server = self.server(), "cannot reach the server: {failure}{}", self.upstream.last_words());
+        tracing::warn!(server = self.server(), "cannot reach the server:{gap}{failure}{}", self.upstream.last_words());
     }
 
     async fn open(&self, grant: &Grant) -> Result<Connection, Failure> {
