@@ -148,12 +148,13 @@ def test_a_trace_that_is_not_sampled_is_passed_on_and_has_no_spans(rig, client, 
 @only("http-modern")
 def test_a_refusal_names_its_stage_and_is_logged_in_its_trace(client, receiver):
     parent = Parent()
-    assert client.call("echo", {"text": 1}, _meta=parent.meta).refusal
+    assert client.call("echo", {"Text": "a twin"}, _meta=parent.meta).refusal
     spans = by_name(receiver.trace(parent.trace))
-    grounds = {"warden.stage": "interrogation", "warden.cause": "unexpected_arguments"}
+    grounds = {"warden.stage": "interrogation", "warden.cause": "invalid_arguments"}
     assert attributes(spans["interrogation"])["warden.cause"] == grounds["warden.cause"]
     assert attributes(spans["server"]).items() >= (grounds | {"error.type": "tool_error"}).items()
-    assert (spans["server"].status.code, "client" in spans) == (Status.STATUS_CODE_ERROR, False)
+    assert spans["server"].status.code == Status.STATUS_CODE_ERROR
+    assert set(spans) == {"server", "admittance", "interrogation", "receipt"}
     [logged] = eventually(
         lambda: [record for record in receiver.items("logs") if record.trace_id.hex() == parent.trace]
     )
