@@ -15,8 +15,9 @@ from support.otlp import PROTOCOLS, Collector, Receiver, attributes, exporting_t
 from support.puppet import HOLD, Puppet
 from support.review import Desk, reviewers
 from support.rig import KINDS, Rig, only
-from support.rig_fixtures import client, kind, rig  # noqa: F401
 from support.server import ECHO, ToolServer, text, tool
+
+pytest_plugins = ["support.rig_fixtures"]
 
 STAGES = ["admittance", "interrogation", "classification", "rules"]
 
