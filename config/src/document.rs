@@ -1,5 +1,6 @@
 //! The file as it is written. The comments on these types are what editors show, by way of the JSON Schema.
 
+mod fence;
 mod memory;
 mod own_tools;
 mod parse;
@@ -15,6 +16,7 @@ use warden_model::Mode;
 
 use self::value::or_empty;
 pub use self::{
+    fence::Fence,
     memory::{Memory, MemoryKind, Unlabelled},
     own_tools::{AgentProfile, OwnTool, OwnTools},
     parse::{explain, parse},
@@ -104,6 +106,8 @@ pub struct Document {
     /// The authority that vouches for manifests and cards. Default: a key in `state_dir` signs the pins.
     pub registry: Option<Registry>,
     pub executor: Option<Executor>,
+    /// Limits the agent's own traffic to the gateway and listed hosts.
+    pub fence: Option<Fence>,
     pub embedder: Option<Embedder>,
     /// Your own ONNX model, asked whether a passage is an injection.
     pub classifier: Option<Classifier>,

@@ -5,6 +5,7 @@
 
 mod document;
 mod error;
+mod fence;
 pub mod import;
 mod load;
 mod plan_file;
@@ -17,6 +18,7 @@ pub mod vault;
 
 pub use document::json_schema;
 pub use error::ConfigError;
+pub use fence::{Fence, Fenced};
 pub use load::{
     DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Operator, Reporter, default_state_dir, is_loopback,
     is_reviewer_name,

@@ -8,6 +8,7 @@ mod delegation;
 mod drain;
 mod drift;
 mod exposure;
+mod fence;
 mod limits;
 mod memory;
 mod own_tools;
@@ -153,6 +154,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
     let agents = callers::agents(reader, &document.agents, &servers, &jwt)?;
     let registry = registry::registry(reader, &document)?;
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
+    let fence = fence::read(reader, &document, listen.port())?;
     let (socket, manifest_key) =
         document.executor.take().map(|executor| (executor.socket, executor.manifest_key)).unwrap_or_default();
     Ok(Config {
@@ -192,6 +194,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
         registry,
         executor_socket: reader.optional(&socket, Reader::path)?,
         manifest_key: reader.optional(&manifest_key, Reader::filled)?,
+        fence,
         embedder_folder: reader.optional(&document.embedder.and_then(|embedder| embedder.folder), Reader::path)?,
         classifier: reader.optional(&document.classifier, |reader, classifier| {
             let label = |reader: &Reader, text: &_| {

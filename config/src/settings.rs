@@ -76,6 +76,7 @@ pub struct Config {
     pub executor_socket: Option<PathBuf>,
     /// `executor.manifest_key`: the public key that the executor trusts, in place of the one in `state_dir`.
     pub manifest_key: Option<String>,
+    pub fence: Option<crate::Fence>,
     /// `embedder.folder`: the model and its runtime, for sites that cannot download them.
     pub embedder_folder: Option<PathBuf>,
     pub classifier: Option<Classifier>,

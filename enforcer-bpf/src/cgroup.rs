@@ -86,6 +86,12 @@ impl Cgroup {
         claim.create_in(parent).during("create a cgroup")
     }
 
+    /// For a trial process, in a cgroup that is not the executor's.
+    pub fn for_trial(parent: &Path) -> Result<Self, Error> {
+        let folder = tempfile::Builder::new().prefix("warden-trial-").tempdir_in(parent);
+        Ok(Self { path: folder.during(&format!("create a cgroup in {parent:?}"))?.keep() })
+    }
+
     /// A cgroup's id is its inode number.
     pub fn id(&self) -> Result<u64, Error> {
         Ok(fs::metadata(&self.path).during("identify a cgroup")?.ino())

@@ -64,7 +64,7 @@ impl Executor {
     /// [`survey`](crate::survey), with the executor's privileges.
     pub async fn survey(&self) -> Result<Survey, Error> {
         match self.request(protocol::SURVEY, "", Grant::default()).await? {
-            (Reply::Surveyed(survey), ..) => Ok(survey),
+            (Reply::Surveyed(survey), ..) => Ok(*survey),
             _ => Err(Error::Gone),
         }
     }

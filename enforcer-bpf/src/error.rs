@@ -19,6 +19,8 @@ pub enum Error {
          the sandbox, which gives each call a fresh process, or run `warden doctor` to see how to get BPF LSM"
     )]
     NoLsm { reason: String },
+    #[error("cannot set up the agent's fence: {0}")]
+    NoFence(String),
     #[error("{0:?} is not an executable file: install it, or give its full path")]
     NoProgram(PathBuf),
     #[error("the sandbox grants {path:?}, which cannot be opened ({cause}): create it, or remove it from the sandbox")]

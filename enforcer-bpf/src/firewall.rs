@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 
 pub use self::{
     alarms::Alarm,
-    flow::{ALWAYS, MAX_REFUSALS},
+    flow::{ALWAYS, Fence, MAX_EXEMPT, MAX_REFUSALS},
     reports::{Listener, Refusal},
     reset::Connection,
 };
@@ -50,6 +50,9 @@ const SHUTTERS: Programs = &[("shut_packets", 0), ("shut_packets", 1), ("shut_co
 pub const PACKET_PROGRAMS: Programs = &[("ingress", 0), ("egress", 1)];
 pub const SOCKET_PROGRAMS: Programs =
     &[("connect4", 10), ("connect6", 11), ("sendmsg4", 14), ("sendmsg6", 15), ("recvmsg4", 19), ("recvmsg6", 20)];
+
+/// A deleted pod's fence holds its maps until the node's next executor starts, so they are small.
+const FENCE_MAPS: [(&str, u32); 4] = [("ADMITTED", 4096), ("TREES", 2), ("REPORTED", 256), ("REPORTS", 1 << 16)];
 
 const VERIFIER_LINES: usize = 6;
 
@@ -78,16 +81,26 @@ pub struct Gate {
 unsafe impl Pod for Flow {}
 // SAFETY: as above.
 unsafe impl Pod for Tree {}
+// SAFETY: as above.
+unsafe impl Pod for Fence {}
 
 impl Firewall {
     pub fn load() -> Result<Self, Error> {
+        Self::load_as(&Fence::NONE, &[])
+    }
+
+    pub fn load_fence(fence: &Fence) -> Result<Self, Error> {
+        Self::load_as(fence, &FENCE_MAPS)
+    }
+
+    fn load_as(fence: &Fence, sizes: &[(&str, u32)]) -> Result<Self, Error> {
         // The verifier's log runs to pages, and gives its reason near the end.
         let gist = |error: Box<dyn std::error::Error>| {
             let text = error.to_string();
             let lines: Vec<_> = text.lines().collect();
             io::Error::other(lines[lines.len().saturating_sub(VERIFIER_LINES)..].join("; "))
         };
-        Self::load_object().map_err(gist).during("load the eBPF programs")
+        Self::load_object(fence, sizes).map_err(gist).during("load the eBPF programs")
     }
 
     /// Denies everything in the cgroup for good, except beneath where [`Self::link`] overrides it.
@@ -133,9 +146,13 @@ impl Firewall {
         Ok(gate)
     }
 
-    fn load_object() -> Result<Self, Box<dyn std::error::Error>> {
+    fn load_object(fence: &Fence, sizes: &[(&str, u32)]) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut loader = EbpfLoader::new();
+        for (map, size) in sizes {
+            loader.map_max_entries(map, *size);
+        }
         // The programs read no kernel structures, so they need none of the kernel's type information.
-        let mut object = EbpfLoader::new().btf(None).load(OBJECT)?;
+        let mut object = loader.btf(None).override_global("FENCE", fence, true).load(OBJECT)?;
         for (_, program) in object.programs_mut() {
             match program {
                 Program::CgroupSkb(program) => program.load()?,
@@ -166,6 +183,12 @@ impl Firewall {
 impl Gate {
     pub fn admit(&self, peer: SocketAddr, grant: u64) -> io::Result<()> {
         self.firewall.admitted.lock().insert(self.flow(peer), grant, 0).map_err(io::Error::other)
+    }
+
+    /// Lets anyone connect to this TCP port inside a fence.
+    pub fn admit_callers(&self, port: u16) -> io::Result<()> {
+        let flow = Flow::listening(self.cgroup, port.to_be());
+        self.firewall.admitted.lock().insert(flow, ALWAYS, 0).map_err(io::Error::other)
     }
 
     pub fn expel(&self, peer: SocketAddr) -> io::Result<()> {

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod agent_fence;
 mod ceiling;
 mod cgroup;
 mod check;
@@ -41,6 +42,7 @@ mod supervisor;
 mod survey;
 mod tenancy;
 
+pub use agent_fence::{AgentFence, Around, Examination, FenceRules, Finding, OffLimits, Outcome};
 pub use check::check;
 pub use child::{Child, spawn};
 pub use client::{Executor, Process};

@@ -13,7 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use warden_model::{Allowlist, Attempt, Grant};
+use warden_model::{Allowlist, Attempt, Culprit, Grant};
 
 use self::{admissions::Admissions, answerer::Sockets};
 use crate::{
@@ -22,11 +22,18 @@ use crate::{
     files,
     firewall::{Connection, Firewall, Gate, Listener, MAX_REFUSALS, Refusal},
     guard::{Guard, Withdrawn},
-    journal::Journal,
 };
 
 /// The latest connections of a grant that are reset when it ends. Earlier ones are as dead, but are not told.
 const MAX_RESETS: usize = 1024;
+
+/// Hears what a [`Passage`] refuses.
+pub trait Witness: Send + Sync {
+    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
+    /// For a refusal that is not held against the process.
+    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
+    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool;
+}
 
 pub struct Passage {
     tree: Arc<Tree>,
@@ -36,7 +43,7 @@ pub struct Passage {
 
 struct Tree {
     gate: Arc<Gate>,
-    journal: Arc<Journal>,
+    journal: Arc<dyn Witness>,
     admissions: Mutex<Admissions>,
     connections: Mutex<VecDeque<Connection>>,
     refusals: Mutex<Vec<Refusal>>,
@@ -47,14 +54,14 @@ impl Passage {
         firewall: &Arc<Firewall>,
         cgroup: u64,
         allowlist: &Allowlist,
-        journal: &Arc<Journal>,
+        journal: Arc<dyn Witness>,
     ) -> io::Result<Self> {
         let sockets = Sockets::bind(firewall)?;
         let gate = Arc::new(firewall.gate(cgroup, sockets.ports()?)?);
         let tree = Arc::new(Tree {
             admissions: Mutex::new(Admissions::new(gate.clone(), allowlist)?),
             gate,
-            journal: journal.clone(),
+            journal,
             connections: Mutex::default(),
             refusals: Mutex::default(),
         });
@@ -65,6 +72,11 @@ impl Passage {
 
     pub fn gate(&self) -> Arc<Gate> {
         self.tree.gate.clone()
+    }
+
+    /// Admits a listed name's addresses, as a query for it would.
+    pub fn look_up(&self, name: &str) {
+        let _ = self.tree.look_up(name);
     }
 
     fn reset_connections(&mut self) {
@@ -100,6 +112,20 @@ impl Drop for Passage {
         self.tree.gate.deliver();
         self.tree.gate.report_to(None);
         self.tree.gate.forget(&self.tree.refusals.lock());
+    }
+}
+
+impl Witness for crate::journal::Journal {
+    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
+        self.report(attempt, target, process);
+    }
+
+    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
+        self.note(attempt, target, process);
+    }
+
+    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool {
+        self.is_harmless(attempt, target)
     }
 }
 

@@ -28,6 +28,9 @@ use crate::{
     seccomp::Filter,
 };
 
+/// An exit status that is no error number.
+const NOT_ENTERED: i32 = 255;
+
 pub fn landlock(abi: ABI) -> Result<(), Error> {
     let layers = Ruleset::new(abi)?.into_layers()?;
     prove("Landlock", || ruleset::enter(layers.iter(), &ruleset::own_folder()?), open_null, Errno::ACCESS)
@@ -71,21 +74,34 @@ fn own_listener() -> Result<(UdpSocket, SocketAddr), Error> {
     bound.and_then(|listener| listener.local_addr().map(|peer| (listener, peer))).during("listen on loopback")
 }
 
-/// `enter` and `attempt` run after a fork, so they must not allocate or take a lock.
 fn prove<T>(
     layer: &'static str,
     enter: impl FnOnce() -> io::Result<()>,
-    attempt: impl Fn() -> Result<T, Errno>,
+    action: impl Fn() -> Result<T, Errno>,
     denial: Errno,
 ) -> Result<(), Error> {
-    // SAFETY: the child makes only system calls, and then exits.
-    let Some(trial) = unsafe { keeper::fork() }.during("start a trial process")? else {
-        let proven = attempt().is_ok() && enter().is_ok() && attempt().err() == Some(denial);
-        keeper::exit(i32::from(!proven));
-    };
-    let ended = retry_on_intr(|| process::waitpid(Some(trial), WaitOptions::empty())).during("wait for a trial")?;
-    match ended.and_then(|(_, status)| status.exit_status()) {
-        Some(0) => Ok(()),
+    let succeed_and_enter = || action().map(drop).map_err(io::Error::from).and_then(|()| enter());
+    match attempt(succeed_and_enter, &action)? {
+        Some(Err(errno)) if errno == denial => Ok(()),
         _ => Err(Error::Unproven { layer }),
     }
+}
+
+/// What becomes of `action` in a trial process. `None` if that could not `enter`, or was killed.
+///
+/// Both run after a fork, so they must not allocate or take a lock.
+pub fn attempt<T>(
+    enter: impl FnOnce() -> io::Result<()>,
+    action: impl FnOnce() -> Result<T, Errno>,
+) -> Result<Option<Result<(), Errno>>, Error> {
+    // SAFETY: the child makes only system calls, and then exits.
+    let Some(trial) = unsafe { keeper::fork() }.during("start a trial process")? else {
+        keeper::exit(enter().map_or(NOT_ENTERED, |()| action().err().map_or(0, Errno::raw_os_error)));
+    };
+    let ended = retry_on_intr(|| process::waitpid(Some(trial), WaitOptions::empty())).during("wait for a trial")?;
+    Ok(match ended.and_then(|(_, status)| status.exit_status()) {
+        None | Some(NOT_ENTERED) => None,
+        Some(0) => Some(Ok(())),
+        Some(errno) => Some(Err(Errno::from_raw_os_error(errno))),
+    })
 }

@@ -63,7 +63,7 @@ pub enum Reply {
         alarm_slot: Option<u32>,
     },
     Checked,
-    Surveyed(Survey),
+    Surveyed(Box<Survey>),
     Granted,
     Withdrawn(Withdrawn),
     Violations(Vec<Violation>),

@@ -1,13 +1,13 @@
 //! The executor's side. It takes nothing from a gateway but servers' names, and grants within their ceilings.
 
 use std::{
-    fs,
+    fs::{self, Permissions},
     io::{self, ErrorKind},
     net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
-            fs::{FileTypeExt, lchown},
+            fs::{FileTypeExt, PermissionsExt, lchown},
             net::{UnixListener, UnixStream},
         },
     },
@@ -28,7 +28,7 @@ use signal_hook::{
 };
 
 use crate::{
-    Error, Launch,
+    AgentFence, Error, Launch, Survey,
     error::During,
     kernel::Kernel,
     protocol::{self, Opening, Reply},
@@ -49,13 +49,14 @@ pub fn serve(
 ) -> Result<(), Error> {
     let signals = Signals::catch()?;
     let _kernel = Kernel::shared();
-    serve_gateway(&connection, &launches, &signals, &Seats::new(MAX_LEASES)).during("serve the gateway")
+    serve_gateway(&connection, &launches, None, &signals, &Seats::new(MAX_LEASES)).during("serve the gateway")
 }
 
 /// Serves every gateway that connects to `path` as `allowed_uid`, until `SIGTERM` or `SIGINT`.
 pub fn listen(
     path: &Path,
     allowed_uid: u32,
+    fence: Option<&AgentFence>,
     launches: impl Fn(&str) -> Result<Launch, String> + Send + Sync + 'static,
 ) -> Result<(), Error> {
     let signals = Signals::catch()?;
@@ -72,7 +73,7 @@ pub fn listen(
             {
                 let _ = thread::Builder::new().spawn_scoped(scope, move || {
                     let _seat = seat;
-                    serve_gateway(&connection, launches, signals, seats)
+                    serve_gateway(&connection, launches, fence, signals, seats)
                 });
             }
         }
@@ -87,12 +88,20 @@ fn bind(path: &Path, owner: u32) -> io::Result<UnixListener> {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
     lchown(path, Some(owner), None)?;
     Ok(listener)
 }
 
-fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals, seats: &Seats) -> io::Result<()> {
+fn serve_gateway(
+    connection: &UnixStream,
+    launches: Launches,
+    fence: Option<&AgentFence>,
+    signals: &Signals,
+    seats: &Seats,
+) -> io::Result<()> {
     let reserve = &Reserve::default();
+    let surveyed = || Reply::Surveyed(Box::new(Survey { fence: fence.map(AgentFence::examine), ..survey() }));
     thread::scope(|scope| {
         let accept_leases = || {
             while signals.wait_for(connection.as_fd())? {
@@ -114,7 +123,7 @@ fn serve_gateway(connection: &UnixStream, launches: Launches, signals: &Signals,
                         match kind {
                             // A socket that closes with a message unread would reset its peer.
                             protocol::SURVEY => protocol::read::<Opening>(lease.as_fd())
-                                .and_then(|_| protocol::write(&lease, &Reply::Surveyed(survey()), &[])),
+                                .and_then(|_| protocol::write(&lease, &surveyed(), &[])),
                             _ => hold(&lease, kind == protocol::CHECK, connection, launches, reserve),
                         }
                     });

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use warden_model::{Allowlist, Layers};
 
 use crate::{
-    Error, Holders,
+    Error, Examination, Holders,
     cgroup::{Cgroup, Cgroups},
     kernel::Kernel,
     proof, resources, ruleset,
@@ -18,6 +18,8 @@ pub struct Survey {
     pub cgroup_bpf: Result<(), String>,
     pub bpf_lsm: Result<(), String>,
     pub limits: Holders,
+    /// From an executor that tends the agent's fence.
+    pub fence: Option<Examination>,
 }
 
 /// Sets every layer up afresh, proves it, and takes it down again.
@@ -30,6 +32,7 @@ pub fn survey() -> Survey {
         cgroup_bpf: kernel.cgroups().map(drop).map_err(Error::into_reason),
         bpf_lsm: kernel.lsm().map(drop).map_err(Error::into_reason),
         limits: resources::holders(trial.as_ref().map(Cgroup::path)),
+        fence: None,
     }
 }
 

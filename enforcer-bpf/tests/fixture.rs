@@ -50,7 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             warden_enforcer::drop_capabilities()?;
             warden_enforcer::serve(connection()?, launch)?;
         }
-        ["listen", path, uid] => warden_enforcer::listen(path.as_ref(), uid.parse()?, launch)?,
+        ["listen", path, uid] => warden_enforcer::listen(path.as_ref(), uid.parse()?, None, launch)?,
         ["once", line] => answer(line)?,
         ["tool"] => {
             for line in io::stdin().lines() {

@@ -76,7 +76,7 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
             config.state_dir.clone(),
             config.store.clone(),
             config.executor_socket.clone(),
-            config.manifest_key.clone(),
+            (config.manifest_key.clone(), config.fence.clone()),
             config.registry.clone(),
             config.embedder_folder.clone(),
             config.vault.as_ref().map(|vault| (vault.url.clone(), vault.namespace.clone())),
@@ -84,7 +84,7 @@ fn install(gateway: &Gateway, config: Config) -> miette::Result<()> {
     };
     ensure!(
         fixed(&config) == fixed(&old.config),
-        "`listen`, `admin_listen`, `state_dir`, `store`, `registry`, `executor`, `embedder` and the address of `vault` change only with a restart"
+        "`listen`, `admin_listen`, `state_dir`, `store`, `registry`, `executor`, `fence`, `embedder` and the address of `vault` change only with a restart"
     );
     let new = Arc::new(Catalog::build(config, &gateway.executors, Some(&old))?);
     new.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

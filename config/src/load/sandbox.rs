@@ -68,9 +68,13 @@ fn network(reader: &Reader<'_>, written: &Located<WordOr<Reach, Vec<Text>>>) -> 
 }
 
 fn endpoint(reader: &Reader<'_>, text: &Text) -> Result<Endpoint, Problem> {
-    let endpoint = reader.string(text)?.parse().ok().filter(|endpoint: &Endpoint| endpoint.port != 0);
     let help = "write `example.com:443` or `\"[::1]:8080\"`, with no scheme or path; a wildcard goes in `network_ceiling`, \
                 and `{url}` under `tools`";
+    endpoint_or(reader, text, help)
+}
+
+pub fn endpoint_or(reader: &Reader<'_>, text: &Text, help: &str) -> Result<Endpoint, Problem> {
+    let endpoint = reader.string(text)?.parse().ok().filter(|endpoint: &Endpoint| endpoint.port != 0);
     endpoint.ok_or_else(|| not_a_host(text, "expected a host and a port", help))
 }
 

@@ -2,15 +2,21 @@
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP},
-    helpers::generated::{bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_current_pid_tgid},
+    helpers::generated::{
+        bpf_get_current_ancestor_cgroup_id, bpf_get_current_cgroup_id, bpf_get_current_comm, bpf_get_current_pid_tgid,
+        bpf_get_current_uid_gid,
+    },
     macros::cgroup_sock_addr,
     programs::SockAddrContext,
 };
 
 use crate::{
-    ALARMS, ALLOW, DENY, LOOPBACK_V4, LOOPBACK_V6, REPORTED, REPORTS, SOCKETS, Socket, UDP, admitting_grant,
+    ALARMS, ALLOW, CONNECTED, DENY, LOOPBACK_V4, LOOPBACK_V6, REPORTED, REPORTS, SOCKETS, Socket, TCP, UDP,
+    admitting_grant,
     flow::{ALWAYS, Address, Flow, MAX_REFUSALS, PROBED, REFUSED, Report},
-    is_answerer, mapped, tree,
+    is_answerer, mapped,
+    subject::{Origin, is_fence},
+    tree,
 };
 
 const DNS_PORT: u32 = 53_u16.to_be() as u32;
@@ -61,14 +67,21 @@ fn shut_connect6(_: SockAddrContext) -> i32 {
 impl<const V6: bool> Call<V6> {
     #[inline(always)]
     fn judge(&self, is_connect: bool) -> i32 {
+        if self.is_exempt() {
+            return ALLOW;
+        }
         let flow = self.flow();
+        // SAFETY: the kernel passes a valid context.
+        let protocol = unsafe { (*self.0.sock_addr).protocol };
         match admitting_grant(&flow) {
+            Some(ALWAYS) if is_fence() && protocol == TCP.into() => {
+                return self.socket().map_or(DENY, |socket| socket.join(CONNECTED));
+            }
             Some(ALWAYS) => return ALLOW,
             Some(grant) => return self.socket().map_or(DENY, |socket| socket.join(grant)),
             None => {}
         }
-        // SAFETY: the kernel passes a valid context.
-        let is_udp = unsafe { (*self.0.sock_addr).protocol } == UDP.into();
+        let is_udp = protocol == UDP.into();
         if is_udp && flow.port == DNS_PORT {
             return self.lead_to_answerer(&flow).unwrap_or(DENY);
         }
@@ -94,7 +107,8 @@ impl<const V6: bool> Call<V6> {
     /// Resolvers drop an answer that does not come from the server that they asked.
     #[inline(always)]
     fn restore_nameserver(&self) -> i32 {
-        if is_answerer(&self.flow())
+        if !self.is_exempt()
+            && is_answerer(&self.flow())
             && let Some(socket) = self.socket()
         {
             self.set_peer(socket.nameserver, DNS_PORT);
@@ -116,7 +130,7 @@ impl<const V6: bool> Call<V6> {
         unsafe {
             let word = |index: usize| (&raw const (*call).user_ip6[index]).read_volatile();
             let address = if V6 { [word(0), word(1), word(2), word(3)] } else { mapped((*call).user_ip4) };
-            Flow::new(bpf_get_current_cgroup_id(), address, (&raw const (*call).user_port).read_volatile() as u16)
+            Flow::new(self.subject(), address, (&raw const (*call).user_port).read_volatile() as u16)
         }
     }
 
@@ -132,6 +146,26 @@ impl<const V6: bool> Call<V6> {
             }
             (&raw mut (*call).user_port).write_volatile(port);
         }
+    }
+}
+
+impl<const V6: bool> Origin for Call<V6> {
+    #[inline(always)]
+    fn cgroup(&self) -> u64 {
+        // SAFETY: the helper takes nothing.
+        unsafe { bpf_get_current_cgroup_id() }
+    }
+
+    #[inline(always)]
+    fn user(&self) -> u32 {
+        // SAFETY: the helper takes nothing.
+        unsafe { bpf_get_current_uid_gid() as u32 }
+    }
+
+    #[inline(always)]
+    fn ancestor(&self, depth: i32) -> u64 {
+        // SAFETY: the helper takes only a number.
+        unsafe { bpf_get_current_ancestor_cgroup_id(depth) }
     }
 }
 

@@ -9,6 +9,7 @@
 mod calls;
 mod flow;
 mod packets;
+mod subject;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC},
@@ -25,6 +26,8 @@ const TCP: u8 = 6;
 const UDP: u8 = 17;
 const LOOPBACK_V4: Address = mapped(0x7f00_0001_u32.to_be());
 const LOOPBACK_V6: Address = [0, 0, 0, 1_u32.to_be()];
+/// In place of a grant, on a fenced TCP socket whose peer was admitted when it connected.
+const CONNECTED: u64 = u64::MAX;
 const REPORTS_BYTES: u32 = 1 << 20;
 
 /// The number of the grant that admits each peer.

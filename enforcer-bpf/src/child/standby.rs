@@ -80,7 +80,7 @@ impl Standby {
 
         let (mut guards, mut gate): (Vec<Box<dyn Guard>>, _) = (Vec::new(), None);
         if let (Some(allowlist), Some(cgroup), true) = (allowlist, &cgroup, layers.cgroup_bpf) {
-            let passage = Passage::new(kernel.cgroups()?.firewall(), cgroup.id()?, allowlist, &journal);
+            let passage = Passage::new(kernel.cgroups()?.firewall(), cgroup.id()?, allowlist, journal.clone());
             let passage = passage.during("set up the firewall")?;
             gate = Some(passage.gate());
             guards.push(Box::new(passage));

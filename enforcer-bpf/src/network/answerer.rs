@@ -130,13 +130,7 @@ impl Answerer {
     }
 
     fn look_up(&self, name: &str) {
-        let found = (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip().to_canonical());
-        let (mut v4, mut v6): (Vec<_>, Vec<_>) = found.partition(IpAddr::is_ipv4);
-        for family in [&mut v4, &mut v6] {
-            family.dedup();
-            family.truncate(MAX_ADDRESSES);
-        }
-        let (code, admitted) = match self.admit(name, &[v4, v6].concat()) {
+        let (code, admitted) = match self.tree.look_up(name) {
             Ok(admitted) if admitted.is_empty() => (RCODE::NameError, admitted),
             Ok(admitted) => (RCODE::NoError, admitted),
             Err(_) => (RCODE::ServerFailure, Vec::new()),
@@ -145,20 +139,6 @@ impl Answerer {
         for question in questions.into_iter().flatten() {
             self.reply(&question, code, &admitted);
         }
-    }
-
-    fn admit(&self, name: &str, found: &[IpAddr]) -> io::Result<Vec<IpAddr>> {
-        let (mut admissions, mut admitted) = (self.tree.admissions.lock(), Vec::new());
-        for address in found {
-            if admissions.admit_answer(name, *address)? {
-                admitted.push(*address);
-            }
-        }
-        // The grant may have ended during the lookup.
-        if let Some(private) = found.first().filter(|_| admitted.is_empty() && admissions.allows(name)) {
-            self.tree.journal.report(Attempt::PrivateAnswer, &format!("{name} is {private}"), None);
-        }
-        Ok(admitted)
     }
 
     fn reply(&self, question: &Question, code: RCODE, addresses: &[IpAddr]) {
@@ -171,6 +151,33 @@ impl Answerer {
         if let (Ok(bytes), Some(socket)) = (reply.build_bytes_vec_compressed(), socket) {
             let _ = socket.send_to(&bytes, question.asker);
         }
+    }
+}
+
+impl Tree {
+    /// Returns the addresses that were admitted.
+    pub(super) fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        let found = (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip().to_canonical());
+        let (mut v4, mut v6): (Vec<_>, Vec<_>) = found.partition(IpAddr::is_ipv4);
+        for family in [&mut v4, &mut v6] {
+            family.dedup();
+            family.truncate(MAX_ADDRESSES);
+        }
+        self.admit(name, &[v4, v6].concat())
+    }
+
+    fn admit(&self, name: &str, found: &[IpAddr]) -> io::Result<Vec<IpAddr>> {
+        let (mut admissions, mut admitted) = (self.admissions.lock(), Vec::new());
+        for address in found {
+            if admissions.admit_answer(name, *address)? {
+                admitted.push(*address);
+            }
+        }
+        // The grant may have ended during the lookup.
+        if let Some(private) = found.first().filter(|_| admitted.is_empty() && admissions.allows(name)) {
+            self.journal.report(Attempt::PrivateAnswer, &format!("{name} is {private}"), None);
+        }
+        Ok(admitted)
     }
 }
 

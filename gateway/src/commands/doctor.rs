@@ -47,10 +47,11 @@ pub fn run(config_file: Option<&Path>, options: &Options) -> miette::Result<()> 
 
 async fn examine(config: Option<&Config>, report: &mut Report) -> miette::Result<()> {
     report.sidecar = config.and_then(|config| config.executor_socket.clone());
-    let (sidecar, survey) = match config.zip(report.sidecar.as_deref()) {
+    let (sidecar, mut survey) = match config.zip(report.sidecar.as_deref()) {
         Some((config, socket)) => reach(config, socket).await.map(|(sidecar, survey)| (Some(sidecar), survey))?,
         None => (None, warden_enforcer::survey()),
     };
+    report.set_fence(config.and_then(super::executor::fence::rules), survey.fence.take());
     report.set_layers(survey);
     let Some(config) = config else { return Ok(()) };
     for (name, server) in &config.servers {

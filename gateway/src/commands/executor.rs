@@ -2,6 +2,7 @@
 //! nothing but a server's name, grants within its ceiling, values for the leases that the configuration names, and
 //! the ending of a caller's graph file.
 
+pub mod fence;
 pub mod trust;
 
 use std::{
@@ -21,7 +22,7 @@ use clap::Args;
 use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
 use parking_lot::Mutex;
 use warden_config::{Config, MEMORY_VARIABLE, Transport};
-use warden_enforcer::Launch;
+use warden_enforcer::{Launch, User};
 use warden_model::Installation;
 
 use crate::{
@@ -35,6 +36,15 @@ pub struct Options {
     /// The user id that the gateway runs as [default: the owner of `state_dir`]
     #[arg(long, value_name = "UID")]
     gateway_uid: Option<u32>,
+    /// The user and group that tools run as [default: the config's owner]
+    #[arg(long, value_name = "UID:GID", value_parser = user_and_group)]
+    tool_user: Option<User>,
+    /// Exit with 0 if an executor is listening, which it does only once the fence stands
+    #[arg(long, conflicts_with = "lift_fence")]
+    ready: bool,
+    /// Take down the fence that a stopped executor left standing
+    #[arg(long)]
+    lift_fence: bool,
     /// Serve the gateway that is on standard input, as `serve` arranges
     #[arg(long, hide = true)]
     for_parent: bool,
@@ -65,31 +75,63 @@ struct Version {
 
 pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     let config = Config::load_servers(config_file, &super::environment)?;
+    if options.ready {
+        let socket = socket(&config)?;
+        return UnixStream::connect(socket)
+            .map(drop)
+            .map_err(|error| miette!("no executor is at {}: {error}", socket.display()));
+    }
+    if options.lift_fence {
+        return fence::lift(&config);
+    }
+    ensure!(
+        options.tool_user.is_none() || rustix::process::geteuid().is_root(),
+        help = "run `sudo warden executor`",
+        "only root can start tools as `--tool-user`"
+    );
     let sandboxes = config.servers.values().filter_map(|server| match &server.transport {
         Transport::Process(process) => Some(&process.sandbox),
         Transport::Remote(_) | Transport::Agent(_) => None,
     });
     warden_enforcer::keep_capabilities_for(&sandboxes.collect::<Vec<_>>()).into_diagnostic()?;
-    let launches = Launches::new(config.clone(), trust::pins(&config, options.gateway_uid)?)?;
-    let find = move |server: &str| {
-        launches.find(server).map_err(|error| error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": "))
-    };
     if options.for_parent {
+        let find = finder(&config, options)?;
         let connection = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().into_diagnostic()?);
         println!("ready");
         return warden_enforcer::serve(connection, find).into_diagnostic();
     }
-    let socket = config.executor_socket.as_ref();
-    let socket = socket.ok_or_else(|| {
+    let socket = socket(&config)?;
+    let gateway_uid =
+        options.gateway_uid.map_or_else(|| launch::owner(&config.state_dir).map(|owner| owner.uid), Ok)?;
+    // First, so that a server that cannot start does not leave the agent unfenced.
+    let fence = fence::raise(&config, gateway_uid, options.tool_user)?;
+    let find = finder(&config, options)?;
+    tracing::info!("the executor is listening at {} for user {gateway_uid}", socket.display());
+    warden_enforcer::listen(socket, gateway_uid, fence.as_ref(), find).into_diagnostic()
+}
+
+fn user_and_group(text: &str) -> Result<User, &'static str> {
+    let user =
+        text.split_once(':').and_then(|(uid, gid)| Some(User { uid: uid.parse().ok()?, gid: gid.parse().ok()? }));
+    user.ok_or("write two numbers, as in `10002:10002`")
+}
+
+fn socket(config: &Config) -> miette::Result<&Path> {
+    config.executor_socket.as_deref().ok_or_else(|| {
         miette!(
             help = "add `executor: {socket: /run/warden/executor.sock}`",
             "the config names no socket for the executor"
         )
-    })?;
-    let gateway_uid =
-        options.gateway_uid.map_or_else(|| launch::owner(&config.state_dir).map(|owner| owner.uid), Ok)?;
-    tracing::info!("the executor is listening at {} for user {gateway_uid}", socket.display());
-    warden_enforcer::listen(socket, gateway_uid, find).into_diagnostic()
+    })
+}
+
+fn finder(config: &Config, options: &Options) -> miette::Result<impl Fn(&str) -> Result<Launch, String> + use<>> {
+    let launches = Launches::new(config.clone(), trust::pins(config, options.gateway_uid)?)?;
+    let tool_user = options.tool_user;
+    Ok(move |server: &str| {
+        let launch = launches.find(server).map(|launch| Launch { user: tool_user.or(launch.user), ..launch });
+        launch.map_err(|error| error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    })
 }
 
 /// Starts an executor for this process, and waits until it has checked every sandbox.

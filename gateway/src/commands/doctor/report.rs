@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
-use warden_enforcer::{Holder, Holders, Survey};
+use warden_enforcer::{Examination, FenceRules, Finding, Holder, Holders, Outcome, Survey};
 
 use crate::terminal::printable;
 
@@ -48,6 +48,7 @@ pub struct Report {
     pub sidecar: Option<PathBuf>,
     layers: Vec<Layer>,
     limits: Option<Holders>,
+    fence: Option<Vec<Finding>>,
     pub servers: Vec<Server>,
     /// What cut the examination short.
     problem: Option<String>,
@@ -83,16 +84,30 @@ impl Report {
         Self { config: config.map(|file| file.display().to_string()), ..Self::default() }
     }
 
-    pub fn set_layers(&mut self, Survey { landlock, seccomp, cgroup_bpf, bpf_lsm, limits }: Survey) {
+    pub fn set_layers(&mut self, Survey { landlock, seccomp, cgroup_bpf, bpf_lsm, limits, .. }: Survey) {
         self.limits = Some(limits);
         let found = [(LANDLOCK, landlock), (SECCOMP, seccomp), (CGROUP_BPF, cgroup_bpf), (BPF_LSM, bpf_lsm)];
         self.layers = found.map(|(guide, proof)| Layer { guide, proven: proof.is_ok(), problem: proof.err() }).into();
+    }
+
+    pub fn set_fence(&mut self, configured: Option<FenceRules>, examined: Option<Examination>) {
+        let (standing, mut findings) = examined.map(|examined| (examined.rules, examined.findings)).unzip();
+        if standing != configured {
+            let detail = "the executor started with another `fence` than the config has now: restart it".to_owned();
+            findings.get_or_insert_default().push(Finding {
+                name: "rules".to_owned(),
+                outcome: Outcome::Failed,
+                detail,
+            });
+        }
+        self.fence = findings;
     }
 
     pub fn conclude(&mut self, problem: Option<miette::Report>) {
         self.problem = problem.as_ref().map(explain);
         self.ok = self.problem.is_none()
             && self.layers.iter().all(|layer| layer.proven || !layer.guide.required)
+            && self.fence.iter().flatten().all(|finding| finding.outcome != Outcome::Failed)
             && self.servers.iter().all(|server| server.problem.is_none());
     }
 }
@@ -123,6 +138,10 @@ impl fmt::Display for Report {
             limit_row(f, "memory", memory)?;
             limit_row(f, "processes", processes)?;
         }
+        if let Some(findings) = &self.fence {
+            writeln!(f, "\nThe fence, tried as the agent")?;
+            findings.iter().try_for_each(|finding| fence_row(f, finding))?;
+        }
         match &self.config {
             Some(file) if !self.servers.is_empty() => writeln!(f, "\nServers that {file:?} starts")?,
             Some(file) if self.problem.is_none() => writeln!(f, "\n{file:?} starts no servers.")?,
@@ -138,6 +157,16 @@ impl fmt::Display for Report {
         }
         self.problem.iter().try_for_each(|problem| writeln!(f, "\nFAIL: {}", printable(problem)))
     }
+}
+
+fn fence_row(f: &mut fmt::Formatter<'_>, Finding { name, outcome, detail }: &Finding) -> fmt::Result {
+    let status = match outcome {
+        Outcome::Ok => "ok",
+        Outcome::Weak => "weak",
+        Outcome::Unseen => "?",
+        Outcome::Failed => "FAIL",
+    };
+    row(f, status, name, detail)
 }
 
 fn limit_row(f: &mut fmt::Formatter<'_>, name: &str, holder: Holder) -> fmt::Result {

@@ -1,0 +1,141 @@
+//! Keeps the fence's links in the BPF filesystem, where they outlive the executor and the next one finds them.
+//!
+//! Programs that are attached without a link would last too. But either a cgroup beneath could override them and anyone
+//! could detach them, or replacing them would take `CAP_SYS_ADMIN`.
+
+use std::{
+    ffi::CString,
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+        unix::{
+            ffi::OsStrExt,
+            fs::{DirBuilderExt, MetadataExt},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Error,
+    error::{During, checked},
+};
+
+const FOLDER: &str = "/sys/fs/bpf/warden";
+const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+
+const BPF_OBJ_PIN: u32 = 6;
+const BPF_OBJ_GET: u32 = 7;
+const BPF_OBJ_GET_INFO_BY_FD: u32 = 15;
+const BPF_LINK_DETACH: u32 = 34;
+
+/// One fence's folder, which is locked while an executor tends the fence.
+pub struct Pins {
+    folder: PathBuf,
+    _lock: File,
+}
+
+/// The start of `bpf_link_info`, for a link to a cgroup.
+#[repr(C)]
+#[derive(Default)]
+struct LinkInfo {
+    _kind: u32,
+    id: u32,
+    _program: u32,
+    /// Zero once the cgroup has gone.
+    cgroup: u64,
+}
+
+impl Pins {
+    pub fn claim(name: &str) -> Result<Self, Error> {
+        let all = open_folder(Path::new(FOLDER)).ok().filter(is_fit).ok_or_else(|| {
+            Error::NoFence(format!(
+                "{FOLDER} is not a folder of root's in a BPF filesystem: run `mount -t bpf -o mode=700 bpf /sys/fs/bpf`, \
+                 or in a pod mount the node's {FOLDER}"
+            ))
+        })?;
+        // So that no executor sweeps a folder that another has made and not yet locked.
+        all.lock().during("lock the fences' folder")?;
+        for entry in fs::read_dir(FOLDER).into_iter().flatten().flatten() {
+            let _ = sweep(&entry.path());
+        }
+        let folder = Path::new(FOLDER).join(name);
+        let lock = open_folder(&folder).during("create the fence's folder")?;
+        lock.try_lock()
+            .map_err(|_| Error::NoFence("another executor is tending it: stop that one first".to_owned()))?;
+        Ok(Self { folder, _lock: lock })
+    }
+
+    /// Until the earlier links go, traffic must pass both.
+    pub fn replace(&self, links: &[OwnedFd]) -> io::Result<()> {
+        let earlier = pins_in(&self.folder)?;
+        for link in links {
+            by_path(BPF_OBJ_PIN, &self.folder.join(describe(link)?.id.to_string()), link.as_raw_fd())?;
+        }
+        earlier.iter().try_for_each(|pin| {
+            // Unpinning alone would detach it some time later.
+            let link = open_link(pin)?;
+            bpf(BPF_LINK_DETACH, [link.as_raw_fd() as u64, 0])?;
+            fs::remove_file(pin)
+        })
+    }
+
+    /// Returns whether there were any.
+    pub fn remove(self) -> io::Result<bool> {
+        let had_any = !pins_in(&self.folder)?.is_empty();
+        self.replace(&[])?;
+        fs::remove_dir(&self.folder).map(|()| had_any)
+    }
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => File::open(path),
+    }
+}
+
+fn is_fit(folder: &File) -> bool {
+    rustix::fs::fstatfs(folder).is_ok_and(|filesystem| filesystem.f_type as u32 == BPF_FS_MAGIC)
+        && folder.metadata().is_ok_and(|folder| folder.uid() == 0 && folder.mode() & 0o022 == 0)
+}
+
+/// Removes the folder of a fence whose cgroup has gone, as a deleted pod's has.
+fn sweep(folder: &Path) -> io::Result<()> {
+    let lock = File::open(folder)?;
+    lock.try_lock()?;
+    for pin in pins_in(folder)? {
+        if describe(&open_link(&pin)?)?.cgroup == 0 {
+            fs::remove_file(pin)?;
+        }
+    }
+    fs::remove_dir(folder)
+}
+
+fn pins_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn open_link(pin: &Path) -> io::Result<OwnedFd> {
+    let link = by_path(BPF_OBJ_GET, pin, 0)?;
+    // SAFETY: the descriptor is new, and has no other owner.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as RawFd) })
+}
+
+fn describe(link: &OwnedFd) -> io::Result<LinkInfo> {
+    let mut info = LinkInfo::default();
+    let link_and_length = link.as_raw_fd() as u64 | ((size_of::<LinkInfo>() as u64) << 32);
+    bpf(BPF_OBJ_GET_INFO_BY_FD, [link_and_length, (&raw mut info) as u64])?;
+    Ok(info)
+}
+
+fn by_path(command: u32, path: &Path, link: RawFd) -> io::Result<i64> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    bpf(command, [path.as_ptr() as u64, link as u64])
+}
+
+fn bpf(command: u32, mut request: [u64; 2]) -> io::Result<i64> {
+    // SAFETY: on a little-endian machine `request` is the start of `bpf_attr`, and what it points to outlives the call.
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command, request.as_mut_ptr(), size_of_val(&request)) })
+}
