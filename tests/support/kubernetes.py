@@ -29,9 +29,9 @@ AUDIT_RULES = [
 class Cluster:
     """Its `url` is also the issuer of its service accounts' tokens. `audit_log` has one JSON event on each line."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.port = folder, unused_port()
-        self.url = f"https://127.0.0.1:{self.port}"
+    def __init__(self, folder: Path, address: str) -> None:
+        self.folder, self.address, self.port = folder, address, unused_port()
+        self.url = f"https://{address}:{self.port}"
         self.ca_file, self.audit_log = folder / "apiserver.crt", folder / "audit.log"
         self.env = {**os.environ, "HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
 
@@ -48,15 +48,17 @@ class Cluster:
     def get(self, namespace: str, *what: str) -> dict[str, Any]:
         return json.loads(self.kubectl("get", "--namespace", namespace, "--output", "json", *what))
 
-    def token(self, namespace: str, account: str, audience: str | None = None) -> str:
-        """With no `audience`, it is for the API server."""
-        audiences = ["--audience", audience] if audience else []
-        return self.kubectl("create", "token", account, "--namespace", namespace, *audiences)
+    def token(self, namespace: str, account: str, audience: str | None = None, pod: dict[str, Any] | None = None) -> str:
+        """With no `audience`, it is for the API server. `pod` is the metadata of one to bind it to."""
+        options = ["--audience", audience] if audience else []
+        options += ["--bound-object-kind", "Pod", "--bound-object-name", pod["name"]] if pod else []
+        return self.kubectl("create", "token", account, "--namespace", namespace, *options)
 
 
 @contextmanager
-def running_cluster(folder: Path) -> Iterator[Cluster]:
-    cluster = Cluster(folder)
+def running_cluster(folder: Path, address: str = "127.0.0.1", controllers: bool = False) -> Iterator[Cluster]:
+    """With `controllers`, workloads get their pods, and namespaces their account and root certificate."""
+    cluster = Cluster(folder, address)
     client, peer = (f"http://127.0.0.1:{unused_port()}" for _ in range(2))
     _write_files(cluster)
     etcd = {
@@ -68,8 +70,8 @@ def running_cluster(folder: Path) -> Iterator[Cluster]:
     }
     apiserver = {
         "etcd-servers": client,
-        "bind-address": "127.0.0.1",
-        "advertise-address": "127.0.0.1",
+        "bind-address": address,
+        "advertise-address": address,
         "secure-port": cluster.port,
         "cert-dir": folder,
         # It would refuse to publish a loopback address as the `kubernetes` Service's.
@@ -84,9 +86,17 @@ def running_cluster(folder: Path) -> Iterator[Cluster]:
         "audit-policy-file": "audit-policy.json",
         "audit-log-path": cluster.audit_log,
     }
+    manager = {
+        "kubeconfig": "kubeconfig",
+        "root-ca-file": cluster.ca_file,
+        "controllers": "statefulset,deployment,replicaset,serviceaccount,root-ca-cert-publisher",
+        "leader-elect": "false",
+        "secure-port": 0,
+    }
     with ExitStack() as stack:
         processes = []
-        for program, options in {"etcd": etcd, "kube-apiserver": apiserver}.items():
+
+        def start(program: str, options: dict[str, Any]) -> None:
             log = stack.enter_context(open(folder / f"{program}.log", "w"))
             command = [BIN / program, *(f"--{name}={value}" for name, value in options.items())]
             processes.append(stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)))
@@ -96,7 +106,11 @@ def running_cluster(folder: Path) -> Iterator[Cluster]:
             assert all(process.poll() is None for process in processes), f"see the logs in {folder}"
             return _answers(cluster)
 
+        start("etcd", etcd)
+        start("kube-apiserver", apiserver)
         eventually(is_ready, 180)
+        if controllers:
+            start("kube-controller-manager", manager)
         yield cluster
 
 
@@ -109,7 +123,7 @@ def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
 def _answers(cluster: Cluster) -> bool:
     with suppress(OSError):
         trusting = ssl.create_default_context(cafile=cluster.ca_file)
-        with closing(HTTPSConnection("127.0.0.1", cluster.port, context=trusting, timeout=10)) as connection:
+        with closing(HTTPSConnection(cluster.address, cluster.port, context=trusting, timeout=10)) as connection:
             connection.request("GET", "/readyz")
             if connection.getresponse().status == 200:
                 return True
