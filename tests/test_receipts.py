@@ -17,6 +17,7 @@ from support.client import http
 from support.gateway import Gateway, eventually, new_key
 from support.launcher import new_agent, open_task
 from support.lifecycle import crash_and_restart, refusal_to, serving
+from support.metrics import total
 from support.probe import Probe, probe_server
 from support.review import unpadded
 from support.server import ECHO, ToolServer, text, tool
@@ -151,6 +152,7 @@ def test_a_full_disk_refuses_calls_until_there_is_room(pinned, upstream, cleanup
     assert "cannot write a receipt" in answers[-1]["error"]["message"]
     assert len(upstream.calls) == len(pinned.receipts()) == 1 + sum("result" in answer for answer in answers)
     assert "No space left" in pinned.log()
+    assert total(pinned, "warden_receipts_unwritten_total") >= sum("error" in answer for answer in answers)
 
     (disk / "filler").unlink()
     assert client.call("echo").text

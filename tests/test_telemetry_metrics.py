@@ -106,7 +106,8 @@ def test_promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_dat
     client, address = gateway.modern("crm"), f"127.0.0.1:{unused_port()}"
     config = (EXAMPLE / "prometheus.yml").read_text().replace("127.0.0.1:8421", gateway.config["admin_listen"])
     (tmp_path / "prometheus.yml").write_text(config.replace("15s", "200ms"))
-    prometheus = subprocess.Popen([BIN / "prometheus", f"--web.listen-address={address}"], cwd=tmp_path)
+    options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    prometheus = subprocess.Popen([BIN / "prometheus", *options], cwd=tmp_path)
     cleanup.callback(prometheus.wait)
     cleanup.callback(prometheus.kill)
 
@@ -116,7 +117,7 @@ def test_promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_dat
     assert gateway.modern("local").call("run", {"port": host(ToolServer()).server_port}).result["isError"]
 
     def has_data(query):
-        assert client.call("echo").text
+        assert client.call("echo").text and prometheus.poll() is None
         try:
             answer = http("GET", f"http://{address}/api/v1/query?{urlencode({'query': query})}")
         except OSError:

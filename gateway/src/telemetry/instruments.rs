@@ -54,7 +54,7 @@ pub(super) struct Instruments {
     violations: metrics::Counter<u64>,
 }
 
-/// A count to keep in a `static`.
+/// A count to keep in a `static`. Add 0 to it at the start, outside the store's locks.
 pub struct Counter {
     name: &'static str,
     help: &'static str,
@@ -110,6 +110,8 @@ pub fn gauge(name: &'static str, help: &'static str, read: impl Fn() -> u64 + Se
 pub fn watch(gateway: &'static Gateway) {
     let store = &gateway.store;
     logs::mask_secrets_of(gateway);
+    // Making an instrument waits for a scrape, which takes the store's locks, so none is left for a call to make.
+    LazyLock::force(&INSTRUMENTS);
     UNWRITTEN_RECEIPTS.add(0, &[]);
     gauge("warden.holds.pending", "Calls that wait for a person or for context", move || {
         store.docket.lock().holds().filter(|record| record.hold.status == Status::Pending).count() as u64
