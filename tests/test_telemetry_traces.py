@@ -176,6 +176,20 @@ def test_a_held_call_shows_its_wait_and_both_decisions(rig, client, receiver):
     assert served["warden.verdict"] == "ALLOW" and "error.type" not in served
 
 
+@only("http-modern")
+def test_a_call_that_its_server_or_its_client_abandons_says_which(rig, client, receiver):
+    def errors(parent):
+        spans = by_name(receiver.trace(parent.trace))
+        return [attributes(spans[side])["error.type"] for side in ("server", "client")]
+
+    lost, cancelled = Parent(), Parent()
+    _still_waiting, call = rig.server.hold(client, _meta=lost.meta)
+    call.hang_up()
+    assert errors(lost) == ["tool_error", "unanswered"]
+    rig.server.hold(client, _meta=cancelled.meta)[0].connection.close()
+    assert errors(cancelled) == ["cancelled", "unanswered"]
+
+
 def test_baggage_and_tracestate_pass_in_neither_direction_and_arguments_are_untouched(rig, client):
     private, parent = new_key(), Parent()
     smuggled = dict.fromkeys(["baggage", "Baggage", "tracestate", "TraceParent"], f"a={private}")
