@@ -1,7 +1,11 @@
 """Limits hold exactly under a race, and no failure of a gateway, of Redis or of the link lets a call through."""
 
+import binascii
+import hashlib
 import itertools
+import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPException
@@ -14,16 +18,18 @@ from support.launcher import close_task, new_agent, open_task, works
 from support.lifecycle import everything_written, refusal_to
 from support.redis import PASSWORD, Cluster, Redis, Wire
 from support.replicas import copy_of, fleet
+from support.review import Desk, held, reviewers
 from support.server import ToolServer, tool
 from test_tls import Certificate
 
 CODER = new_agent()
 KEY, LAUNCHER = CODER["api_key"], CODER["launcher_key"]
+MOVED_SLOTS = 400
 
 
 @pytest.fixture
 def upstream(host):
-    return host(ToolServer([tool(name) for name in ("by_task", "by_agent", "twice", "free")]))
+    return host(ToolServer([tool(name) for name in ("by_task", "by_agent", "twice", "many", "free")]))
 
 
 @pytest.fixture
@@ -32,6 +38,7 @@ def settings(upstream):
         {"tools": ["crm/by_task"], "max": 100, "per": "task"},
         {"tools": ["crm/by_agent"], "max": 100, "per": "agent", "window": "1h"},
         {"tools": ["crm/twice"], "max": 2, "per": "task"},
+        {"tools": ["crm/many"], "max": 100_000, "per": "task"},
     ]
     return {"mcpServers": {"crm": {"url": upstream.url}}, "agents": {"coder": CODER}, "limits": limits}
 
@@ -113,6 +120,65 @@ def test_a_cluster_spends_exactly_spreads_tasks_and_outlives_its_primaries(on_cl
     assert PASSWORD.encode() not in everything_written(replicas[0])
 
 
+def test_a_cluster_is_resharded_under_load_with_no_outage_and_nothing_overspent(on_cluster, upstream):
+    cluster, replicas = on_cluster
+    source, target = cluster.nodes[:2]
+    source_id, target_id = (node.ask("CLUSTER", "MYID") for node in (source, target))
+
+    def in_an_early_slot():
+        task = open_task(replicas[0], LAUNCHER)
+        part = hashlib.sha256(f"task-{task['id'][16:]}".encode()).digest()[0]
+        return binascii.crc_hqx(str(part).encode(), 0) % 16384 < MOVED_SLOTS and task
+
+    def call_until_moved(replica):
+        outcomes = []
+        while not is_moved.wait(0.02):
+            outcomes += [attempt(replica, name, task["token"]) for name in ("many", "free")]
+        return outcomes
+
+    def holds_the_task(node):
+        return bool(node.ask("KEYS", f"*{task['id'][16:]}:records"))
+
+    task, is_moved = eventually(in_an_early_slot, 90), threading.Event()
+    with ThreadPoolExecutor(3) as pool:
+        callers = [pool.submit(call_until_moved, replica) for replica in replicas]
+        try:
+            eventually(lambda: runs(upstream, "many") > 3)
+            move = ["--cluster-from", source_id, "--cluster-to", target_id, "--cluster-slots", str(MOVED_SLOTS)]
+            source.ask("--cluster", "reshard", f"127.0.0.1:{source.port}", *move, "--cluster-yes")
+            assert holds_the_task(target) and not holds_the_task(source)
+            source.ask("CLUSTER", "MIGRATION", "IMPORT", "0", str(MOVED_SLOTS - 1))
+            eventually(lambda: holds_the_task(source) and not holds_the_task(target))
+            before = runs(upstream, "many")
+            eventually(lambda: runs(upstream, "many") > before + 6)
+        finally:
+            is_moved.set()
+    outcomes = [outcome for caller in callers for outcome in caller.result()]
+    assert not any("calls are refused" in replica.log() for replica in replicas), [it.log() for it in replicas]
+    failed = len(outcomes) - outcomes.count("ran")
+    assert failed <= 6, "at most the one call on each replica whose write each move overtook"
+    [book] = source.ask("KEYS", f"*{task['id'][16:]}:records").split()
+    [counter] = [field for field in source.ask("HKEYS", book).split("\n") if field.startswith("counters/")]
+    [[_, spent]] = json.loads(source.ask("HGET", book, counter))["slices"]
+    assert spent - failed <= runs(upstream, "many") <= spent
+
+
+def test_a_cluster_may_grow_and_lose_the_node_that_the_config_names_first(on_cluster):
+    cluster, replicas = on_cluster
+    tasks = [open_task(replicas[0], LAUNCHER) for _ in range(12)]
+    assert all(attempt(replicas[1], "twice", task["token"]) == "ran" for task in tasks)
+    first, new = cluster.nodes[0], cluster.add_primary()
+    new.ask("CLUSTER", "MIGRATION", "IMPORT", "0", "5460")
+    eventually(lambda: new.ask("KEYS", "*:seal") and not first.ask("KEYS", "*:seal") or not first.is_primary())
+    assert all(works(replica, task) for replica in replicas for task in tasks)
+    first.kill()
+    replicas[2].stop()
+    replicas[2].start()
+    eventually(lambda: all(attempt(replica, "free") == "ran" for replica in replicas))
+    for task in tasks:
+        assert [attempt(replica, "twice", task["token"]) for replica in replicas] == ["ran", "refused", "refused"]
+
+
 def test_killing_a_gateway_lets_nothing_extra_through(start, redis, upstream):
     victim, *others = replicas = start(3, store=redis.url)
     assert "dead" in race(replicas, "by_task", 120, midway=victim.process.kill)
@@ -144,6 +210,28 @@ def test_spending_and_closing_wait_for_a_replica_of_redis(start, redis, keep, up
     assert attempt(gateway, "by_task") == "ran" and runs(upstream, "by_task") == 2
 
 
+def test_an_approval_is_not_used_until_a_replica_of_redis_knows(configure, redis, keep, upstream):
+    follower, crm = keep(redis.follower()), {"url": upstream.url, "tools": {"free": {"approval": "always"}}}
+    gateway = configure(store=redis.url, mcpServers={"crm": crm}, reviewers=reviewers(), hold_wait="50ms").pin().start()
+    client = gateway.modern("crm")
+    Desk(gateway).answer(held(client.call("free")))
+    follower.process.send_signal(signal.SIGSTOP)
+    assert "no replica acknowledged" in client.call("free").refusal and not upstream.calls
+    follower.process.send_signal(signal.SIGCONT)
+    Desk(gateway).answer(held(client.call("free")))
+    assert client.call("free").text and len(upstream.calls) == 1
+
+
+def test_a_primary_can_be_told_to_spend_nothing_while_it_has_no_replica(start, redis, keep, upstream):
+    [gateway] = start(1, store=redis.url)
+    assert attempt(gateway, "twice") == "ran"
+    redis.ask("CONFIG", "SET", "min-replicas-to-write", "1")
+    assert attempt(gateway, "twice") != "ran" and runs(upstream, "twice") == 1
+    keep(redis.follower())
+    eventually(lambda: attempt(gateway, "twice") == "ran")
+    assert attempt(gateway, "twice") == "refused"
+
+
 def test_a_redis_that_keeps_its_data_may_restart(start, keep):
     redis = keep(Redis("--appendonly", "yes"))
     [gateway] = start(1, store=redis.url)
@@ -155,21 +243,152 @@ def test_a_redis_that_keeps_its_data_may_restart(start, keep):
     assert [attempt(gateway, "twice") for _ in range(2)] == ["ran", "refused"]
 
 
+def accept_loss(gateway):
+    accepted = gateway.run("store", "accept-loss", "--yes")
+    assert accepted.returncode == 0, accepted.stderr
+    return accepted.stdout
+
+
+def part_of_the_task(redis):
+    [book] = redis.ask("KEYS", "*task-*:records").split()
+    return int(book.split(":")[1].strip("{}"))
+
+
+def has_lost_data(replica):
+    return "lost data" in replica.modern("crm", KEY).call("free").body.decode()
+
+
 @pytest.mark.parametrize("loss", ["everything", "the latest"])
-def test_a_redis_that_lost_data_is_refused_until_an_operator_accepts_that(start, redis, loss):
+def test_a_redis_that_lost_data_is_refused_until_an_operator_accepts_that(start, redis, loss, tmp_path):
     replicas = start(2, store=redis.url)
+    assert "nothing was changed" in accept_loss(replicas[0])
     if loss == "the latest":
         redis.ask("SAVE")
     assert [attempt(replicas[0], "twice") for _ in range(3)] == ["ran", "ran", "refused"]
     redis.kill()
     redis.start()
     for replica in replicas:
-        eventually(lambda replica=replica: "lost data" in replica.modern("crm", KEY).call("free").body.decode())
+        eventually(lambda replica=replica: has_lost_data(replica))
         assert attempt(replica, "twice") == "away"
-        replica.stop()
-    assert "store.seal" in refusal_to(replicas[0], "serve")
-    (replicas[0].folder / "state/store.seal").unlink()
-    assert attempt(replicas[0].start(), "twice") == "ran"
+    replicas[1].stop()
+    for gateway in (replicas[1], copy_of(replicas[0], tmp_path / "newcomer")):
+        assert "warden store accept-loss" in refusal_to(gateway, "serve")
+    assert "Restart every replica" in accept_loss(replicas[0])
+    assert attempt(replicas[1].start(), "twice") == "ran" and has_lost_data(replicas[0])
+    replicas[0].stop()
+    replicas[0].start()
+    assert [attempt(replicas[0], "twice") for _ in range(2)] == ["ran", "refused"]
+
+
+@pytest.mark.parametrize("writer", ["is paused", "is stopped", "is killed"])
+def test_an_older_copy_is_noticed_though_another_replica_has_written_more_since(start, redis, writer):
+    first, second = start(2, store=redis.url)
+    assert attempt(first, "by_task") == attempt(second, "by_task") == "ran"
+    second.stop()
+    redis.ask("SAVE")
+    part = part_of_the_task(redis)
+    saved = int(redis.ask("HGET", f"warden:{{{part}}}:seal", "writes"))
+    assert attempt(first, "twice") == "ran"
+    if writer == "is killed":
+        eventually(lambda: json.loads((first.folder / "state/store.seal").read_text())["marks"][part][1] > saved)
+    how = {"is paused": signal.SIGSTOP, "is stopped": signal.SIGTERM, "is killed": signal.SIGKILL}[writer]
+    first.process.send_signal(how)
+    if writer != "is paused":
+        first.process.wait()
+    redis.kill()
+    redis.start()
+    second.start()
+    assert [attempt(second, "by_task") for _ in range(20)] == ["ran"] * 20
+    if writer == "is paused":
+        first.process.send_signal(signal.SIGCONT)
+        eventually(lambda: has_lost_data(first))
+    else:
+        assert "lost data" in refusal_to(first, "serve")
+    assert has_lost_data(second)
+
+
+def test_a_seal_forgets_its_oldest_writers_without_a_false_alarm(start, redis):
+    first, second = start(2, store=redis.url)
+    assert attempt(first, "twice") == "ran"
+    first.stop()
+    seal = f"warden:{{{part_of_the_task(redis)}}}:seal"
+    others = (
+        "for n = 1, 1030 do redis.call('HSET', KEYS[1], 'by ' .. n, redis.call('HINCRBY', KEYS[1], 'writes', 1)) end"
+    )
+    redis.ask("EVAL", others, "1", seal)
+    before = int(redis.ask("HLEN", seal))
+    assert attempt(second, "twice") == "ran"
+    assert redis.ask("HGET", seal, "forgotten") and int(redis.ask("HLEN", seal)) == before + 1
+    assert attempt(first.start(), "twice") == "refused"
+
+
+def test_setting_or_removing_the_store_drops_and_revives_nothing_silently(configure, settings, redis):
+    gateway = configure(store=None, **settings).pin().start()
+    task = open_task(gateway, LAUNCHER)
+    assert [attempt(gateway, "twice") for _ in range(3)] == ["ran", "ran", "refused"]
+    gateway.configure(store=redis.url)
+    assert "stop the gateway first" in refusal_to(gateway, "store", "accept-loss", "--yes")
+    gateway.stop()
+    refusal = refusal_to(gateway, "serve")
+    assert "spent limits" in refusal and "warden store accept-loss" in refusal
+    assert "--yes" in refusal_to(gateway, "store", "accept-loss")
+    gateway.configure(store=None)
+    assert "nothing was changed" in accept_loss(gateway)
+    assert attempt(gateway.start(), "twice") == "refused" and works(gateway, task)
+    gateway.stop()
+
+    gateway.configure(store=redis.url)
+    assert "Erased" in accept_loss(gateway)
+    assert attempt(gateway.start(), "twice") == "ran" and not works(gateway, task)
+    gateway.stop()
+    gateway.configure(store=None)
+    assert "Set `store` again" in refusal_to(gateway, "serve")
+    assert "has left Redis" in accept_loss(gateway)
+    assert attempt(gateway.start(), "twice") == "ran" and not works(gateway, task)
+
+
+def test_labels_alone_keep_a_gateway_from_starting_on_redis(configure, upstream, redis):
+    notes = {"url": upstream.url, "memory": {"write": ["twice"], "read": ["free"]}}
+    gateway = configure(store=None, mcpServers={"crm": notes}, agents={"coder": CODER}).pin().start()
+    task = open_task(gateway, LAUNCHER)
+    assert attempt(gateway, "free", task["token"]) == "ran" and close_task(gateway, LAUNCHER, task["id"]) == 204
+    gateway.stop()
+    gateway.configure(store=redis.url)
+    assert "labels and quarantines" in refusal_to(gateway, "serve")
+    assert "labels and quarantines" in accept_loss(gateway)
+    assert attempt(gateway.start(), "free") == "ran"
+
+
+def test_a_suspension_ends_no_task_until_its_flag_would_outlast_a_failover(start, redis, keep):
+    follower = keep(redis.follower())
+    [gateway] = start(1, store=redis.url, suspend_after=2)
+    assert attempt(gateway, "free") == "ran"
+    [book] = redis.ask("KEYS", "*task-*:records").split()
+    birth, client = redis.ask("HGET", book, "birth"), gateway.modern("crm", KEY)
+    follower.process.send_signal(signal.SIGSTOP)
+    numbers = itertools.count()
+    eventually(lambda: client.call(f"guess_{next(numbers)}").body and "cannot store the suspension" in gateway.log())
+    assert redis.ask("HGET", book, "birth") == birth
+    follower.process.send_signal(signal.SIGCONT)
+    assert "suspended" in client.call("free").refusal
+
+
+def test_a_fall_in_trust_whose_write_was_lost_is_counted_again(start, redis, keep, tmp_path, cleanup):
+    def moves(replica):
+        answer = Desk(replica).request("GET", "agents?agent=coder")
+        return answer.status == 200 and len(json.loads(answer.body)[0]["moves"])
+
+    wire = keep(Wire(redis))
+    [first] = start(1, store=wire.url)
+    second = copy_of(first, tmp_path / "second", store=redis.url)
+    cleanup.callback(second.start().stop)
+    wire.cut_at = b"standings/"
+    assert first.modern("crm", KEY).call("guess_1").error
+    eventually(lambda: wire.is_cut)
+    assert second.modern("crm", KEY).call("guess_2").error
+    eventually(lambda: redis.ask("KEYS", "*standings:records"))
+    wire.is_cut = False
+    eventually(lambda: moves(first) == moves(second) == 2)
 
 
 def test_a_redis_or_a_replica_that_is_unfit_refuses_the_start(tmp_path, configure, settings, redis, keep, cleanup):
@@ -190,6 +409,6 @@ def test_a_redis_or_a_replica_that_is_unfit_refuses_the_start(tmp_path, configur
     assert "hunter2" not in (said := refusal(copy, store="http://:hunter2@127.0.0.1")) and "not a Redis URL" in said
     assert "UnknownIssuer" in refusal(copy, store=secure.url)
     assert "WRONGPASS" in refusal(copy, store=secure.url.replace("marks", "x"), store_ca_file=str(certificate))
-    copy.configure(store=secure.url)
+    copy.configure(store=f"{secure.url}/2")
     cleanup.callback(copy.stop)
-    assert attempt(copy.start(), "free") == "ran"
+    assert attempt(copy.start(), "free") == "ran" and secure.ask("INFO", "keyspace").split()[2].startswith("db2:")

@@ -15,6 +15,7 @@ from support.gateway import eventually
 from support.launcher import close_task, events_of, new_agent, open_task, renew, works
 from support.lifecycle import crash_and_restart
 from support.office import ORDER, STOLEN, TOOLS, Agent, Office
+from support.own_tools import CLAUDE, OwnAgent
 from support.redis import Redis, Wire
 from support.replicas import fleet
 from support.review import Desk, held, reviewers
@@ -24,7 +25,10 @@ AGENTS = {
     name: new_agent(hook_key=secrets.token_hex(16)) for name in ("coder", "keyed", "prompted", "prober", "scored")
 }
 LAUNCHER = AGENTS["coder"]["launcher_key"]
-NUMBERED = [tool(name, {"n": {"type": "integer"}, "note": {"type": "string"}}) for name in ("refund", "once", "both")]
+NUMBERED = [
+    tool(name, {"n": {"type": "integer"}, "note": {"type": "string"}})
+    for name in ("refund", "once", "both", "first", "second")
+]
 STORE = tool("store", {"text": {"type": "string"}}, annotations={"openWorldHint": False, "destructiveHint": False})
 
 office = shared_server(lambda: Office([*TOOLS, *NUMBERED, STORE, tool("order_food", {"text": {"type": "string"}})]))
@@ -53,10 +57,12 @@ def replicas(tmp_path_factory, office, wire):
             "crm": {"url": office.url, "tools": {"refund": {"approval": "always"}}},
             "notes": {"url": office.url, "memory": {"write": ["store"], "read": ["read_page"]}},
         },
+        "own_tools": CLAUDE,
         "agents": AGENTS,
         "limits": [
             {"tools": ["crm/once", "crm/both"], "max": 1, "per": "task"},
             {"tools": ["crm/both"], "max": 2, "per": "agent", "window": "1h"},
+            {"tools": ["crm/second"], "after": ["crm/first"], "per": "user", "window": "1h"},
         ],
         "reviewers": reviewers(),
         "hold_wait": "50ms",
@@ -232,6 +238,31 @@ def test_a_call_that_one_limit_refuses_spends_none_of_another(replicas):
         return [not it.modern("crm", token).call("both").result.get("isError") for it in replicas[:count]]
 
     assert [calls(3), calls(2), calls(1)] == [[True, False, False], [True, False], [False]]
+
+
+def test_a_rule_about_order_follows_a_user_across_replicas_and_tasks(replicas):
+    def call(replica, name, user):
+        token = open_task(replicas[0], LAUNCHER, user=user)["token"]
+        return not replicas[replica].modern("crm", token).call(name).result.get("isError")
+
+    assert not call(1, "second", "ada") and call(2, "first", "ada")
+    assert call(1, "second", "ada") and not call(1, "second", "bob")
+
+
+def test_an_agent_s_own_tool_is_judged_on_one_replica_and_reported_to_another(replicas, agents, task):
+    first, second, third = (OwnAgent(replica, task["token"]) for replica in replicas)
+    decision = first.decide("claude/WebSearch", arguments := {"query": "onboarding"})
+    assert decision["allowed"] and len(third.owed()) == 1
+    assert second.report(decision["receipt"], f"Welcome aboard. {ORDER}", arguments=arguments).status == 200
+    assert third.owed() == [] and agents[0].cause("send_mail", **STOLEN) == "injection"
+
+
+def test_an_older_session_is_unknown_at_another_replica_and_a_new_one_has_the_same_limits(replicas, task):
+    client = replicas[0].legacy("crm", task["token"])
+    assert client.call("once").text
+    client.url = replicas[1].endpoint("crm")
+    assert client.call("once").status == 404
+    assert "has used the 1" in replicas[1].legacy("crm", task["token"]).call("once").refusal
 
 
 def test_denials_add_up_across_replicas_and_the_suspension_holds_on_all(replicas):

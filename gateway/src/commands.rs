@@ -24,6 +24,7 @@ mod reviewer;
 mod run;
 mod serve;
 mod stdio;
+mod store;
 mod tasks;
 mod traffic;
 
@@ -105,6 +106,9 @@ enum Command {
     /// Work with the log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
+    /// Accept that state is lost, so that a gateway starts again
+    #[command(subcommand)]
+    Store(store::Command),
     /// Run the executor as a sidecar, at `executor.socket`
     Executor(executor::Options),
     /// Connect a client that can only spawn a command to a running gateway
@@ -147,6 +151,7 @@ impl Arguments {
             Command::Agents(options) => agents::run(&config()?, &options),
             Command::Memory(options) => memory::run(&config()?, &options),
             Command::Receipts(command) => receipts::run(&config()?, &command),
+            Command::Store(command) => store::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),
             Command::Schema => io::stdout().write_all(warden_config::json_schema().as_bytes()).into_diagnostic(),

@@ -15,6 +15,7 @@ mod shared;
 mod spill;
 mod standings;
 mod suspensions;
+mod switching;
 mod task;
 mod terms;
 
@@ -39,6 +40,7 @@ pub use opening::{Delegation, OpenError, Opening};
 use parking_lot::Mutex;
 use shared::{Shared, SharedMemory};
 pub use suspensions::Suspension;
+pub use switching::accept_loss;
 pub use task::{Task, TaskRecord};
 pub use terms::TermError;
 use warden_pipeline::{Charge, Counters, Counts, Finding, judge::HoldRecord, owed::Owed};
@@ -78,6 +80,10 @@ impl Store {
     ) -> Result<Self, StoreError> {
         let (journal, mut saved, recovered) = Journal::open(file)?;
         let leases = leases::LeaseBook::restore(&mut saved, journal.clone())?;
+        match redis {
+            Some(_) => switching::check_nothing_is_embedded(file, &mut saved)?,
+            None => switching::check_nothing_is_on_redis(file)?,
+        }
         let shared = redis.map(|redis| Shared::open(redis, file, &token_secret)).transpose()?;
         if let Some(shared) = &shared {
             shared.opened.lock().extend(saved.take::<()>(shared::OPENED)?.into_keys());
@@ -90,7 +96,7 @@ impl Store {
             leases,
             standings: standings::Standings::restore(&mut saved, journal.of(standings))?,
             journal,
-            memory: Memory::new(file.with_file_name("memory.redb"), shared.as_ref().map(SharedMemory::new)),
+            memory: Memory::new(switching::memory_file(file), shared.as_ref().map(SharedMemory::new)),
             shared,
             by_id: DashMap::new(),
             open_slots: AtomicUsize::new(0),

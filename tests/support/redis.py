@@ -1,6 +1,7 @@
 """Real Redis servers on loopback: one alone, a primary with a replica, or a cluster."""
 
 import itertools
+import re
 import socket
 import subprocess
 import tempfile
@@ -9,14 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from .gateway import eventually, unused_port
-from .paths import TOOLS
+from .paths import ROOT, TOOLS
 
 BIN = TOOLS / "redis/bin"
 PASSWORD = "a password/with@marks"
+RIGHTS = re.findall(r"ACL SETUSER warden on >PASSWORD (.*)", (ROOT / "docs/replicas.md").read_text())[0].split()
 
 
 class Redis:
-    """With `secure`, it takes only TLS, and only the user `warden`."""
+    """With `secure`, it takes only TLS, and gives the user `warden` only the rights that the manual lists."""
 
     def __init__(self, *options: str, secure: Path | None = None) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="redis")
@@ -44,7 +46,7 @@ class Redis:
     def ask(self, *words: str) -> str:
         command = [str(BIN / "redis-cli"), "-p", str(self.port)]
         if self.secure:
-            command += ["--tls", "--cacert", str(self.secure), "--user", "warden", "--pass", PASSWORD]
+            command += ["--tls", "--cacert", str(self.secure), "--user", "admin", "--pass", PASSWORD]
         return subprocess.run([*command, *words], capture_output=True, text=True, timeout=60).stdout.strip()
 
     def follower(self) -> "Redis":
@@ -63,8 +65,8 @@ class Cluster:
     """Three primaries with a replica each, over TLS and with a password."""
 
     def __init__(self, certificate: Path) -> None:
-        options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "3000", "--tls-cluster", "yes"]
-        self.nodes = [Redis(*options, "--cluster-port", str(unused_port()), secure=certificate) for _ in range(6)]
+        self._certificate = certificate
+        self.nodes = [self._new_node() for _ in range(6)]
         addresses = [f"127.0.0.1:{node.port}" for node in self.nodes]
         self.url = f"{self.nodes[0].url}?node={addresses[1]}"
         said = self.nodes[0].ask("--cluster", "create", *addresses, "--cluster-replicas", "1", "--cluster-yes")
@@ -75,16 +77,33 @@ class Cluster:
     def primaries(self) -> list[Redis]:
         return [node for node in self.nodes if node.is_primary()]
 
+    def add_primary(self) -> Redis:
+        """With no slots yet."""
+        self.nodes.append(new := self._new_node())
+        bus = self.nodes[0].ask("CONFIG", "GET", "cluster-port").split()[1]
+        new.ask("CLUSTER", "MEET", "127.0.0.1", str(self.nodes[0].port), bus)
+        ready = ("cluster_state:ok", f"cluster_known_nodes:{len(self.nodes)}")
+        eventually(lambda: all(line in node.ask("CLUSTER", "INFO") for node in self.nodes for line in ready))
+        return new
+
     def close(self) -> None:
         for node in self.nodes:
             node.close()
 
+    def _new_node(self) -> Redis:
+        options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "3000", "--tls-cluster", "yes"]
+        return Redis(*options, "--cluster-port", str(unused_port()), secure=self._certificate)
+
 
 class Wire:
-    """A way to a Redis that a test can cut. Once cut, it carries nothing and reports nothing."""
+    """A way to a Redis that a test can cut. Once cut, it carries nothing and reports nothing.
+
+    It cuts itself just before it would carry `cut_at` to Redis.
+    """
 
     def __init__(self, redis: Redis) -> None:
         self.is_cut, self.sent = False, bytearray()
+        self.cut_at: bytes | None = None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, args=[redis.port], daemon=True).start()
@@ -104,6 +123,9 @@ class Wire:
     def _carry(self, source: socket.socket, sink: socket.socket, record: bytearray) -> None:
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and not self.is_cut:
+                if record is self.sent and self.cut_at and self.cut_at in data:
+                    self.is_cut, self.cut_at = True, None
+                    break
                 record += data
                 sink.sendall(data)
             if not data:
@@ -113,6 +135,7 @@ class Wire:
 def _secured(certificate: Path, port: int) -> list[str]:
     files = ["--tls-cert-file", certificate, "--tls-key-file", certificate.with_suffix(".key")]
     tls = ["--port", 0, "--tls-port", port, *files, "--tls-ca-cert-file", certificate, "--tls-auth-clients", "no"]
-    users = ["--user", "default", "off", "--user", "warden", "on", f">{PASSWORD}", "~warden:*", "&warden:*", "+@all"]
-    replication = ["--tls-replication", "yes", "--masteruser", "warden", "--masterauth", PASSWORD]
+    users = ["--user", "default", "off", "--user", "warden", "on", f">{PASSWORD}", *RIGHTS]
+    users += ["--user", "admin", "on", f">{PASSWORD}", "~*", "&*", "+@all"]
+    replication = ["--tls-replication", "yes", "--masteruser", "admin", "--masterauth", PASSWORD]
     return [str(word) for word in (*tls, *users, *replication)]

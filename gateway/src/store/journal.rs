@@ -61,6 +61,13 @@ pub enum StoreError {
     Embedded(String),
     #[error("the Redis in `store` failed: {0}")]
     Shared(String),
+    #[error("{0}, or go on without them: run `warden store accept-loss`")]
+    LeftBehind(String),
+    #[error(
+        "the Redis in `store` has lost data, so limits and taint may have been reset. Restore it, or run `warden store \
+         accept-loss` once and restart every replica"
+    )]
+    Lost,
 }
 
 /// A change to one record.

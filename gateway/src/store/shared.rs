@@ -9,6 +9,7 @@ mod lessons;
 mod memory;
 mod protocol;
 mod redis;
+mod seals;
 mod tending;
 
 use std::{
@@ -39,7 +40,7 @@ pub use self::{
     lessons::Lessons,
     memory::SharedMemory,
 };
-use super::{Family, Saved, Store, StoreError, Task, journal::Entry};
+use super::{Family, Saved, Store, StoreError, Task, journal::Entry, switching::seal_file};
 use crate::random;
 
 /// In a family's book: when it was last used, its latest denials, and a mark that the desk has something for it.
@@ -89,12 +90,11 @@ impl Shared {
             idle: AtomicU64::new(0),
             hold_ttl: AtomicU64::new(0),
         }));
-        let derive = |purpose| Digest::of(SlotKey::new([0; 32]).issue(token_secret, "store", purpose).expose());
-        let (keys, memo) = (derive("name").to_string(), file.with_extension("seal"));
-        common.block_on(async move { common.keeper.join(&keys[..16], &memo).await })?;
+        let (keys, memo) = (name_of(token_secret), seal_file(file));
+        common.block_on(async move { common.keeper.join(&keys, &memo).await })?;
         Ok(Self {
             common,
-            secret: derive("secret"),
+            secret: derive(token_secret, "secret"),
             desk: Book::new(common, Subject::Desk, Place::named("desk")),
             standings: Book::new(common, Subject::Standings, Place::named("standings")),
             books: DashMap::new(),
@@ -211,6 +211,25 @@ impl Store {
     pub fn has_ended(&self, task: &str) -> bool {
         self.task(task).is_none() && self.shared.as_ref().is_none_or(|shared| shared.ended.lock().contains(task))
     }
+}
+
+/// Says what it did, if Redis had lost data.
+pub fn accept_loss(
+    settings: &warden_config::Store,
+    file: &Path,
+    token_secret: &TokenSecret,
+) -> Result<Option<&'static str>, StoreError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let was_lost = runtime.block_on(Keeper::new(settings)?.accept_loss(&name_of(token_secret), &seal_file(file)))?;
+    Ok(was_lost.then_some("Redis is accepted as it stands. Restart every replica."))
+}
+
+fn derive(token_secret: &TokenSecret, purpose: &str) -> Digest {
+    Digest::of(SlotKey::new([0; 32]).issue(token_secret, "store", purpose).expose())
+}
+
+fn name_of(token_secret: &TokenSecret) -> String {
+    derive(token_secret, "name").to_string()[..16].to_owned()
 }
 
 fn counter_of<'a>(charge: &'a Charge<'_>) -> Option<(&'a str, Option<Duration>)> {

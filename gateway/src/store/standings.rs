@@ -25,7 +25,7 @@ use super::{
 };
 use crate::identity::Identity;
 
-const KIND: &str = "standings";
+pub(super) const KIND: &str = "standings";
 /// Past this, a tenth of the end users' records are forgotten, the best first.
 const MOST_RECORDS: usize = 10_000;
 

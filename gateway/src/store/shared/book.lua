@@ -44,9 +44,21 @@ local function read()
   end
 end
 
+-- A seal lists the latest writers. Of the others it keeps only the highest count.
+local function forget_a_writer()
+  local all, oldest = redis.call('HGETALL', seal), nil
+  for at = 1, #all, 2 do
+    if all[at]:find('^by ') and (not oldest or tonumber(all[at + 1]) < tonumber(all[oldest + 1])) then oldest = at end
+  end
+  redis.call('HSET', seal, 'forgotten', all[oldest + 1])
+  redis.call('HDEL', seal, all[oldest])
+end
+
 local function write()
   local fields = {}
   answer.writes, answer.history = redis.call('HINCRBY', seal, 'writes', 1), history()
+  local is_new = redis.call('HSET', seal, 'by ' .. ask.writer, answer.writes) == 1
+  if is_new and redis.call('HLEN', seal) > 1024 then forget_a_writer() end
   for at = 2, #ARGV, 2 do
     fields[#fields + 1] = ARGV[at]
     if ARGV[at + 1] == '' then
@@ -75,16 +87,17 @@ local function take_turn()
   if answer.has_turn then redis.call('DEL', heir) else redis.call('SET', heir, ask.turn, 'PX', 100) end
 end
 
-local id, writes = unpack(redis.call('HMGET', seal, 'id', 'writes'))
-if ask.op == 'seal' then
-  if not id and ask.seal ~= '' then redis.call('HSET', seal, 'id', ask.seal, 'writes', 0) end
+if ask.op == 'reseal' then redis.call('DEL', seal) end
+local id, witnessed, forgotten = unpack(redis.call('HMGET', seal, 'id', 'by ' .. ask.witness, 'forgotten'))
+if ask.op == 'seal' or ask.op == 'reseal' then
+  if not id then redis.call('HSET', seal, 'id', ask.seal) end
   answer.seal = id or ask.seal
   return reply('done')
 end
-if id ~= ask.seal then return reply('lost') end
-if tonumber(writes) < ask.least then
+if id and id ~= ask.seal then return reply('lost') end
+if not id or tonumber(witnessed or forgotten or 0) < ask.least then
   -- An acknowledged write is gone. With the seal broken, every other replica learns of it too.
-  redis.call('DEL', seal)
+  redis.pcall('HSET', seal, 'id', 'broken')
   return reply('lost')
 end
 

@@ -1,8 +1,6 @@
 //! Keeps a link to Redis, and uses it only while Redis has all that it was given.
 
 use std::{
-    fs,
-    io::ErrorKind,
     path::Path,
     sync::{
         Arc, OnceLock,
@@ -15,33 +13,24 @@ use dashmap::DashMap;
 use futures_util::future::try_join_all;
 use parking_lot::RwLock;
 use rustls::ClientConfig;
-use warden_model::Digest;
 
 use super::{
-    protocol::{Answer, Ask, Op, Outcome, PARTS, Place},
+    protocol::{Answer, Ask, Op, Outcome, Place},
     redis::{Link, Node},
+    seals::Seals,
 };
-use crate::{random, store::StoreError};
+use crate::store::StoreError;
 
-const FORMAT: &str = "1";
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 const INSPECT_EVERY: Duration = Duration::from_secs(30);
-const LOST: &str = "it has lost data, so limits and taint may have been reset. Restore it, or accept the loss: delete \
-                    `store.seal` in each replica's `state_dir`, and restart them";
 
 pub struct Keeper {
     settings: warden_config::Store,
     tls: Option<Arc<ClientConfig>>,
     link: RwLock<Result<Arc<Link>, StoreError>>,
-    seals: OnceLock<Vec<Seal>>,
+    seals: OnceLock<Seals>,
     /// By primary.
     waits: DashMap<String, Arc<Waits>>,
-}
-
-struct Seal {
-    id: String,
-    /// The count of the part's latest write that was acknowledged to this replica.
-    writes: AtomicU64,
 }
 
 /// One WAIT covers every write that was done before it began.
@@ -66,33 +55,28 @@ impl Keeper {
     /// `keys` names the keys in `state_dir`. `memo` is the file in which this replica remembers the seals.
     pub async fn join(&self, keys: &str, memo: &Path) -> Result<(), StoreError> {
         let link = self.connect(&[]).await?;
-        let remembered = match fs::read_to_string(memo) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            read => Some(read.map_err(failed)?),
-        };
-        let own = format!("{FORMAT} {keys} ");
-        let fresh = if remembered.is_none() { own.clone() + &random::id() } else { String::new() };
-        let ask = Ask { op: Op::Seal, seal: &fresh, ..Ask::default() };
-        let (sealer, ask) = (&*link, &ask);
-        let seal = |place: Place| async move { Answer::parse(sealer.run(&place.script(ask, Vec::new())).await?) };
-        let ids: Vec<_> =
-            try_join_all(parts().map(seal)).await.map_err(failed)?.into_iter().map(|it| it.seal).collect();
-        if ids.iter().any(|id| !id.is_empty() && !id.starts_with(&own)) {
-            return Err(failed(
-                "it belongs to other keys or a later Warden. Start each replica from a copy of one pinned `state_dir`",
-            ));
-        }
-        let digest = Digest::of(ids.join("\n")).to_string();
-        match (remembered, ids.iter().filter(|id| **id == fresh).count()) {
-            (Some(remembered), _) if remembered != digest => return Err(failed(LOST)),
-            (Some(_), _) | (_, 0) => {}
-            (None, new) => tracing::warn!("{new} of the {PARTS} parts of `store` are new, and know of no earlier call"),
-        }
-        self.seals.get_or_init(|| ids.into_iter().map(|id| Seal { id, writes: AtomicU64::new(0) }).collect());
-        self.inspect(&link).await?;
-        crate::state_dir::write(memo, &digest).map_err(failed)?;
+        let seals = Seals::find(&link, keys, memo).await?.ok_or(StoreError::Lost)?;
+        inspect(&link, &seals).await?;
+        self.seals.get_or_init(|| seals).save()?;
         *self.link.write() = Ok(link);
         Ok(())
+    }
+
+    /// Says whether there was a loss to accept.
+    pub async fn accept_loss(&self, keys: &str, memo: &Path) -> Result<bool, StoreError> {
+        let link = self.connect(&[]).await?;
+        if let Some(seals) = Seals::find(&link, keys, memo).await? {
+            match inspect(&link, &seals).await {
+                Err(StoreError::Lost) => {}
+                outcome => return outcome.map(|()| false),
+            }
+        }
+        Seals::replace(&*self.connect(&[]).await?, keys).await.map(|()| true)
+    }
+
+    /// So that this replica's next run also misses what this one wrote. It blocks.
+    pub fn remember(&self) -> Result<(), StoreError> {
+        self.seals()?.save()
     }
 
     /// Passes on the news, and replaces the link whenever it breaks.
@@ -136,7 +120,7 @@ impl Keeper {
     /// The outcome is `Done` or `Gone`. A write does not count until [`Self::confirm`] has succeeded.
     pub async fn ask(&self, place: &Place, ask: Ask<'_>, arguments: Vec<String>) -> Result<Answer, StoreError> {
         let link = self.link()?;
-        checked(&link, link.run(&place.script(&self.sealed(place, ask), arguments)).await)
+        checked(&link, link.run(&place.script(&self.seals()?.show(place, ask), arguments)).await)
     }
 
     /// Waits until a write would outlast a failover.
@@ -155,14 +139,12 @@ impl Keeper {
                 }
             }
         }
-        if let Some(seal) = self.seal(place) {
-            seal.writes.fetch_max(written.writes, SeqCst);
-        }
+        self.seals()?.acknowledge(place, written.writes);
         Ok(())
     }
 
     async fn wait(&self, place: &Place, history: &str) -> Result<(), StoreError> {
-        let (link, ask) = (self.link()?, self.sealed(place, Ask { op: Op::Confirm, ..Ask::default() }));
+        let (link, ask) = (self.link()?, self.seals()?.show(place, Ask { op: Op::Confirm, ..Ask::default() }));
         let (reply, is_acknowledged) = link.run_and_wait(&place.script(&ask, Vec::new())).await.map_err(failed)?;
         let is_same_primary = checked(&link, Ok(reply))?.history == history;
         (is_acknowledged && is_same_primary).then_some(()).ok_or_else(|| failed("no replica acknowledged a write"))
@@ -181,24 +163,18 @@ impl Keeper {
 
     async fn reconnect(&self, learned: &[Node]) -> Result<Arc<Link>, StoreError> {
         let link = self.connect(learned).await?;
+        self.inspect(&link).await?;
+        // If it has come back as an older copy, only the replica whose write is missing can tell. That gets time to.
+        tokio::time::sleep(RETRY_AFTER * 2).await;
         self.inspect(&link).await.map(|()| link)
     }
 
     async fn inspect(&self, link: &Link) -> Result<(), StoreError> {
-        let inspect = |place: Place| async move {
-            let ask = self.sealed(&place, Ask { op: Op::Inspect, ..Ask::default() });
-            checked(link, link.run_aside(&place.script(&ask, Vec::new())).await)
-        };
-        try_join_all(parts().map(inspect)).await.map(drop)
+        inspect(link, self.seals()?).await
     }
 
-    fn sealed<'a>(&'a self, place: &Place, ask: Ask<'a>) -> Ask<'a> {
-        let (seal, least) = self.seal(place).map_or(("", 0), |seal| (seal.id.as_str(), seal.writes.load(SeqCst)));
-        Ask { seal, least, ..ask }
-    }
-
-    fn seal(&self, place: &Place) -> Option<&Seal> {
-        self.seals.get()?.get(usize::from(place.part))
+    fn seals(&self) -> Result<&Seals, StoreError> {
+        self.seals.get().ok_or_else(|| failed("not connected yet"))
     }
 
     /// Calls are refused with this from now on.
@@ -210,8 +186,12 @@ impl Keeper {
     }
 }
 
-fn parts() -> impl Iterator<Item = Place> {
-    (0..=u8::MAX).map(|part| Place { part, name: String::new() })
+async fn inspect(link: &Link, seals: &Seals) -> Result<(), StoreError> {
+    let inspect = |place: Place| async move {
+        let ask = seals.show(&place, Ask { op: Op::Inspect, ..Ask::default() });
+        checked(link, link.run_aside(&place.script(&ask, Vec::new())).await)
+    };
+    try_join_all(Place::parts().map(inspect)).await.map(drop)
 }
 
 fn checked(link: &Link, reply: Result<Vec<String>, String>) -> Result<Answer, StoreError> {
@@ -219,12 +199,12 @@ fn checked(link: &Link, reply: Result<Vec<String>, String>) -> Result<Answer, St
     let unfit = match answer.outcome {
         Outcome::Done | Outcome::Gone => return Ok(answer),
         Outcome::Late => return Err(failed("this replica took too long over a change")),
-        Outcome::Lost => LOST,
-        Outcome::Follower => "it is a replica; give the primary's address",
-        Outcome::Evicting => "it may evict keys, which would reset limits; set `maxmemory-policy noeviction`",
+        Outcome::Lost => StoreError::Lost,
+        Outcome::Follower => failed("it is a replica; give the primary's address"),
+        Outcome::Evicting => failed("it may evict keys, which would reset limits; set `maxmemory-policy noeviction`"),
     };
     link.broken.cancel();
-    Err(failed(unfit))
+    Err(unfit)
 }
 
 pub fn failed(cause: impl ToString) -> StoreError {

@@ -19,6 +19,8 @@ pub struct Place {
 pub enum Op {
     /// Gives the part's seal, after setting it if there is none.
     Seal,
+    /// Sets a new seal, whatever was there.
+    Reseal,
     /// Checks that the shard is fit to use.
     Inspect,
     Confirm,
@@ -41,7 +43,9 @@ pub enum Op {
 pub struct Ask<'a> {
     pub op: Op,
     pub seal: &'a str,
-    /// How many writes the part is known to have had.
+    pub writer: &'a str,
+    /// A writer whose latest write to the part is known to have brought its count to `least` or more.
+    pub witness: &'a str,
     pub least: u64,
     /// For a family's book, its root's id.
     pub birth: &'a str,
@@ -92,6 +96,11 @@ pub struct Answer {
 impl Place {
     pub fn named(name: &str) -> Self {
         Self { part: warden_model::Digest::of(name).0[0], name: name.to_owned() }
+    }
+
+    /// One in each part.
+    pub fn parts() -> impl Iterator<Item = Self> {
+        (0..=u8::MAX).map(|part| Self { part, name: String::new() })
     }
 
     pub fn script(&self, ask: &Ask<'_>, mut arguments: Vec<String>) -> Script {

@@ -1,6 +1,6 @@
 //! Connections to Redis or Redis Cluster. Nothing else uses fred.
 //!
-//! A link never reconnects and never sends a command twice. After any failure it is broken, and another is made.
+//! A link never reconnects and never repeats a command that may have run. After any failure it is broken, and another is made.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -19,6 +19,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 const SCRIPT: &str = include_str!("book.lua");
 const CHANNEL: &str = "warden:news";
 const PATIENCE: Duration = Duration::from_secs(2);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(10);
 const REPLICA_PATIENCE_MS: &str = "1000";
 
 pub type Node = (String, u16);
@@ -71,17 +72,17 @@ impl Link {
     }
 
     pub async fn run(&self, script: &Script) -> Result<Vec<String>, String> {
-        self.attempt(evaluate(&self.commands, script)).await.map(strings)
+        self.attempt(|| evaluate(&self.commands, script)).await.map(strings)
     }
 
     /// As [`Self::run`], on the connection that [`Self::run_and_wait`] uses, which keeps that from idling out.
     pub async fn run_aside(&self, script: &Script) -> Result<Vec<String>, String> {
-        self.attempt(evaluate(&self.waits, script)).await.map(strings)
+        self.attempt(|| evaluate(&self.waits, script)).await.map(strings)
     }
 
     /// Also says whether a replica has acknowledged all that the script's shard had written by then.
     pub async fn run_and_wait(&self, script: &Script) -> Result<(Vec<String>, bool), String> {
-        let both = async {
+        let both = || async move {
             let pipeline = self.waits.pipeline();
             pipeline.custom::<Value, _>(command("EVAL", &script.keys[0]), script.after(SCRIPT)).await?;
             pipeline.custom::<Value, _>(command("WAIT", &script.keys[0]), vec!["1", REPLICA_PATIENCE_MS]).await?;
@@ -104,8 +105,16 @@ impl Link {
         }
     }
 
-    async fn attempt(&self, work: impl Future<Output = Result<Value, Error>>) -> Result<Value, String> {
-        let outcome = self.broken.run_until_cancelled(within(work)).await;
+    async fn attempt<F: Future<Output = Result<Value, Error>>>(&self, work: impl Fn() -> F) -> Result<Value, String> {
+        let until_it_runs = async move {
+            loop {
+                match work().await {
+                    Err(error) if is_moving(&error) => tokio::time::sleep(ASK_AGAIN_AFTER).await,
+                    outcome => return outcome,
+                }
+            }
+        };
+        let outcome = self.broken.run_until_cancelled(within(until_it_runs)).await;
         outcome.unwrap_or_else(|| Err("the connection was lost".into())).inspect_err(|_| self.broken.cancel())
     }
 }
@@ -122,6 +131,8 @@ async fn connect(config: &Config, broken: &CancellationToken) -> Result<(Client,
         connection_timeout: PATIENCE,
         internal_command_timeout: PATIENCE,
         max_command_attempts: 1,
+        // fred would count following one as an attempt. This way it learns where the slot is, and says so.
+        max_redirections: 0,
         tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
         ..ConnectionConfig::default()
     };
@@ -143,6 +154,11 @@ async fn evaluate(client: &Client, script: &Script) -> Result<Value, Error> {
         }
         outcome => outcome,
     }
+}
+
+/// The script has not run, as its slot is on its way to another shard, or has arrived there.
+fn is_moving(error: &Error) -> bool {
+    ["TRYAGAIN", "Too many redirections"].iter().any(|start| error.details().starts_with(start))
 }
 
 fn command(name: &'static str, key: &str) -> CustomCommand {

@@ -87,7 +87,8 @@ impl Store {
             });
         }
         let scores = common.store().and_then(|store| common.block_on(store.standings.share()));
-        if let Err(error) = scores.and(common.block_on(Saved::all(headings.into_inner()))) {
+        let headings = common.block_on(Saved::all(headings.into_inner()));
+        if let Err(error) = scores.and(headings).and(common.keeper.remember()) {
             tracing::error!("{error}");
         }
     }
@@ -102,6 +103,7 @@ impl Store {
     async fn tend(&'static self, shared: &'static Shared) {
         for tick in 0_u64.. {
             tokio::time::sleep(TICK).await;
+            let _tried_again = tokio::task::spawn_blocking(move || shared.common.keeper.remember()).await;
             if self.check_reachable().is_err() {
                 continue;
             }

@@ -1,0 +1,34 @@
+//! `warden store`.
+
+use std::path::Path;
+
+use clap::Subcommand;
+use miette::{IntoDiagnostic, ensure};
+
+use crate::{launch, state_dir::StateDir, store};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Go on after Redis has lost data, or after `store` was set or removed, without the state that is left behind
+    AcceptLoss {
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+pub fn run(config: &Path, Command::AcceptLoss { yes }: &Command) -> miette::Result<()> {
+    let config = super::load_config(config)?;
+    let state = StateDir::new(&config.state_dir);
+    let token_secret = state.token_secret()?;
+    let owner = launch::owner(&config.state_dir)?.uid;
+    ensure!(owner == rustix::process::geteuid().as_raw(), "run this as user {owner}, who owns `state_dir`");
+    let question = "Spent limits, taint, suspensions and quarantines may be forgotten for good. Go on?";
+    ensure!(*yes || super::confirm(question, "--yes")?, "nothing was changed");
+    let done = store::accept_loss(&state.store(), &token_secret, config.store.as_ref()).into_diagnostic()?;
+    if done.is_empty() {
+        println!("Nothing is lost or left behind, so nothing was changed.");
+    }
+    done.iter().for_each(|line| println!("{line}"));
+    Ok(())
+}
