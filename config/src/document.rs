@@ -7,6 +7,7 @@ mod parse;
 mod registry;
 mod sandbox;
 mod server;
+mod siem;
 mod value;
 mod vault;
 
@@ -23,6 +24,7 @@ pub use self::{
     registry::Registry,
     sandbox::{CallSandbox, Isolation, Reach, Resources, Sandbox, Unconfined},
     server::{Grant, Kind, OAuth, Sampling, Server, Tool},
+    siem::Siem,
     value::{Choice, Entries, Located, Text, WordOr, Written},
     vault::Vault,
 };
@@ -93,6 +95,9 @@ pub struct Document {
     pub hold_ttl: Option<Text>,
     /// Where new holds are announced.
     pub webhook: Option<Webhook>,
+    pub siem: Option<Located<Siem>>,
+    /// Receipts older than this are deleted, such as `90d`. Default: all are kept.
+    pub receipt_retention: Option<Text>,
     pub vault: Option<Located<Vault>>,
     /// Opens the admin API. At least 16 characters. Default: one that is generated in `state_dir`.
     pub admin_key: Option<Text>,

@@ -12,6 +12,7 @@ mod plan_file;
 mod profile;
 mod secret_names;
 mod settings;
+mod siem;
 mod text_file;
 mod variables;
 pub mod vault;
@@ -26,3 +27,4 @@ pub use load::{
 pub use plan_file::read_plan;
 pub use profile::MEMORY_VARIABLE;
 pub use settings::*;
+pub use siem::{Retention, Siem, SiemEndpoint, SiemFormat};

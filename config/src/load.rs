@@ -20,6 +20,7 @@ mod review;
 mod sandbox;
 mod second_opinion;
 mod servers;
+mod siem;
 mod store;
 mod templates;
 mod vault;
@@ -46,7 +47,7 @@ pub(crate) use self::{
     servers::{LONGEST_NAME, is_name_character},
 };
 use crate::{
-    Config, ConfigError, Tls,
+    Config, ConfigError, Retention, Tls,
     document::{self, Document},
     error::{Problem, Span},
     text_file,
@@ -86,6 +87,8 @@ impl Config {
             document.limits.clear();
             document.reviewers.clear();
             document.second_opinion = None;
+            // No sandbox may reach a file of events.
+            document.siem.take_if(|siem| siem.value.file.is_none());
             (document.store, document.store_file) = (None, None);
             (document.webhook, document.admin_key, document.admin_key_file) = (None, None, None);
             Ok(Self { holds_secrets, ..config(reader, document, owner)? })
@@ -95,6 +98,11 @@ impl Config {
     /// The `state_dir` that [`Self::load`] would give, without needing any secret.
     pub fn load_state_dir(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<PathBuf, ConfigError> {
         read(file, environment, |reader, document, _| state_dir(reader, &document))
+    }
+
+    /// The `retention` that [`Self::load`] would give, without needing any secret.
+    pub fn load_retention(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Retention, ConfigError> {
+        read(file, environment, |reader, document, _| siem::retention(reader, &document))
     }
 }
 
@@ -178,6 +186,8 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
         hold_wait: reader.optional(&document.hold_wait, Reader::duration)?.unwrap_or(DEFAULT_HOLD_WAIT),
         hold_ttl: reader.optional(&document.hold_ttl, Reader::duration)?.unwrap_or(DEFAULT_HOLD_TTL),
         webhook: reader.optional(&document.webhook, review::webhook)?,
+        siem: siem::read(reader, &document)?,
+        retention: siem::retention(reader, &document)?,
         limits: reader.each(&document.limits, |reader, limit| {
             own_tools::check_limit(limit, limits::limit(reader, limit, &servers)?, &servers)
         })?,

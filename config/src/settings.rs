@@ -67,6 +67,8 @@ pub struct Config {
     pub hold_wait: Duration,
     pub hold_ttl: Duration,
     pub webhook: Option<Webhook>,
+    pub siem: Option<crate::Siem>,
+    pub retention: crate::Retention,
     /// None leaves the one that is generated in `state_dir`.
     pub admin_key: Option<Secret>,
     pub stages: Stages,

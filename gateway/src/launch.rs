@@ -158,6 +158,7 @@ fn assemble(config: &Config, process: &Process, installation: &Installation) -> 
 
 pub fn protected(config: &Config) -> miette::Result<Protected> {
     let mut secret = [&config.secret_files[..], std::slice::from_ref(&config.state_dir)].concat();
+    secret.extend(config.siem.iter().filter_map(|siem| siem.file().cloned()));
     secret.extend(config.holds_secrets.then(|| config.file.clone()));
     secret.extend(config.registry.as_ref().and_then(|_| crate::registry::keyring::folder().ok()));
     let mut read_only = config.policies.clone();

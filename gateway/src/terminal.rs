@@ -17,6 +17,19 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Spells out, as JSON would, each character that could be missed or that a terminal would obey.
+pub fn visible(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_hidden(letter) {
+            shown.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
 #[test]
 fn escapes_and_reordering_are_spelled_out() {
     assert_eq!(printable("é \"a\"\u{1b}[2J\u{202e}\u{3164}\n"), r#"é "a"\u{1b}[2J\u{202e}\u{3164}\n"#);

@@ -23,6 +23,9 @@ pub fn note_files(reader: &Reader<'_>, document: &Document) {
     let own = document.admin_key_file.iter().chain(document.webhook.iter().flat_map(|webhook| &webhook.secret_file));
     let own = own.chain(document.second_opinion.iter().flat_map(|model| &model.api_key_file));
     let own = own.chain(&document.store_file);
+    let siem = || document.siem.iter().map(|siem| &siem.value);
+    let own = own.chain(siem().flat_map(|siem| entries(&siem.header_files)).map(|(_, file)| file));
+    let values = values.chain(siem().flat_map(|siem| entries(&siem.headers).map(|(_, value)| value).chain(&siem.url)));
     // A path that needs a variable which only the gateway has is checked by `pin`.
     keys.chain(own).chain(tokens).chain(clients).chain(headers).for_each(|file| drop(reader.secret_path(file)));
     for issuer in document.jwt.iter().filter(|issuer| issuer.in_cluster) {
@@ -50,6 +53,8 @@ pub fn inline_secrets(document: &Document) -> impl Iterator<Item = &Text> {
         document.agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]).flatten();
     let keys = keys.chain(document.second_opinion.iter().flat_map(|model| &model.api_key));
     let keys = keys.chain(document.store.iter().filter(|url| url.value.contains(['@', '$'])));
+    let headers = document.siem.iter().flat_map(|siem| entries(&siem.value.headers));
+    let keys = keys.chain(headers.filter(|(name, _)| is_secret_name(&name.value)).map(|(_, value)| value));
     let webhook = document.webhook.iter().flat_map(|webhook| webhook.secret.iter().chain([&webhook.url]));
     let approle = document.vault.iter().flat_map(|vault| &vault.value.approle).flat_map(|approle| &approle.secret_id);
     keys.chain(approle).chain(&document.admin_key).chain(webhook).chain(document.servers.values().flat_map(|server| {

@@ -43,7 +43,7 @@ pub fn is_own_header(name: &str) -> bool {
     OWN_HEADERS.contains(&name) || OWN_HEADER_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn header(key: &Text, value: &str) -> Result<String, Problem> {
+pub fn header(key: &Text, value: &str) -> Result<String, Problem> {
     let name: HeaderName =
         key.value.parse().map_err(|_| key.span.problem("not a header's name", "write `Name: value`"))?;
     if is_own_header(name.as_str()) {

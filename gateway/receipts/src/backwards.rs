@@ -12,7 +12,7 @@ use std::{
 
 use memchr::{memchr, memrchr};
 
-use crate::{MAX_LINE, segments};
+use crate::{MAX_LINE, folder, segments};
 
 /// Room for a line that is still being written, a whole one, and the end of the one before.
 const WINDOW: u64 = 2 * MAX_LINE as u64 + 1;
@@ -20,8 +20,8 @@ const WINDOW: u64 = 2 * MAX_LINE as u64 + 1;
 /// A place between two lines, written as `SEGMENT.OFFSET`. The default is the start of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
-    segment: u64,
-    offset: u64,
+    pub(crate) segment: u64,
+    pub(crate) offset: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,9 +48,13 @@ pub fn read_backwards(
 ) -> io::Result<Stretch> {
     let (mut newest, mut window) = (None, Vec::new());
     for path in segments(folder)?.iter().rev() {
-        let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+        let number = folder::number(path);
         let Some(segment) = number.filter(|number| (after.segment..=before.segment).contains(number)) else { continue };
-        let file = File::open(path)?;
+        let file = match File::open(path) {
+            // It has just been pruned.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+            opened => opened?,
+        };
         let floor = if segment == after.segment { after.offset } else { 0 };
         let mut end = file.metadata()?.len().min(if segment == before.segment { before.offset } else { u64::MAX });
         while end > floor {

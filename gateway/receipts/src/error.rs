@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{MAX_LINE, Problem, ReceiptId};
+use crate::{Fault, MAX_LINE, Problem, ReceiptId};
 
 const START_AFRESH: &str = "Restore the folder from a copy, or move it aside as evidence and a new log will start";
 
@@ -26,6 +26,8 @@ pub enum Error {
     Closed,
     #[error("receipt {0} is not in this log")]
     OtherLog(ReceiptId),
+    #[error("{0}. Pruning stops here, as it would hide this fault")]
+    Unfit(#[from] Fault),
 }
 
 /// For `map_err`.

@@ -48,6 +48,16 @@ pub fn segments(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// How many receipts came before the oldest segment, going by its name. Only `verify` can tell if they were pruned.
+pub fn missing_at_start(folder: &Path) -> u64 {
+    segments(folder).unwrap_or_default().iter().find_map(|path| number(path)).map_or(0, |first| first.saturating_sub(1))
+}
+
+/// Of the first receipt in a segment.
+pub fn number(segment: &Path) -> Option<u64> {
+    segment.file_stem()?.to_str()?.parse().ok()
+}
+
 pub fn segment_path(folder: &Path, first: ReceiptId) -> PathBuf {
     folder.join(format!("{:020}.jsonl", first.sequence))
 }

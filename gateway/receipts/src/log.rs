@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use warden_model::json::ObjectWriter;
 use warden_registry::{PublicKey, SigningKey};
 
+pub(crate) use self::recovery::last_line;
 use self::{flusher::Flusher, writer::Writer};
 use crate::{
     Error, ReceiptId, checkpoint,
@@ -64,7 +65,9 @@ impl Log {
 
     /// Has `key` take over from `former`. Its first receipt is chained on all before, so `former` can change none.
     pub fn rotate(folder: &Path, former: PublicKey, key: SigningKey) -> Result<(), Error> {
-        let log = Self::start(folder, &[key.public(), former], key, SEGMENT_SIZE)?;
+        let trusted = [key.public(), former];
+        let log = Self::start(folder, &trusted, key, SEGMENT_SIZE)?;
+        crate::prune::restate(folder, &log.signer, &trusted)?;
         log.append(Timestamp::now(), |receipt| {
             receipt.string("kind", "rotation").string("former_key", &former.to_string());
         })?;

@@ -23,6 +23,9 @@ pub fn credentials(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec
     }
     all.extend(config.second_opinion.iter().filter_map(|model| model.api_key.clone()));
     all.extend(config.webhook.iter().flat_map(|webhook| [webhook.secret.clone(), Secret::new(webhook.url.as_str())]));
+    for (name, value) in config.siem.iter().filter_map(|siem| siem.endpoint()).flat_map(|siem| &siem.headers) {
+        all.extend(value.expose().rsplit(' ').next().into_iter().flat_map(|token| credentials_in(name, token)));
+    }
     for server in config.servers.values() {
         if let Transport::Remote(remote) = &server.transport {
             all.extend(remote.oauth.iter().map(|oauth| oauth.client_secret.clone()));

@@ -91,7 +91,7 @@ async fn list(admin: &Admin, all: bool, json: bool) -> miette::Result<()> {
     let mut holds = admin.holds().await?;
     holds.retain(|hold| all || hold.status == Status::Pending);
     if json {
-        return print(&view::visible(&serde_json::to_string(&holds).into_diagnostic()?));
+        return print(&crate::terminal::visible(&serde_json::to_string(&holds).into_diagnostic()?));
     }
     if holds.is_empty() {
         eprintln!("No call is waiting.");

@@ -59,11 +59,13 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
     }
     let gateway = runtime.block_on(async { open(config, connection) })?;
     telemetry::watch(gateway);
+    let exporter = crate::siem::Exporter::start(gateway)?;
     let served = runtime.block_on(serve(gateway, listeners, started));
     // Calls that outlasted the drain write their outcomes as they are dropped.
     runtime.shutdown_timeout(Duration::from_secs(2));
     gateway.store.shut();
     let closed = gateway.log.close().into_diagnostic();
+    exporter.finish();
     if let Some(mut executor) = executor {
         gateway.executors.hang_up();
         executor.wait().into_diagnostic()?;
@@ -119,6 +121,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
     tokio::spawn(gateway.keep_house());
     tokio::spawn(crate::vault::Leases::tend(gateway));
     tokio::spawn(gateway.expire_tasks());
+    tokio::spawn(crate::receipts::retention::enforce(gateway));
     tokio::spawn(Webhook::deliver(gateway));
     mcp::inspect_remotes(gateway);
     announce(&gateway.catalog.load(), listeners[0].local_addr().into_diagnostic()?);

@@ -93,12 +93,21 @@ pub struct Finding {
 }
 
 impl Source {
-    /// Gives each receipt with its line, oldest first.
-    pub fn read(&self, config: &Path, mut visit: impl FnMut(Receipt, &str)) -> miette::Result<()> {
+    /// One that has a log in it. Says so if its oldest receipts are gone.
+    pub fn folder(&self, config: &Path) -> miette::Result<PathBuf> {
         let own = || Config::load_state_dir(config, &super::environment).map(|state| StateDir::new(&state).receipts());
         let folder = self.folder.clone().map_or_else(own, Ok)?;
-        let segments = warden_receipts::segments(&folder).unwrap_or_default();
-        ensure!(!segments.is_empty(), help = "`warden serve` writes them", "found no receipts in {}", folder.display());
+        let has_log = warden_receipts::segments(&folder).is_ok_and(|segments| !segments.is_empty());
+        ensure!(has_log, help = "`warden serve` writes them", "found no receipts in {}", folder.display());
+        if let gone @ 1.. = warden_receipts::missing_at_start(&folder) {
+            eprintln!("The receipts up to number {gone} have been pruned or removed.");
+        }
+        Ok(folder)
+    }
+
+    /// Gives each receipt with its line, oldest first.
+    pub fn read(&self, config: &Path, mut visit: impl FnMut(Receipt, &str)) -> miette::Result<()> {
+        let segments = warden_receipts::segments(&self.folder(config)?).into_diagnostic()?;
         segments.iter().try_for_each(|segment| {
             read_segment(segment, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
         })

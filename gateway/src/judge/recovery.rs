@@ -50,6 +50,13 @@ impl Gateway {
                 mention.apply(docket);
             })?;
         }
+        // A replica's log never held the grants that the others made.
+        if self.catalog.load().config.store.is_none() && warden_receipts::missing_at_start(receipts) > 0 {
+            for record in unseen.iter().filter_map(|id| docket.grants().get(id).cloned()).collect::<Vec<_>>() {
+                tracing::warn!("grant {} ends, as a receipt that revoked it could have been pruned", record.grant.id());
+                drop(docket.put_grant(GrantRecord { is_revoked: true, ..record }));
+            }
+        }
         Ok(())
     }
 }

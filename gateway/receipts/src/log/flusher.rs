@@ -57,11 +57,12 @@ impl Flusher {
     }
 
     fn flush(&self, tail: &Tail) -> Result<(), Error> {
-        if *self.announce.borrow() == tail.head.id {
+        let is_old = tail.length > 0 && tail.segment.is_old();
+        if *self.announce.borrow() == tail.head.id && !is_old {
             return Ok(());
         }
         tail.segment.sync()?;
-        if tail.length >= self.segment_size.max(1) {
+        if is_old || tail.length >= self.segment_size.max(1) {
             self.writer.rotate(&self.folder)?;
         }
         self.announce.send_replace(tail.head.id);

@@ -53,7 +53,7 @@ fn damaged(path: &Path) -> impl FnOnce(Problem) -> Error {
 }
 
 /// The last line that has its newline.
-fn last_line(path: &Path) -> io::Result<Option<Vec<u8>>> {
+pub fn last_line(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let file = File::open(path)?;
     let end = line_start(&file, file.metadata()?.len())?;
     let Some(newline) = end.checked_sub(1) else { return Ok(None) };

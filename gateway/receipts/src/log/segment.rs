@@ -1,22 +1,39 @@
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::MetadataExt,
     path::PathBuf,
+    sync::OnceLock,
 };
 
-use crate::{Error, error::cannot, folder};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{Error, error::cannot, folder, time_in};
+
+/// Only whole segments are pruned, so a quiet gateway must start new ones too.
+const LONGEST_SPAN: SignedDuration = SignedDuration::from_hours(24);
 
 /// One file of the log, open for appending.
 pub struct Segment {
     path: PathBuf,
     file: File,
+    first_time: OnceLock<Option<Timestamp>>,
 }
 
 impl Segment {
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let file = folder::private().append(true).open(&path).map_err(cannot("open", &path))?;
-        Ok(Self { path, file })
+        Ok(Self { path, file, first_time: OnceLock::new() })
+    }
+
+    /// Whether its first receipt, which must have been written, is a day old.
+    pub fn is_old(&self) -> bool {
+        let read = || {
+            let mut start = [0; 64];
+            File::open(&self.path).and_then(|mut file| file.read_exact(&mut start)).ok()?;
+            time_in(&start)
+        };
+        self.first_time.get_or_init(read).is_some_and(|time| Timestamp::now().duration_since(time) >= LONGEST_SPAN)
     }
 
     pub fn length(&self) -> Result<u64, Error> {

@@ -48,6 +48,13 @@ pub enum Problem {
     MissingCheckpoint,
     #[error("forged checkpoint: this is not a checkpoint that was signed")]
     ForgedCheckpoint,
+    #[error("forged pruning: this is not a statement of pruning that the newest key signed")]
+    ForgedPruning,
+    #[error(
+        "pruned: this checkpoint is of receipt {checkpoint}, and the log now starts at {first}. \
+         Give a later checkpoint, or put the pruned files back"
+    )]
+    BeforeStart { checkpoint: u64, first: u64 },
     #[error("newer format: this needs a later release of Warden")]
     NewerFormat,
     #[error("unreadable: {0}")]

@@ -10,7 +10,7 @@ const MANUAL: &str = include_str!("../../../../docs/receipts.md");
 
 #[test]
 fn a_format_1_log_verifies_and_can_be_continued() {
-    assert_eq!(check(SAMPLE).unwrap(), Summary { receipts: 3, files: 2 });
+    assert_eq!(check(SAMPLE).unwrap(), Summary { receipts: 3, files: 2, pruned: 0 });
     let folder = copy_of(SAMPLE);
     extend(folder.path(), 1);
     assert_eq!(check(&folder).unwrap().receipts, 4);

@@ -4,5 +4,6 @@ mod durability;
 mod fixture;
 mod format;
 mod masking;
+mod pruning;
 mod tampering;
 mod writing;

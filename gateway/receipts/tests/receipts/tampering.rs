@@ -14,7 +14,7 @@ fn assert_fault(folder: impl AsRef<Path>, file: &Path, rest: &str) {
 #[track_caller]
 fn assert_edit_gives(expected: &str, change: impl FnOnce(&mut Vec<String>)) {
     let folder = log_of(6);
-    assert_eq!(check(&folder).unwrap(), Summary { receipts: 6, files: 1 });
+    assert_eq!(check(&folder).unwrap(), Summary { receipts: 6, files: 1, pruned: 0 });
     edit(&segment(&folder, 1), change);
     assert_fault(&folder, &segment(&folder, 1), expected);
 }
@@ -27,7 +27,7 @@ async fn rotated() -> TempDir {
         log.durable(&note(&log, "hello").unwrap()).await.unwrap();
     }
     log.close().unwrap();
-    assert_eq!(check(&folder).unwrap(), Summary { receipts: 3, files: 4 });
+    assert_eq!(check(&folder).unwrap(), Summary { receipts: 3, files: 4, pruned: 0 });
     folder
 }
 

@@ -39,10 +39,10 @@ fn fill_runs_under_no_lock() {
 #[test]
 fn reopening_continues_the_chain() {
     let folder = log_of(0);
-    assert_eq!(check(&folder).unwrap(), Summary { receipts: 0, files: 1 });
+    assert_eq!(check(&folder).unwrap(), Summary { receipts: 0, files: 1, pruned: 0 });
     extend(folder.path(), 2);
     extend(folder.path(), 3);
-    assert_eq!(check(&folder).unwrap(), Summary { receipts: 5, files: 1 });
+    assert_eq!(check(&folder).unwrap(), Summary { receipts: 5, files: 1, pruned: 0 });
 }
 
 #[test]

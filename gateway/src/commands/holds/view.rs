@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use warden_model::json::{Document, Json, Kind};
 use warden_registry::{Arguments, Grounds, Hold, Route, Signed, Status, TaskGrant};
 
-use crate::terminal::is_hidden;
+use crate::terminal::visible;
 
 /// Text is folded here, so that a terminal's own wrapping cannot put it where a label would stand.
 const WIDTH: usize = 66;
@@ -85,19 +85,6 @@ pub fn indented(json: &str) -> String {
     let mut out = String::new();
     indent(document.root(), 0, &mut out);
     out
-}
-
-/// Spells out, as JSON would, each character that could be missed or that a terminal would obey.
-pub fn visible(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if is_hidden(letter) {
-            shown.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
 }
 
 fn arguments(arguments: &Arguments) -> String {

@@ -3,21 +3,20 @@
 
 use std::fs::{self, File};
 
-use miette::{IntoDiagnostic, WrapErr, bail, ensure};
+use miette::{IntoDiagnostic, WrapErr, bail};
 use warden_model::Secret;
 use warden_receipts::{Error, Log};
 use warden_registry::SigningKey;
 
 use crate::{
-    launch, random,
+    random,
     state_dir::{self, Key, StateDir},
 };
 
 pub fn run(state: &StateDir) -> miette::Result<()> {
     let [in_force, waiting, public] = ["key", "next", "pub"].map(|ending| state.key_file(Key::Receipts, ending));
     let mut keys = state.public_keys(Key::Receipts)?;
-    let owner = launch::owner(&in_force)?.uid;
-    ensure!(owner == rustix::process::geteuid().as_raw(), "run this as user {owner}, who must read the new key");
+    super::require_owner(state)?;
     let folder = File::open(in_force.with_file_name(".")).into_diagnostic()?;
     folder.lock().into_diagnostic()?;
 

@@ -61,10 +61,15 @@ impl History {
             std::iter::successors(latest.remove(id), |link| latest.remove(link.statement.parent.as_ref()?)).collect();
         ensure!(
             !links.is_empty(),
-            help = "an implicit task has no chain, and each replica has a log of its own",
+            help = "an implicit task has none, it may have been pruned, and each replica has a log of its own. \
+                    `warden receipts search --task ID` shows what is here",
             "the receipts do not record the opening of a task `{}`",
             printable(id)
         );
+        if let Some(parent) = links.last().and_then(|link| link.statement.parent.as_ref()) {
+            let parent = printable(parent);
+            eprintln!("The chain is partial: the opening of task {parent} was pruned, or is in another replica's log.");
+        }
         links.reverse();
         Ok(Self { chain: Chain(links), cards, ending, events })
     }
