@@ -20,7 +20,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends ca-certifica
 RUN install -d /etc/warden /var/cache/warden/servers && install -d -o 10001 -g 10001 /var/lib/warden /work
 COPY --from=model /usr/local/bin/uv /usr/local/bin/warden /usr/local/bin/
 COPY --from=model /var/cache/warden /var/cache/warden
-ENV XDG_CACHE_HOME=/var/cache XDG_STATE_HOME=/var/lib
+ENV HOME=/nonexistent XDG_CACHE_HOME=/var/cache XDG_STATE_HOME=/var/lib
 WORKDIR /etc/warden
 USER 10001:10001
 EXPOSE 8420 8421

@@ -1,4 +1,4 @@
-"""The chart, installed in a real API server, and its pods run as docs/kubernetes.md describes under "What was tested"."""
+"""The chart in a real API server, and its pods at work. docs/kubernetes.md says what stands in for a node."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from support.client import LegacyClient, ModernClient, http
-from support.gateway import eventually, new_key
-from support.kubelet import running_node
-from support.paths import ROOT
+from support.gateway import eventually, new_key, unused_port
+from support.kubelet import NODE_ADDRESS, running_node
+from support.paths import ROOT, WARDEN
 from support.release import EXAMPLE, IMAGE, Workstation, await_pods
 
 CLUSTER_ISSUER = "https://kubernetes.default.svc.cluster.local"
@@ -29,6 +29,7 @@ PROBE = """mcpServers:
     trust: tool
     tools: {attempt: {risk: read}, describe: {risk: read}}
 """
+PROBE_FILES = {"/opt/probe_server.py": ROOT / "tests/support/probe_server.py"}
 POLICY = 'forbid (principal, action == Action::"time/get_current_time", resource);'
 CONVERSION = {"source_timezone": "UTC", "time": "09:00", "target_timezone": "UTC"}
 PROBE_TOKEN = new_key()
@@ -42,21 +43,28 @@ meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontex
 params = {"name": sys.argv[1], "arguments": json.loads(sys.argv[2]), "_meta": meta}
 body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
 headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", "Mcp-Name": sys.argv[1],
-           "Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call"}
+           "Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2026-07-28",
+           "Mcp-Method": "tools/call"}
 answer = urllib.request.urlopen(urllib.request.Request(os.environ["WARDEN_URL"] + "/mcp", body, headers))
 print(json.load(answer)["result"]["content"][0]["text"])
 """
-WAITING = {"container": {"command": ["python3", "-c", "import signal; signal.signal(15, lambda *_: 0); signal.pause()"]}}
+WAITING = {
+    "container": {"command": ["python3", "-c", "import signal; signal.signal(15, lambda *_: 0); signal.pause()"]}
+}
 
 
 @pytest.fixture(scope="module")
 def workstation(tmp_path_factory):
     """The example's config, with a policy and a server that can be asked about its sandbox."""
     workstation = Workstation(tmp_path_factory.mktemp("workstation"))
-    workstation.image.files["/opt/probe_server.py"] = ROOT / "tests/support/probe_server.py"
+    workstation.image.files |= PROBE_FILES
     config = (EXAMPLE / "warden.yaml").read_text().replace("mcpServers:\n", PROBE).replace("[time/*]", '["*"]')
     config = config.replace('coder": coder}', 'coder": coder, "system:serviceaccount:plain:coder": coder}')
-    files = {"warden.yaml": config + "policies: [rules/team.cedar]\n", "rules/team.cedar": "", "secrets/probe": PROBE_TOKEN}
+    files = {
+        "warden.yaml": config + "policies: [rules/team.cedar]\n",
+        "rules/team.cedar": "",
+        "secrets/probe": PROBE_TOKEN,
+    }
     for name, text in files.items():
         (workstation.site / name).parent.mkdir(exist_ok=True)
         (workstation.site / name).write_text(text)
@@ -182,6 +190,15 @@ def test_a_gateway_outside_a_pod_finds_the_clusters_keys_by_discovery(node, side
     assert gateway.modern(token=cluster.token("agents", "default", "warden")).request("tools/list").status == 401
 
 
+def test_behind_the_router_warden_answers_to_the_services_name_and_keeps_web_pages_out(shared):
+    named = {"Host": "warden.warden.svc:8420"}
+    challenge = http("POST", f"{shared.url}/mcp", body={}, headers=named).headers["www-authenticate"]
+    assert "https://warden.warden.svc:8420/" in challenge
+    client = ModernClient(f"{shared.url}/mcp", shared.token_for(0))
+    assert client.request("tools/list", headers=named).status == 200
+    assert client.request("tools/list", headers={**named, "Origin": "https://pages.example.com"}).status == 403
+
+
 def test_every_probe_answers(shared):
     for pod in (*shared.gateways, shared.router, shared.redis):
         for name, container in pod.containers.items():
@@ -224,7 +241,7 @@ def test_the_router_sends_every_challenge_and_proof_to_one_replica(shared):
     def replicas_hearing(*paths):
         before = requests_heard()
         for path in paths * 20:
-            assert http("POST", shared.url + path, new_key(), b" " * 200_000).status < 500
+            assert http("POST", shared.url + path, new_key(), b" " * 200_000).status in (201, 401, 413)
         return sum(after > count for after, count in zip(requests_heard(), before, strict=True))
 
     assert replicas_hearing("/v1/challenges", "/v1/proofs") == 1
@@ -242,8 +259,7 @@ def test_an_upgrade_of_a_policy_takes_effect_with_no_restart(shared, workstation
     assert template() == before
     shared.gateways[0].sync()
     eventually(lambda: "reloaded" in shared.gateways[0].containers["gateway"].log())
-    answer = client.call("get_current_time", {"timezone": "UTC"})
-    assert "error" in answer.last or answer.refusal
+    assert client.tool_names() == ["convert_time"]
 
 
 def test_a_replica_leaves_without_failing_a_call_and_comes_back_to_its_log(shared, pool):
@@ -319,6 +335,24 @@ def test_the_executor_needs_the_privileged_level(workstation, node):
     workstation.install(node.cluster, "guarded", "baseline", "sidecar")
     assert 'container "executor" must not include "BPF"' in eventually(lambda: "PodSecurity" in events() and events())
     assert not node.cluster.get("guarded", "pods")["items"]
-    node.cluster.kubectl("label", "namespace", "guarded", "--overwrite", "pod-security.kubernetes.io/enforce=privileged")
-    node.cluster.kubectl("annotate", "statefulset", "warden", "--namespace", "guarded", "try=again")
-    await_pods(node.cluster, "guarded", 1)
+
+
+def test_a_sidecar_follows_a_registry(node, tmp_path, cleanup):
+    workstation, address = Workstation(tmp_path), f"{NODE_ADDRESS}:{unused_port()}"
+    workstation.image.files |= PROBE_FILES
+    key = workstation.warden("registry", "init").splitlines()[0]
+    workstation.warden("registry", "enrol", "publisher", "team", "--tier", "irreversible", "--servers", "*")
+    issuer = {"issuer": node.cluster.url, "audience": "warden", "in_cluster": True}
+    config = {
+        "mcpServers": {"probe": {"command": "python3", "args": ["/opt/probe_server.py"]}},
+        "agents": {"coder": {"tools": ["*"]}},
+        "jwt": [{**issuer, "agents": {"system:serviceaccount:fleet:coder": "coder"}}],
+        "registry": {"key": key, "folder": "registry", "url": f"http://{address}"},
+    }
+    (workstation.site / "warden.yaml").write_text(json.dumps(config))
+    workstation.warden("pin", "--yes")
+    command = [WARDEN, "registry", "serve", "--listen", address]
+    cleanup.callback(cleanup.enter_context(subprocess.Popen(command, cwd=workstation.site)).terminate)
+    workstation.install(node.cluster, "fleet", "privileged", "sidecar", agent=WAITING, fence={"enabled": False})
+    await_pods(node.cluster, "fleet", 1)
+    assert json.loads(as_agent(node.admit("fleet")["warden-0"].start(), "probe__describe"))["uid"] == 10002

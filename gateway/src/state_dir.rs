@@ -72,7 +72,7 @@ impl StateDir {
         Ok(TokenSecret::new(&read_secret(&self.token_secret_file(), "run `warden pin`, which makes it")?))
     }
 
-    fn token_secret_file(&self) -> PathBuf {
+    pub fn token_secret_file(&self) -> PathBuf {
         self.0.join("keys/tokens.key")
     }
 

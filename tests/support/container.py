@@ -1,4 +1,4 @@
-"""What a container runtime does, with util-linux. There is no seccomp or AppArmor profile, and no limit on resources."""
+"""What a container runtime does, with util-linux. There is no seccomp or AppArmor profile, nor any resource limit."""
 
 import os
 import shlex
@@ -34,7 +34,7 @@ class Container:
         cgroup: Path | None = None,
     ) -> None:
         self.spec, self.image, self.log_file, self.cgroup = spec, image, folder / "log", cgroup
-        self.env = {"HOME": "/nonexistent", **image.env, **env}
+        self.env = image.env | env
         self._as_user = _setpriv(spec["securityContext"], groups)
         command = [*spec.get("command", image.entrypoint), *spec.get("args", [])]
         for name, value in env.items():
@@ -47,7 +47,10 @@ class Container:
         unshare = ["unshare", "--mount", "--pid", "--ipc", "--cgroup", "--fork", "--kill-child", "sh", "-ec", script]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                self._in_cgroup(["nsenter", f"--net={network}", *unshare]), stdin=subprocess.PIPE, stdout=log, stderr=log
+                self._in_cgroup(["nsenter", f"--net={network}", *unshare]),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
             )
 
     @property

@@ -48,7 +48,9 @@ class Cluster:
     def get(self, namespace: str, *what: str) -> dict[str, Any]:
         return json.loads(self.kubectl("get", "--namespace", namespace, "--output", "json", *what))
 
-    def token(self, namespace: str, account: str, audience: str | None = None, pod: dict[str, Any] | None = None) -> str:
+    def token(
+        self, namespace: str, account: str, audience: str | None = None, pod: dict[str, Any] | None = None
+    ) -> str:
         """With no `audience`, it is for the API server. `pod` is the metadata of one to bind it to."""
         options = ["--audience", audience] if audience else []
         options += ["--bound-object-kind", "Pod", "--bound-object-name", pod["name"]] if pod else []

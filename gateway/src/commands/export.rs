@@ -103,7 +103,7 @@ fn keys(state: &StateDir, name: &str) -> miette::Result<Value> {
         }
     }
     // Derived, so that exporting again does not lock gateways out of the chart's Redis.
-    let password = Digest::of(format!("warden redis password\0{}", read(&state.key_file(Key::Tasks, "key"))?));
+    let password = Digest::of(format!("warden redis password\0{}", read(&state.token_secret_file())?));
     keys.insert("redis.key".into(), password.to_string());
     let data: BTreeMap<_, _> = keys.into_iter().map(|(name, key)| (name, BASE64_STANDARD.encode(key))).collect();
     Ok(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}))

@@ -5,7 +5,7 @@ use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
 };
 
@@ -17,6 +17,9 @@ const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may sit idle. It is above what clients and load balancers keep one for, so that they
 /// are the ones to close it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+
+const LINGER: Duration = Duration::from_secs(2);
+const MOST_DISCARDED: u64 = 8 << 20;
 
 const LARGEST_HEAD: usize = 128 * 1024;
 
@@ -53,20 +56,32 @@ pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface:
 
 async fn serve(
     gateway: &'static Gateway,
-    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    mut socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     interface: Interface,
 ) {
     // Boxed, so that an idle connection or an open stream does not keep a whole request's worth of memory.
     let service = service_fn(move |request| respond(gateway, request, interface).boxed());
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     // A token of its own, as polling the shared one would take its lock.
     let stopping = if interface == Interface::Agents { gateway.stopping.child_token() } else { Default::default() };
-    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _finished = connection.await;
+    {
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut socket), service));
+        if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _finished = connection.await;
+        }
     }
+    Box::pin(stopping.run_until_cancelled(linger(socket))).await;
+}
+
+/// Closing on a body that was refused unread would reset the connection, and a proxy would report 502 for the refusal.
+async fn linger(mut socket: impl AsyncRead + AsyncWrite + Unpin) {
+    let discard = async {
+        socket.shutdown().await?;
+        io::copy(&mut socket.take(MOST_DISCARDED), &mut io::sink()).await
+    };
+    let _closed_or_not = tokio::time::timeout(LINGER, discard).await;
 }
 
 async fn respond(

@@ -31,7 +31,10 @@ executor:
   manifest_key: {{ quote . }}
   {{- end }}
 {{- if .Values.fence.enabled }}
-fence: {{ omit .Values.fence "enabled" | merge (dict "user" .Values.agent.user "cgroup" "pod") | toJson }}
+{{- $ports := list }}
+{{- range .Values.agent.container.ports }}{{ $ports = append $ports .containerPort }}{{ end }}
+{{- $own := dict "user" .Values.agent.user "cgroup" "pod" }}
+fence: {{ merge $own (omit .Values.fence "enabled") (dict "listen" $ports) | toJson }}
 {{- end }}
 {{- end }}
 {{- end }}
