@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import ssl
 import subprocess
@@ -80,7 +81,7 @@ def node(workstation, tmp_path_factory):
         # As `COPY` leaves them.
         subprocess.run(["chown", "--recursive", "--no-dereference", "0:0", workstation.cache], check=True)
         node.images[IMAGE] = workstation.image
-        # With no cgroups to use, the executor confines by Landlock and seccomp. test_fence.py gives it real ones.
+        # With no cgroups to use, the executor confines by Landlock and seccomp. test_sidecar.py gives it real ones.
         node.host_paths["/sys/fs/cgroup"] = tmp_path_factory.mktemp("cgroups")
         yield node
 
@@ -259,7 +260,7 @@ def test_an_upgrade_of_a_policy_takes_effect_with_no_restart(shared, workstation
     assert template() == before
     shared.gateways[0].sync()
     eventually(lambda: "reloaded" in shared.gateways[0].containers["gateway"].log())
-    assert client.tool_names() == ["convert_time"]
+    assert "team.cedar" in client.call("get_current_time", {"timezone": "UTC"}).refusal
 
 
 def test_a_replica_leaves_without_failing_a_call_and_comes_back_to_its_log(shared, pool):
@@ -294,6 +295,8 @@ def test_a_spent_limit_outlives_the_charts_redis(shared):
     shared.redis.start()
     eventually(lambda: shared.gateways[0].probe("gateway", "readinessProbe"))
     assert "limit" in client.call("convert_time", CONVERSION).refusal
+    repair = shared.gateways[0].containers["gateway"].exec("warden", "store", "accept-loss", "--yes")
+    assert "Nothing is lost" in repair.stdout, repair.stderr
 
 
 def test_the_sidecar_keeps_its_users_apart_and_its_executor_outlives_the_drain(sidecar, pool):
@@ -340,7 +343,7 @@ def test_the_executor_needs_the_privileged_level(workstation, node):
 def test_a_sidecar_follows_a_registry(node, tmp_path, cleanup):
     workstation, address = Workstation(tmp_path), f"{NODE_ADDRESS}:{unused_port()}"
     workstation.image.files |= PROBE_FILES
-    key = workstation.warden("registry", "init").splitlines()[0]
+    key = re.search(r'key: "(.*)"', workstation.warden("registry", "init"))[1]
     workstation.warden("registry", "enrol", "publisher", "team", "--tier", "irreversible", "--servers", "*")
     issuer = {"issuer": node.cluster.url, "audience": "warden", "in_cluster": True}
     config = {

@@ -28,6 +28,7 @@ mod lineage;
 mod lsm;
 mod network;
 mod observe;
+mod peer;
 mod privileges;
 mod proof;
 mod protocol;

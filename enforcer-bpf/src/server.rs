@@ -68,7 +68,7 @@ pub fn listen(
         while signals.wait_for(listener.as_fd())? {
             // A gateway that is not served sees its connection close. The others are not disturbed.
             if let Ok((connection, _)) = listener.accept()
-                && sockopt::socket_peercred(&connection).is_ok_and(|peer| peer.uid.as_raw() == allowed_uid)
+                && crate::peer::user(&connection).is_ok_and(|uid| uid == allowed_uid)
                 && let Some(seat) = gateways.take()
             {
                 let _ = thread::Builder::new().spawn_scoped(scope, move || {

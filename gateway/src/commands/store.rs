@@ -22,7 +22,11 @@ pub fn run(config: &Path, Command::AcceptLoss { yes }: &Command) -> miette::Resu
     let state = StateDir::new(&config.state_dir);
     let token_secret = state.token_secret()?;
     let owner = launch::owner(&config.state_dir)?.uid;
-    ensure!(owner == rustix::process::geteuid().as_raw(), "run this as user {owner}, who owns `state_dir`");
+    // Root owns the top of a pod's volume, whoever uses it.
+    ensure!(
+        [0, rustix::process::geteuid().as_raw()].contains(&owner),
+        "run this as user {owner}, who owns `state_dir`"
+    );
     let question = "Spent limits, taint, suspensions and quarantines may be forgotten for good. Go on?";
     ensure!(*yes || super::confirm(question, "--yes")?, "nothing was changed");
     let done = store::accept_loss(&state.store(), &token_secret, config.store.as_ref()).into_diagnostic()?;
