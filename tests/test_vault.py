@@ -219,6 +219,8 @@ def test_each_replica_revokes_its_own_lease_though_it_misses_the_news(prepare, s
     task = new_task(opener.start())
     login_of(other.start(), server, task)
     eventually(lambda: len(vault.leases()) == 2)
+    # Each replica notes a new task's use within a second, and would learn of its end by that.
+    time.sleep(2)
     assert close_task(other, CODER["launcher_key"], task["id"]) == 204
     eventually(lambda: vault.leases() == [])
 
