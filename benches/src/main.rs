@@ -34,7 +34,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,latency,large,stdio,verify,scale,tasks,policy,revocation,memory,replicas,grant,spawn"
+        default_value = "calls,latency,large,stdio,verify,scale,tasks,policy,revocation,memory,replicas,watchtower,grant,spawn"
     )]
     tables: Vec<Table>,
     /// What to measure. All but the calls, latency and large tables need warden

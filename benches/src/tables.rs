@@ -11,6 +11,7 @@ mod spawn;
 mod stdio;
 mod tasks;
 mod verify;
+mod watchtower;
 
 use std::{env, path::PathBuf, time::Duration};
 
@@ -58,6 +59,8 @@ pub enum Table {
     Memory,
     /// Round trips and CPU for a call, with one and three replicas on Redis
     Replicas,
+    /// A call with WatchTower and without
+    Watchtower,
     /// What a grant adds to a call. Needs root
     Grant,
     /// A call to a new, confined process, against bubblewrap. Needs root
@@ -108,6 +111,7 @@ impl Bench {
             Table::Revocation => revocation::print(self, scratch).await,
             Table::Memory => memory::print(self, scratch).await,
             Table::Replicas => replicas::print(self, scratch).await,
+            Table::Watchtower => watchtower::print(self, scratch).await,
             Table::Grant => grant::print(self, scratch).await,
             Table::Spawn => spawn::print(self, scratch).await,
         }

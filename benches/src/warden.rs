@@ -47,11 +47,15 @@ impl Warden {
 
     /// Pins again, as an agent that can have objectives needs the embedding model.
     pub fn add_launcher(&self, key: &str) -> Result {
+        self.edit(|config| config["agents"]["bench"]["launcher_key"] = key.into())?;
+        self.run(&["pin", "--yes"])
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Value)) -> Result {
         let file = self.folder.join("warden.yaml");
         let mut config: Value = serde_json::from_slice(&fs::read(&file)?)?;
-        config["agents"]["bench"]["launcher_key"] = key.into();
-        fs::write(file, format!("{config:#}"))?;
-        self.run(&["pin", "--yes"])
+        change(&mut config);
+        Ok(fs::write(file, format!("{config:#}"))?)
     }
 
     /// A copy in `folder` that keeps its state in `store`, and whose one agent has this name.

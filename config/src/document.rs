@@ -10,6 +10,7 @@ mod server;
 mod siem;
 mod value;
 mod vault;
+mod watchtower;
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
@@ -27,6 +28,7 @@ pub use self::{
     siem::Siem,
     value::{Choice, Entries, Located, Text, WordOr, Written},
     vault::Vault,
+    watchtower::{Producer, WatchTower},
 };
 
 /// The JSON Schema of `warden.yaml`, for editors.
@@ -108,6 +110,8 @@ pub struct Document {
     pub stages: Stages,
     /// The scores at which `context.drift_level` changes.
     pub drift: Option<Drift>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub watchtower: WatchTower,
     /// The authority that vouches for manifests and cards. Default: a key in `state_dir` signs the pins.
     pub registry: Option<Registry>,
     pub executor: Option<Executor>,

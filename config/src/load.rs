@@ -24,6 +24,7 @@ mod siem;
 mod store;
 mod templates;
 mod vault;
+mod watchtower;
 
 use std::{
     io,
@@ -85,6 +86,7 @@ impl Config {
             document.agents.clear();
             document.jwt.clear();
             document.limits.clear();
+            document.watchtower = Default::default();
             document.reviewers.clear();
             document.second_opinion = None;
             // No sandbox may reach a file of events.
@@ -181,6 +183,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
         store: store::read(reader, &document)?,
         policies: reader.each(&document.policies, Reader::path)?,
         admin_key: callers::admin_key(reader, &document, &agents)?,
+        watchtower: watchtower::read(reader, &document.watchtower, &servers, &agents)?,
         agents,
         reviewers: review::reviewers(reader, &document.reviewers)?,
         hold_wait: reader.optional(&document.hold_wait, Reader::duration)?.unwrap_or(DEFAULT_HOLD_WAIT),

@@ -73,6 +73,7 @@ pub struct Config {
     pub admin_key: Option<Secret>,
     pub stages: Stages,
     pub drift: DriftThresholds,
+    pub watchtower: WatchTower,
     pub registry: Option<Registry>,
     /// `executor.socket`: a sidecar's socket, in place of an executor that `serve` starts.
     pub executor_socket: Option<PathBuf>,
@@ -92,6 +93,26 @@ pub struct Config {
     /// The usual and the longest life of a task's token, from its opening or its latest renewal.
     pub task_ttl: Duration,
     pub delegation: warden_registry::delegation::Caps,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WatchTower {
+    pub mode: warden_model::Mode,
+    /// How many are a high anomaly.
+    pub crossings: usize,
+    /// The most events that may wait.
+    pub queue: usize,
+    pub producers: BTreeMap<String, Producer>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Producer {
+    pub key: PublicKey,
+    pub planes: Vec<warden_registry::Plane>,
+    pub agents: Vec<String>,
+    /// None if its events need no explaining.
+    pub explained_by: Option<Scope>,
+    pub slack: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]

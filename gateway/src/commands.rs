@@ -27,6 +27,7 @@ mod stdio;
 mod store;
 mod tasks;
 mod traffic;
+mod watchtower;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -101,6 +102,8 @@ enum Command {
     Reviewer(reviewer::Command),
     /// See and reset trust scores, and resume suspended callers
     Agents(agents::Options),
+    /// See and clear anomalies, and report events from outside
+    Watchtower(watchtower::Options),
     /// See where stored notes and lines came from, and quarantine a source
     Memory(memory::Options),
     /// Work with the log of decisions
@@ -149,6 +152,7 @@ impl Arguments {
             Command::Console(options) => console::run(&config()?, &options),
             Command::Reviewer(command) => reviewer::run(&command),
             Command::Agents(options) => agents::run(&config()?, &options),
+            Command::Watchtower(options) => watchtower::run(config, &options),
             Command::Memory(options) => memory::run(&config()?, &options),
             Command::Receipts(command) => receipts::run(&config()?, &command),
             Command::Store(command) => store::run(&config()?, &command),

@@ -57,6 +57,7 @@ impl Gateway {
 
 impl Witness for &'static Gateway {
     fn granted(&self, task: &Task, event: &str) -> Result<(), Unreceipted> {
+        self.watch_token(task);
         let link = task.link().sign(&self.task_key);
         self.record_task(task, event, |receipt| {
             receipt.value("link", &link);

@@ -46,6 +46,7 @@ pub struct Gateway {
     pub meetings: Meetings,
     pub leases: crate::vault::Leases,
     pub reports: RecentReports,
+    pub watchtower: crate::watchtower::WatchTower,
     pub principals: DashMap<Identity, Arc<Principal>>,
     /// Signalled when a reload or a changed tool may have altered what callers can see.
     pub changes: watch::Sender<()>,
@@ -73,6 +74,7 @@ impl Gateway {
             meetings: Meetings::default(),
             leases: Default::default(),
             reports: RecentReports::default(),
+            watchtower: Default::default(),
             principals: DashMap::new(),
             changes: watch::Sender::new(()),
             is_leaving: AtomicBool::new(false),

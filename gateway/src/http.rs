@@ -2,6 +2,7 @@
 
 mod admin;
 mod endpoint;
+mod events;
 mod listener;
 mod origin;
 mod own_tools;
@@ -33,6 +34,7 @@ enum Route<'a> {
     Prompts,
     Challenges,
     Proofs,
+    Events,
     OwnTools(own_tools::Step),
     /// Protected-resource metadata, for the endpoint at this path.
     Metadata(&'a str),
@@ -53,6 +55,9 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
         Some(_) if head.method == Method::OPTIONS => origin::preflight(&head.headers),
         Some(Route::Metadata(path)) => sign_in::metadata(&catalog, &head.headers, path),
         Some(Route::Challenges) => proofs::challenge(gateway, &head.method),
+        Some(Route::Events) => {
+            Box::pin(events::respond(gateway, &catalog, &head, body)).await.unwrap_or_else(|refusal| *refusal)
+        }
         Some(Route::Proofs) => Box::pin(proofs::respond(gateway, &head, body)).await.unwrap_or_else(|refusal| *refusal),
         Some(route) => match (route, sign_in::require(gateway, &catalog, &head.headers, uri.path(), awaits_body).await)
         {
@@ -104,6 +109,7 @@ impl<'a> Route<'a> {
             ["v1", "tasks", id, part @ ("" | "chain" | "renew")] => Some(Self::Tasks(Some((id, part)))),
             ["v1", "challenges", "", ""] => Some(Self::Challenges),
             ["v1", "proofs", "", ""] => Some(Self::Proofs),
+            ["v1", "events", "", ""] => Some(Self::Events),
             ["v1", "prompts", "", ""] => Some(Self::Prompts),
             ["v1", "decide", "", ""] => Some(Self::OwnTools(own_tools::Step::Decide)),
             ["v1", "results", "", ""] => Some(Self::OwnTools(own_tools::Step::Results)),

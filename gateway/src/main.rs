@@ -34,6 +34,7 @@ mod tls;
 mod trust;
 mod upstream;
 mod vault;
+mod watchtower;
 
 use std::process::ExitCode;
 

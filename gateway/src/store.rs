@@ -18,6 +18,7 @@ mod suspensions;
 mod switching;
 mod task;
 mod terms;
+mod watches;
 
 use std::{
     collections::BTreeSet,
@@ -43,8 +44,9 @@ pub use suspensions::Suspension;
 pub use switching::accept_loss;
 pub use task::{Task, TaskRecord};
 pub use terms::TermError;
-use warden_pipeline::{Charge, Counters, Counts, Finding, judge::HoldRecord, owed::Owed};
+use warden_pipeline::{Charge, Counters, Counts, Finding, judge::HoldRecord, owed::Owed, watchtower::Watch};
 use warden_registry::delegation::TokenSecret;
+pub use watches::Subject;
 
 use crate::{identity::Identity, permit::HandedOver};
 
@@ -68,6 +70,8 @@ pub struct Store {
     /// Only calls that have a limit take this lock.
     counters: Mutex<Counters>,
     suspensions: DashMap<Identity, Suspension>,
+    /// By agent.
+    watches: DashMap<String, Watch>,
     /// Calls whose results will never be reported, until their outcomes are written.
     abandoned: Mutex<Vec<Owed<HandedOver>>>,
 }
@@ -106,6 +110,7 @@ impl Store {
             implicit: DashMap::new(),
             counters: Mutex::default(),
             abandoned: Mutex::default(),
+            watches: saved.take(watches::WATCHES)?.into_iter().collect(),
             suspensions: saved
                 .take::<Suspension>(journal::SUSPENSIONS)?
                 .into_values()

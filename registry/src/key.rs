@@ -30,6 +30,7 @@ pub enum Purpose {
     Resolution,
     TaskGrant,
     Delegation,
+    Event,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +82,7 @@ impl Purpose {
             Self::Resolution => b"warden resolution\0",
             Self::TaskGrant => b"warden grant\0",
             Self::Delegation => b"warden delegation\0",
+            Self::Event => b"warden event\0",
         };
         [prefix, &digest.0].concat()
     }

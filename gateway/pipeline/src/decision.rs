@@ -1,7 +1,7 @@
 use serde::Serialize;
 use warden_model::{Awaited, Grant, Mode, Redaction, Stage, Stages, Verdict};
 
-use warden_policy::{Past, Trust};
+use warden_policy::{Past, Severity, Trust};
 use warden_provenance::Attribution;
 
 use crate::{Charge, classification::Assessment, plan::Placement, second_opinion::SecondOpinion};
@@ -31,6 +31,8 @@ pub struct Decision<'a> {
     pub(crate) has_sensitive_data: Option<bool>,
     /// The caller's score, if the call got as far as the policies.
     pub trust: Option<Trust>,
+    /// What WatchTower held against the task.
+    pub anomaly: Severity,
     /// None if the task has no plan.
     pub plan: Option<Placement>,
     pub second_opinion: Option<Box<SecondOpinion>>,
@@ -97,6 +99,8 @@ pub enum Cause {
     Plan,
     /// Another call took its place in the plan, so it must be judged again.
     Overtaken,
+    /// A high anomaly stands against its task.
+    Anomaly,
     BoundaryTesting,
     /// The caller was suspended earlier.
     Suspended,
@@ -120,6 +124,7 @@ impl Decision<'_> {
             acts_beyond_footprint: false,
             has_sensitive_data: None,
             trust: None,
+            anomaly: Severity::None,
             plan: None,
             second_opinion: None,
         }
@@ -179,6 +184,7 @@ impl Finding {
             ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater | GuardedFile | SecondOpinion => {
                 Verdict::StepUp
             }
+            Anomaly => Verdict::StepUp,
             BoundaryTesting | Suspended => Verdict::Suspend,
             _ => Verdict::Deny,
         };

@@ -17,6 +17,7 @@ mod prepared;
 mod rules;
 pub mod second_opinion;
 pub mod trust;
+pub mod watchtower;
 
 use warden_model::{Scope, Stages, json::Json};
 

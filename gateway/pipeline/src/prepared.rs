@@ -9,6 +9,7 @@ use crate::{
     grant, interrogation,
     plan::{Fit, Resolve},
     rules,
+    watchtower::Severity,
 };
 
 pub struct Prepared<'a> {
@@ -52,6 +53,7 @@ pub struct Signals<'a> {
     pub drift: Option<(f32, DriftLevel)>,
     /// On each of [`Prepared::doubtful`].
     pub opinions: &'a [Opinion],
+    pub anomaly: Severity,
 }
 
 pub fn prepare(call: Call<'_>) -> Prepared<'_> {

@@ -10,7 +10,7 @@ use warden_policy::{Amendment, Condition, Facts, Past, Ruling, Trust};
 use warden_provenance::Footprint;
 
 use self::history::Event;
-use crate::{Action, Authority, Call, Cause, Charge, Counters, Counts, Decision, Finding, Signals};
+use crate::{Action, Authority, Call, Cause, Charge, Counters, Counts, Decision, Finding, Signals, watchtower};
 
 /// What policies make of a call's arguments. Unless Rules only observes, the stages judge these and no others.
 pub fn amend(
@@ -46,6 +46,7 @@ pub(crate) fn apply<'a>(call: &Call<'a>, decision: &mut Decision<'a>, seen: Labe
     }
     // Also with Rules off, as a replay of the receipt needs it.
     decision.trust = Some(call.counts.trust(&authority));
+    decision.anomaly = signals.anomaly;
     if authority.stages.rules == Mode::Disabled {
         return;
     }
@@ -67,6 +68,8 @@ pub(crate) fn apply<'a>(call: &Call<'a>, decision: &mut Decision<'a>, seen: Labe
     if let (Ruling::Provided(conditions), Mode::Enforce) = (&ruling, authority.stages.rules) {
         conditions.iter().for_each(|condition| decision.redaction.include(&condition.redaction));
     }
+    let risk = facts.risk;
+    decision.run(Stage::Rules, || watchtower::check(signals.anomaly, risk, continues));
     if action.needs_approval && !ruling.verdict().is_final() {
         let reason = format!(
             "it needs a person's approval (`approval: always` at `{}.{}.tools.{}`)",
@@ -105,6 +108,7 @@ fn facts<'a>(call: &Call<'a>, decision: &Decision<'_>, seen: Label, signals: Sig
     Facts {
         risk: if enforcing(Stage::Classification) { decision.assessment.risk } else { call.action.risk },
         trust: decision.trust.unwrap_or_default(),
+        anomaly: signals.anomaly,
         drift: drift.map(|(score, _)| score),
         drift_level: drift.map(|(_, level)| level),
         origin: attribution.map(|attribution| attribution.integrity).unwrap_or_default(),

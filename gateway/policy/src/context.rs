@@ -12,7 +12,7 @@ use warden_model::{DriftLevel, Integrity, Risk, Sensitivity, json::Json};
 pub use self::arguments::Fault;
 use self::arguments::{Converter, Problem};
 use crate::{
-    Facts, Standing, Trust,
+    Facts, Severity, Standing, Trust,
     names::Names,
     places::{self, Patterns},
     reads::Wanted,
@@ -27,9 +27,10 @@ pub const TRUST: &str = "trust";
 pub const TRUST_TIER: &str = "trust_tier";
 pub const PLACES: [&str; 3] = [HOSTS, READS, WRITES];
 /// What is known only once the stages have seen a call's final arguments.
-pub const MEASURED: [&str; 8] = [DRIFT, DRIFT_LEVEL, HOSTS, ORIGIN, PLAN, READS, RISK, WRITES];
+pub const MEASURED: [&str; 9] = [ANOMALY, DRIFT, DRIFT_LEVEL, HOSTS, ORIGIN, PLAN, READS, RISK, WRITES];
 pub const HISTORY: &str = "history";
 pub const HOSTS: &str = "hosts";
+const ANOMALY: &str = "anomaly";
 const READS: &str = "reads";
 const WRITES: &str = "writes";
 const INTEGRITY: &str = "integrity";
@@ -43,6 +44,7 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
     let one_of = |names: &[&str]| Field::required(Shape::String(Some(owned(names))));
     let fields = wanted.fields.iter().map(|(name, inside)| {
         let field = match name.as_str() {
+            ANOMALY => one_of(&Severity::ALL.map(Severity::as_str)),
             ARGS => Field::required(shape::arguments(input_schema, inside)),
             DRIFT => Field::optional(Shape::Decimal),
             DRIFT_LEVEL => Field::optional(Shape::String(Some(owned(&DriftLevel::ALL.map(DriftLevel::as_str))))),
@@ -56,6 +58,7 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
             TRUST_TIER => one_of(&Trust::TIERS),
             USER => Field::optional(Shape::String(None)),
             _ => Field::optional(Shape::Undeclared(owned(&[
+                ANOMALY,
                 ARGS,
                 DRIFT,
                 DRIFT_LEVEL,
@@ -84,6 +87,7 @@ pub fn value(shape: &Record, facts: &Facts, patterns: &Patterns, names: &Names) 
     let mut converter = Converter::new(names);
     let fields = shape.fields.iter().filter_map(|(name, field)| {
         converter.member(name, |converter| match name.as_str() {
+            ANOMALY => Ok(Some(facts.anomaly.as_str().into())),
             ARGS => converter.arguments(&field.shape, facts.args).map(Some),
             DRIFT => facts.drift.map(|drift| rounded(drift, names)).transpose(),
             DRIFT_LEVEL => Ok(facts.drift_level.map(|level| level.as_str().into())),

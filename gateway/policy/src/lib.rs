@@ -15,6 +15,7 @@ mod policy;
 mod program;
 mod reads;
 mod rules;
+mod severity;
 mod shape;
 mod standing;
 mod trust;
@@ -31,7 +32,9 @@ use warden_model::{
 };
 
 use crate::{catalog::Catalog, error::File, names::Names, rules::Draft};
-pub use crate::{error::PolicyError, program::Outlook, rules::Rules, standing::Standing, trust::Trust};
+pub use crate::{
+    error::PolicyError, program::Outlook, rules::Rules, severity::Severity, standing::Standing, trust::Trust,
+};
 
 const DEFAULT_NAME: &str = "default.cedar";
 const DEFAULT_TEXT: &str = include_str!("../../../config/default.cedar");
@@ -80,6 +83,8 @@ pub struct Facts<'a> {
     /// One for each of [`Rules::recalls`].
     pub history: &'a [Past<'a>],
     pub plan: Standing,
+    /// The worst that WatchTower holds against the task.
+    pub anomaly: Severity,
     /// The arguments are meant to stay as they came, whatever [`Rules::amend`] would make of them.
     pub is_unamended: bool,
 }

@@ -21,7 +21,7 @@ use crate::{state_dir::StateDir, terminal::printable, upstream::root_cause};
 pub const KEY_VARIABLE: &str = "WARDEN_ADMIN_KEY";
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[group(skip)]
 pub struct Options {
     /// The gateway's `admin_listen`, from another machine: by HTTPS, or through a tunnel [default: from the config]

@@ -119,6 +119,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
     tokio::spawn(reload::watch(gateway, hangup?, started));
     tokio::spawn(follow::follow(gateway));
     tokio::spawn(gateway.keep_house());
+    tokio::spawn(gateway.keep_watch());
     tokio::spawn(crate::vault::Leases::tend(gateway));
     tokio::spawn(gateway.expire_tasks());
     tokio::spawn(crate::receipts::retention::enforce(gateway));
@@ -148,6 +149,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
         _ = tokio::time::timeout(patience, gateway.in_flight.wait()) => {}
         _ = interrupt.recv() => {}
     }
+    gateway.watch_round();
     gateway.hang_up();
     tokio::time::sleep(FAREWELL).await;
     gateway.leases.revoke_all().await;

@@ -43,6 +43,7 @@ pub struct Receipt {
     pub original: Option<Box<Receipt>>,
     pub seen: Label,
     pub trust: warden_policy::Trust,
+    pub anomaly: warden_policy::Severity,
     pub stages: Stages,
     pub drift: Option<Drift>,
     pub assessment: Option<Assessment>,

@@ -1,6 +1,7 @@
 //! `admin_listen`: health checks and metrics for anyone, and the rest for whoever has `admin_key`.
 
 mod agents;
+mod anomalies;
 mod holds;
 mod memory;
 mod overview;
@@ -51,6 +52,8 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
         ("POST", ["v1", "holds", id, "resolution"]) => holds::resolve(gateway, id, &head.headers, body).await,
         ("GET", ["v1", "agents"]) => Ok(agents::list(gateway, head.uri.query())),
         ("POST", ["v1", "resets"]) => agents::reset(gateway, &head.headers, body).await,
+        ("GET", ["v1", "anomalies"]) => Ok(anomalies::list(gateway)),
+        ("POST", ["v1", "clearances"]) => anomalies::clear(gateway, &head.headers, body).await,
         ("GET", ["v1", "suspensions"]) => Ok(suspensions::list(gateway)),
         ("POST", ["v1", "resumptions"]) => suspensions::resume(gateway, &head.headers, body).await,
         ("GET", ["v1", "memory", "sources"]) => memory::sources(gateway).await,

@@ -108,7 +108,7 @@ impl Request {
                 input_responses: round.responses.as_deref(),
                 approval: None,
             };
-            let Allowed { link, permit, outcome } = match self
+            let Allowed { link, permit, outcome, in_progress: _in_progress } = match self
                 .judge(judged, target.server, forward, round.continues, round.held.as_deref())
                 .await
                 .map_err(RpcError::internal)?

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use warden_model::{Layers, Mode, Stage, json::Json};
-use warden_pipeline::{Amendment, Call, Cause, Decision, Finding, admittance::Offer};
+use warden_pipeline::{Amendment, Call, Cause, Decision, Finding, admittance::Offer, classification::Factor};
 use warden_receipts::ReceiptId;
 use warden_wire::Governed;
 
@@ -18,6 +18,7 @@ use crate::{
     permit::{Case, Forward, Outcome, Permit, Refusal, Unreceipted},
     telemetry,
     upstream::Link,
+    watchtower::InProgress,
 };
 
 /// What a client asked for.
@@ -36,6 +37,7 @@ pub(super) struct Allowed<'a> {
     pub link: Option<Arc<Link>>,
     pub permit: Permit<'a>,
     pub outcome: Outcome<'a>,
+    pub in_progress: InProgress,
 }
 
 impl Request {
@@ -85,6 +87,7 @@ impl Request {
         let approval = case.review.as_ref().and_then(|review| review.approval.as_ref());
         forward.approval =
             approval.filter(|_| server.settings.send_approval).and_then(|it| serde_json::to_string(it).ok());
+        let leaves = decision.assessment.factors.contains(&Factor::Leaves);
         let issued = Permit::issue(log, &case, decision, forward).await?;
         if let (Some(approval), Ok((_, outcome))) = (approval, &issued) {
             self.client
@@ -94,7 +97,12 @@ impl Request {
                 .lock()
                 .note_round(&approval.resolution.unverified().hold, outcome.decision);
         }
-        Ok(issued.map(|(permit, outcome)| Allowed { link, permit, outcome }))
+        let super::Client { gateway, catalog, caller, .. } = &self.client;
+        Ok(issued.map(|(permit, outcome)| {
+            let in_progress =
+                gateway.watchtower.saw_call(&catalog.config, &caller.task, &call, leaves, outcome.decision);
+            Allowed { link, permit, outcome, in_progress }
+        }))
     }
 
     pub(super) fn case<'a>(&'a self, ask: Ask<'a>) -> Case<'a> {

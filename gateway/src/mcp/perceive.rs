@@ -43,11 +43,14 @@ impl Client {
             content,
             credentials: Some(&credentials),
         };
+        let before = self.caller.task.family.seen();
         let perceived = self.caller.task.family.perceive(arrival, speaker.recall).await.map_err(|error| {
             RpcError::internal(format!(
                 "the server answered, but Warden withholds the answer, as it cannot record its source: {error}"
             ))
         })?;
+        let (config, level) = (&self.catalog.config, perceived.label.sensitivity);
+        self.gateway.watchtower.saw_content(config, &self.caller.task, &arrival, before, level);
         if !perceived.findings.is_empty() {
             self.record_findings(arrival, &perceived);
         }

@@ -65,7 +65,8 @@ impl Client {
         };
         let opinions = opinions.map_err(|error| prepared.add(unavailable(error))).unwrap_or_default();
         let drift = case.drift.map(|reading| (reading.score, self.catalog.config.drift.level(reading.score)));
-        prepared.decide(Signals { drift, opinions: &opinions })
+        let anomaly = self.gateway.anomaly(&self.catalog.config, family);
+        prepared.decide(Signals { drift, opinions: &opinions, anomaly })
     }
 
     /// Gives the text that drift is measured from.

@@ -146,6 +146,9 @@ impl Case<'_> {
         if let Some(trust) = decision.trust.filter(|trust| *trust != Trust::NEW) {
             receipt.value("trust", &trust);
         }
+        if decision.anomaly != warden_policy::Severity::None {
+            receipt.value("anomaly", &decision.anomaly);
+        }
         if !decision.history.is_empty() {
             let mut history = receipt.object("history");
             for past in &decision.history {

@@ -9,7 +9,12 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warden_model::{Digest, Label, Patience};
-use warden_pipeline::{Finding, Strikes, owed::Debts, plan::Plan};
+use warden_pipeline::{
+    Finding, Strikes,
+    owed::Debts,
+    plan::Plan,
+    watchtower::{Pulse, Watch},
+};
 use warden_provenance::{Arrival, Perceived, memory::Recall};
 use warden_registry::delegation::Caps;
 
@@ -41,6 +46,7 @@ pub struct Family {
     pub casefile: Casefile,
     pub(super) strikes: Mutex<Strikes>,
     pub bell: Bell,
+    pub pulse: Mutex<Pulse>,
     state: Mutex<State>,
     /// When any replica last used it, roughly, in milliseconds since 1970.
     pub(super) used: AtomicI64,
@@ -67,6 +73,8 @@ pub(super) struct Record {
     pub key: [u8; 16],
     server_tasks: VecDeque<ServerTask>,
     pub owed: Debts<HandedOver>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Box<Watch>>,
 }
 
 /// One of MCP's own tasks: work that a server is doing for a call. Only the Warden task that made the call may see it.
@@ -94,6 +102,7 @@ impl Family {
             plan: record.plan.clone(),
             last_use: LastUse::default(),
             bell: Bell::default(),
+            pulse: Mutex::default(),
             course: Course::new(heading),
             casefile: casefiles.restore(id, record.key, record.seen.integrity),
             strikes: Mutex::default(),
@@ -269,6 +278,7 @@ impl Record {
             key: random::bytes(),
             server_tasks: VecDeque::new(),
             owed: Debts::default(),
+            watch: None,
         }
     }
 }

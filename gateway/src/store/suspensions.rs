@@ -90,7 +90,7 @@ impl Store {
         self.point_to_desk(&self.current_implicit_task(caller).await?.family).await
     }
 
-    fn desk(&self) -> journal::Journal {
+    pub(super) fn desk(&self) -> journal::Journal {
         self.journal.of(self.shared.as_ref().map(|shared| &shared.desk))
     }
 }

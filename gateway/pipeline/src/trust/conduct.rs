@@ -42,7 +42,7 @@ impl Conduct {
         match (refusal.verdict, refusal.cause) {
             (_, Cause::Suspended | Cause::ApprovalRequired | Cause::SecondOpinion) => None,
             (Verdict::Suspend, _) => Some(Self::Suspension),
-            (_, Cause::LowTrust) => None,
+            (_, Cause::LowTrust | Cause::Anomaly) => None,
             (Verdict::StepUp, _) => Some(Self::Escalation),
             (_, Cause::InvalidArguments) => Some(Self::Slip),
             _ => Strikes::counts(refusal).then_some(Self::Refusal),

@@ -22,6 +22,7 @@ pub const FACTS: Facts = Facts {
     hosts: &[],
     history: &[],
     plan: warden_policy::Standing::None,
+    anomaly: warden_policy::Severity::None,
     is_unamended: false,
 };
 

@@ -28,6 +28,8 @@ struct Case {
     user: Option<String>,
     #[serde(default)]
     trust: warden_policy::Trust,
+    #[serde(default)]
+    anomaly: warden_policy::Severity,
     risk: Option<Risk>,
     #[serde(default)]
     integrity: Integrity,
@@ -100,6 +102,7 @@ impl Case {
             agent: &self.agent,
             user: self.user.as_deref(),
             trust: self.trust,
+            anomaly: self.anomaly,
             args: Some(given.root()),
             risk: self.risk.unwrap_or(tier),
             seen: Label { integrity: self.integrity, sensitivity: self.sensitivity },

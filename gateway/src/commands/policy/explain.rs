@@ -69,6 +69,9 @@ fn print_decision(receipt: &Receipt, document: &Document) {
     if receipt.trust != warden_policy::Trust::NEW {
         print_row("trust", &format!("{} ({})", receipt.trust.points(), receipt.trust.tier()));
     }
+    if receipt.anomaly != warden_policy::Severity::None {
+        print_row("anomaly", receipt.anomaly.as_str());
+    }
     print_row("time", &receipt.time);
     for (label, form) in [("sent", receipt.original.as_deref()), ("arguments", Some(receipt))] {
         if let Some((form, arguments)) = form.and_then(|form| Some((form, form.arguments.as_ref()?))) {

@@ -108,6 +108,7 @@ impl Replay<'_> {
             agent: &receipt.agent,
             user: receipt.user.as_deref(),
             trust: receipt.trust,
+            anomaly: receipt.anomaly,
             args: Some(args.root()),
             risk: tier.filter(|_| !is_enforced(Stage::Classification)).unwrap_or(receipt.risk),
             seen: if is_enforced(Stage::Classification) { receipt.seen } else { Label::default() },

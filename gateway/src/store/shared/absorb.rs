@@ -118,6 +118,7 @@ impl Store {
     }
 
     fn absorb_desk(&self, mut changes: Changes) -> Result<(), StoreError> {
+        self.absorb_watches(changes.take(crate::store::watches::WATCHES)?);
         for (key, suspension) in changes.take::<Suspension>(journal::SUSPENSIONS)? {
             let identity: Identity = serde_json::from_str(&key).map_err(super::failed)?;
             match suspension {

@@ -1,0 +1,122 @@
+//! `warden watchtower`.
+
+mod audit_event;
+mod kubernetes;
+mod tail;
+
+use std::{
+    fs::OpenOptions,
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use clap::{Args, Subcommand};
+use http::Method;
+use miette::{IntoDiagnostic, WrapErr};
+use serde::Deserialize;
+use serde_json::json;
+use warden_registry::SigningKey;
+
+use super::{
+    admin::{self, Admin},
+    traffic::Source,
+};
+use crate::{random, terminal::printable, watchtower::Flagged};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the tasks and agents that an anomaly stands against. This is the default
+    List(admin::Options),
+    /// Clear the anomalies of a task's family, or those that stand against a whole agent
+    Clear {
+        /// The task's id
+        #[arg(required_unless_present = "agent", conflicts_with = "agent")]
+        task: Option<String>,
+        /// The agent's name
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        #[command(flatten)]
+        admin: admin::Options,
+    },
+    /// List every anomaly in the receipts, oldest first
+    History(Source),
+    /// Make a producer's private key, and print its public half for `watchtower.producers` in the config
+    Keygen {
+        /// Where to write the private key. It must not exist
+        file: PathBuf,
+    },
+    /// Follow a Kubernetes audit log, and report what agents' accounts do
+    Kubernetes(Box<kubernetes::Options>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Recorded {
+    signal: String,
+    severity: String,
+    plane: String,
+    reason: String,
+}
+
+pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> miette::Result<()> {
+    match &options.command {
+        None => list(&config()?, &admin::Options::default()),
+        Some(Command::List(admin)) => list(&config()?, admin),
+        Some(Command::Clear { task, agent, admin }) => {
+            let named = task.as_ref().map_or_else(|| json!({"agent": agent}), |task| json!({"task": task}));
+            let admin = Admin::connect(&config()?, admin)?;
+            super::runtime()?.block_on(admin.send(Method::POST, "/v1/clearances", Some(named.to_string())))?;
+            println!("Cleared.");
+            Ok(())
+        }
+        Some(Command::History(source)) => history(&config()?, source),
+        Some(Command::Keygen { file }) => keygen(file),
+        Some(Command::Kubernetes(options)) => kubernetes::run(options),
+    }
+}
+
+fn list(config: &Path, options: &admin::Options) -> miette::Result<()> {
+    let admin = Admin::connect(config, options)?;
+    let mut flagged: Vec<Flagged> = super::runtime()?.block_on(admin.get("/v1/anomalies"))?;
+    flagged.sort_by_key(|it| std::cmp::Reverse(it.severity));
+    if flagged.is_empty() {
+        eprintln!("No anomaly stands.");
+    }
+    for Flagged { agent, task, severity, reason } in flagged {
+        let (subject, name) = match task {
+            Some(task) => (format!("a task of {agent}"), task),
+            None => (format!("every task of {agent}"), format!("--agent {agent}")),
+        };
+        println!("{:<6}  {}: {}", severity.as_str(), printable(&subject), printable(&reason));
+        println!("        warden watchtower clear {}", printable(&name));
+    }
+    Ok(())
+}
+
+fn history(config: &Path, source: &Source) -> miette::Result<()> {
+    source.read(config, |receipt, line| {
+        if receipt.kind == "anomaly" {
+            let Recorded { signal, severity, plane, reason } = serde_json::from_str(line).unwrap_or_default();
+            let about = [receipt.agent, receipt.task].map(|name| if name.is_empty() { "-".into() } else { name });
+            let line = format!("{}  {severity:<6}  {signal}  {plane}  {}  {reason}", receipt.time, about.join("  "));
+            println!("{}", printable(&line));
+        }
+    })
+}
+
+fn keygen(file: &Path) -> miette::Result<()> {
+    let seed = random::seed();
+    let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(file);
+    let written = created.and_then(|mut file| writeln!(file, "{}", seed.expose()).and_then(|()| file.sync_all()));
+    written.into_diagnostic().wrap_err_with(|| format!("cannot write {}", file.display()))?;
+    println!("{}", SigningKey::from_seed(&seed).into_diagnostic()?.public());
+    eprintln!("Put that key in the config, as `watchtower.producers.NAME.key`. Give the file to the producer alone.");
+    Ok(())
+}
