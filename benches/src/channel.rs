@@ -4,8 +4,8 @@ use std::{env, ffi::OsString, net::SocketAddr, process::Stdio, sync::Arc};
 
 use http_body_util::BodyExt;
 use hyper::{
-    Request, Uri,
-    body::Bytes,
+    Method, Request, Uri,
+    body::{Bytes, Incoming},
     client::conn::http1::{self, SendRequest},
     header::{self, HeaderMap, HeaderValue},
 };
@@ -67,21 +67,7 @@ impl Channel {
 
     pub async fn exchange(&mut self, message: Message) -> Result<Bytes> {
         match self {
-            Self::Http { sender, path, usual } => {
-                let mut request = Request::post(path.clone()).body(message.body)?;
-                *request.headers_mut() = usual.clone();
-                request.headers_mut().extend(message.headers);
-                sender.ready().await?;
-                let (head, body) = sender.send_request(request).await?.into_parts();
-                let body = body.collect().await?.to_bytes();
-                if !head.status.is_success() {
-                    return Err(format!("HTTP {}: {:.500}", head.status, String::from_utf8_lossy(&body)).into());
-                }
-                if let Some(session) = head.headers.get(SESSION) {
-                    usual.insert(SESSION, HeaderValue::from_bytes(session.as_bytes())?);
-                }
-                Ok(body)
-            }
+            Self::Http { .. } => Ok(self.send(Method::POST, message).await?.collect().await?.to_bytes()),
             Self::Stdio { input, output } => exchange_lines(input, output, message).await,
             Self::Fresh(command) => Box::pin(Self::spawn(command)?.exchange(message)).await,
             Self::Confined(spawner) => {
@@ -89,6 +75,28 @@ impl Channel {
                 exchange_lines(&mut process.stdin, &mut BufReader::new(&mut process.stdout), message).await
             }
         }
+    }
+
+    /// Gives the body as soon as it starts.
+    pub async fn send(&mut self, method: Method, message: Message) -> Result<Incoming> {
+        let Self::Http { sender, path, usual } = self else { return Err("this channel is not HTTP".into()) };
+        let mut request = Request::builder().method(method).uri(path.clone()).body(message.body)?;
+        *request.headers_mut() = usual.clone();
+        request.headers_mut().extend(message.headers);
+        sender.ready().await?;
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        if !head.status.is_success() {
+            let body = body.collect().await?.to_bytes();
+            return Err(format!("HTTP {}: {:.500}", head.status, String::from_utf8_lossy(&body)).into());
+        }
+        if let Some(session) = head.headers.get(SESSION) {
+            usual.insert(SESSION, HeaderValue::from_bytes(session.as_bytes())?);
+        }
+        Ok(body)
+    }
+
+    pub fn has_session(&self) -> bool {
+        matches!(self, Self::Http { usual, .. } if usual.contains_key(SESSION))
     }
 
     /// The server ends when its input closes.

@@ -5,13 +5,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hyper::header::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
+use hyper::{
+    Method,
+    header::{HeaderMap, HeaderValue},
+};
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 use crate::{
     Result,
     channel::{Address, Channel, Message},
-    prose,
+    text::Text,
 };
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -52,9 +57,9 @@ impl Client {
     }
 
     /// Has the next of `tools` echo `size` bytes of new text, and returns how long the reply took.
-    pub async fn call(&mut self, tools: &[String], mut arguments: Value, size: usize) -> Result<Duration> {
+    pub async fn call(&mut self, tools: &[String], mut arguments: Value, text: Text, size: usize) -> Result<Duration> {
         let id = next_id();
-        let (tool, text) = (&tools[id as usize % tools.len()], prose::unique(id, size));
+        let (tool, text) = (&tools[id as usize % tools.len()], text.unique(id, size));
         arguments["text"] = text.as_str().into();
         let (result, took) = self.request(id, "tools/call", json!({"name": tool, "arguments": arguments})).await?;
         check_echo(&result, &text).map(|()| took)
@@ -79,6 +84,29 @@ impl Client {
         }
     }
 
+    /// Opens a stream for notifications. The task that it gives lasts as long as the stream.
+    pub async fn listen(mut self) -> Result<JoinHandle<()>> {
+        let (method, message) = match self.era {
+            Era::Stateless => {
+                let params = json!({"notifications": {"toolsListChanged": true}});
+                (Method::POST, self.message(Some(next_id()), "subscriptions/listen", params)?)
+            }
+            Era::Sessions => (Method::GET, self.blank()),
+        };
+        let mut events = self.channel.send(method, message).await?;
+        Ok(tokio::spawn(async move {
+            while let Some(Ok(_)) = events.frame().await {}
+            drop(self);
+        }))
+    }
+
+    pub async fn close(mut self) -> Result {
+        if self.channel.has_session() {
+            self.channel.send(Method::DELETE, self.blank()).await?.collect().await?;
+        }
+        Ok(())
+    }
+
     /// The time leaves out this client's work on JSON.
     async fn request(&mut self, id: u64, method: &'static str, params: Value) -> Result<(Value, Duration)> {
         let message = self.message(Some(id), method, params)?;
@@ -88,11 +116,14 @@ impl Client {
         Ok((result_of(id, str::from_utf8(&reply)?)?, took))
     }
 
-    fn message(&self, id: Option<u64>, method: &'static str, mut params: Value) -> Result<Message> {
+    fn blank(&self) -> Message {
         let mut headers = HeaderMap::new();
-        if method != "initialize" {
-            headers.insert("mcp-protocol-version", HeaderValue::from_static(self.era.version()));
-        }
+        headers.insert("mcp-protocol-version", HeaderValue::from_static(self.era.version()));
+        Message { body: String::new(), headers, is_notification: false }
+    }
+
+    fn message(&self, id: Option<u64>, method: &'static str, mut params: Value) -> Result<Message> {
+        let mut headers = if method == "initialize" { HeaderMap::new() } else { self.blank().headers };
         if self.era == Era::Stateless {
             headers.insert("mcp-method", HeaderValue::from_static(method));
             if let Some(name) = params["name"].as_str() {

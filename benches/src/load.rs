@@ -13,6 +13,7 @@ use crate::{
     channel::Address,
     client::{Client, Era},
     process::Process,
+    text::Text,
 };
 
 /// How long past its end a round waits for replies.
@@ -34,6 +35,7 @@ pub struct Subject {
     pub tools: Arc<[String]>,
     /// An object, to which each call adds its `text`.
     pub arguments: Value,
+    pub text: Text,
     pub gateway: Option<Process>,
 }
 
@@ -46,7 +48,7 @@ pub struct Figures {
 }
 
 impl Subject {
-    /// Connecting and the handshake are outside what is measured.
+    /// Connecting, and opening and closing sessions, are outside what is measured.
     pub async fn round(&self, workload: Workload, length: Duration) -> Result<Figures> {
         timeout(length + PATIENCE, self.drive(workload, length)).await.map_err(|_| "a call got no reply")?
     }
@@ -58,16 +60,28 @@ impl Subject {
     async fn drive(&self, workload: Workload, length: Duration) -> Result<Figures> {
         let mut clients = Vec::new();
         for _ in 0..workload.connections {
-            clients.push(Client::connect(&self.address, workload.era).await?);
+            let mut client = Client::connect(&self.address, workload.era).await?;
+            if workload.era == Era::Sessions {
+                // A session's first call starts its process, or its session at the upstream.
+                client.call(&self.tools, self.arguments.clone(), self.text, workload.size).await?;
+            }
+            clients.push(client);
         }
+        self.gateway.as_ref().map_or(Ok(()), Process::move_tools)?;
         let cpu_seconds = || self.gateway.as_ref().map(Process::cpu_seconds).transpose();
         let (cpu_before, started) = (cpu_seconds()?, Instant::now());
-        let calling =
-            |client| call_until(client, Arc::clone(&self.tools), self.arguments.clone(), workload, started + length);
+        let calling = |client| {
+            call_until(client, Arc::clone(&self.tools), self.arguments.clone(), self.text, workload, started + length)
+        };
         let finished = clients.into_iter().map(calling).collect::<JoinSet<_>>().join_all().await;
         let (elapsed, cpu_after) = (started.elapsed(), cpu_seconds()?);
 
-        let latencies = finished.into_iter().collect::<Result<Vec<_>>>()?.concat();
+        let mut latencies = Vec::new();
+        for outcome in finished {
+            let (client, own) = outcome?;
+            latencies.extend(own);
+            client.close().await?;
+        }
         let calls = latencies.len() as f64;
         Ok(Figures {
             calls_a_second: calls / elapsed.as_secs_f64(),
@@ -98,17 +112,18 @@ async fn call_until(
     mut client: Client,
     tools: Arc<[String]>,
     arguments: Value,
+    text: Text,
     Workload { size, pause, .. }: Workload,
     end: Instant,
-) -> Result<Vec<f64>> {
+) -> Result<(Client, Vec<f64>)> {
     let mut latencies = Vec::new();
     while latencies.is_empty() || Instant::now() < end {
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;
         }
-        latencies.push(client.call(&tools, arguments.clone(), size).await?.as_secs_f64() * 1e6);
+        latencies.push(client.call(&tools, arguments.clone(), text, size).await?.as_secs_f64() * 1e6);
     }
-    Ok(latencies)
+    Ok((client, latencies))
 }
 
 #[test]

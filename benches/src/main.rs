@@ -5,12 +5,15 @@ mod client;
 mod cores;
 mod echo;
 mod executor;
+mod fastmcp;
+mod launcher;
 mod load;
 mod nginx;
+mod plot;
 mod process;
-mod prose;
 mod report;
 mod tables;
+mod text;
 mod upstream;
 mod warden;
 
@@ -29,20 +32,28 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 /// Measures Warden beside nginx and a direct connection, and prints Markdown tables.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Options {
     /// The tables to print
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "calls,latency,large,stdio,verify,scale,tasks,policy,revocation,memory,replicas,watchtower,grant,spawn"
+        default_value = "calls,latency,large,sizes,stdio,objective,effects,footprint,verify,\
+                         scale,tasks,policy,revocation,memory,replicas,watchtower,grant,spawn"
     )]
     tables: Vec<Table>,
     /// What to measure. All but the calls, latency and large tables need warden
-    #[arg(long, value_delimiter = ',', default_value = "direct,nginx,warden")]
+    #[arg(long, value_delimiter = ',', default_value = "direct,nginx,warden,fastmcp")]
     targets: Vec<Target>,
     /// The binary to measure [default: the `warden` beside this program]
     #[arg(long, value_name = "FILE")]
     warden: Option<PathBuf>,
+    /// A trace file for the effects table. May be repeated
+    #[arg(long, value_name = "FILE")]
+    traces: Vec<PathBuf>,
+    /// Where to draw the plot, if the calls, latency and sizes tables are all printed
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     /// Each figure is the median of this many rounds
     #[arg(long, default_value = "5")]
     rounds: NonZero<usize>,
@@ -89,6 +100,8 @@ fn run(options: Options) -> Result {
         upstream: Upstream::start()?,
         warden,
         targets: options.targets,
+        traces: options.traces,
+        plot: Default::default(),
         rounds: options.rounds.get(),
         round: Duration::from_millis(options.round_ms.get()),
     };
@@ -97,6 +110,7 @@ fn run(options: Options) -> Result {
         for table in options.tables {
             bench.print(table).await?;
         }
-        Ok(())
+        let plot = bench.plot.borrow();
+        options.plot.filter(|_| plot.is_complete()).map_or(Ok(()), |file| plot.draw(&file))
     })
 }

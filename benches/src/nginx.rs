@@ -2,8 +2,6 @@
 
 use std::{fs, net::SocketAddr, path::Path, process::Command};
 
-use tokio::net::TcpStream;
-
 use crate::{
     Result,
     cores::Cores,
@@ -16,6 +14,5 @@ pub async fn start(cores: Cores, folder: &Path, upstream: SocketAddr) -> Result<
     fs::write(folder.join("nginx.conf"), config.replace("UPSTREAM", &upstream.to_string()))?;
     let mut command = Command::new("nginx");
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder);
-    let is_ready = async || TcpStream::connect(listen).await.is_ok();
-    Ok((listen, Process::start(cores, &mut command, folder, is_ready).await?))
+    Ok((listen, Process::listening(cores, &mut command, folder, listen).await?))
 }

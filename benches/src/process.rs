@@ -20,7 +20,19 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Stopped when dropped.
 pub struct Process {
     child: Child,
+    cores: Cores,
     log: PathBuf,
+}
+
+/// In megabytes.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    /// Of the process's own resident size.
+    pub peak: f64,
+    /// The sum of the same for its descendants.
+    pub childrens_peak: f64,
+    /// Of them all, now. A page that they share counts once.
+    pub proportional: f64,
 }
 
 struct Stat {
@@ -43,7 +55,7 @@ impl Process {
         let log = folder.join("log");
         let output = File::create(&log)?;
         command.current_dir(folder).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let mut process = Self { child: cores.spawn(command, Core::Gateway)?, log };
+        let mut process = Self { child: cores.spawn(command, Core::Gateway)?, cores, log };
         let started = Instant::now();
         while !is_ready().await {
             if process.child.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
@@ -55,6 +67,11 @@ impl Process {
         Ok(process)
     }
 
+    /// The same, until it takes connections at `address`.
+    pub async fn listening(cores: Cores, command: &mut Command, folder: &Path, address: SocketAddr) -> Result<Self> {
+        Self::start(cores, command, folder, async || tokio::net::TcpStream::connect(address).await.is_ok()).await
+    }
+
     pub fn cpu_seconds(&self) -> Result<f64> {
         let ticks: u64 = self.family()?.iter().filter(|stat| !stat.is_tool).map(|stat| stat.ticks).sum();
         Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
@@ -62,20 +79,28 @@ impl Process {
 
     /// The sum of each process's peak resident size.
     pub fn peak_megabytes(&self) -> Result<f64> {
-        let kibibytes = |stat: &Stat| {
-            let status = fs::read_to_string(format!("/proc/{}/status", stat.pid)).ok()?;
-            status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()
-        };
-        Ok(self.family()?.iter().filter(|stat| !stat.is_tool).filter_map(kibibytes).sum::<f64>() * 1024.0 / 1e6)
+        self.memory().map(|memory| memory.peak + memory.childrens_peak)
+    }
+
+    pub fn memory(&self) -> Result<Memory> {
+        let pids: Vec<_> = self.family()?.iter().filter(|stat| !stat.is_tool).map(|stat| stat.pid).collect();
+        let (&own, children) = pids.split_first().ok_or("the gateway has ended")?;
+        Ok(Memory {
+            peak: peak_megabytes(own).ok_or("the gateway has ended")?,
+            childrens_peak: children.iter().filter_map(|&pid| peak_megabytes(pid)).fold(0.0, |sum, peak| sum + peak),
+            proportional: pids.iter().filter_map(|&pid| megabytes(pid, "smaps_rollup", "\nPss:")).sum(),
+        })
     }
 
     /// Moves stdio servers off the core that they inherited from the gateway.
-    pub fn move_tools(&self, cores: Cores) -> Result {
+    pub fn move_tools(&self) -> Result {
         let family = self.family()?;
         let mut tools = family.iter().filter(|stat| stat.is_tool).filter_map(|stat| Pid::from_raw(stat.pid));
         // One that served a single call may have ended since.
         tools.try_for_each(|tool| {
-            cores.pin(Some(tool), Core::Load).or_else(|error| test_kill_process(tool).map_or(Ok(()), |()| Err(error)))
+            self.cores
+                .pin(Some(tool), Core::Load)
+                .or_else(|error| test_kill_process(tool).map_or(Ok(()), |()| Err(error)))
         })
     }
 
@@ -116,6 +141,27 @@ impl Stat {
             ticks: fields.get(11..15)?.iter().map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?,
         })
     }
+}
+
+/// None once the process has ended.
+pub fn peak_megabytes(pid: i32) -> Option<f64> {
+    megabytes(pid, "status", "\nVmHWM:")
+}
+
+fn megabytes(pid: i32, file: &str, field: &str) -> Option<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    Some(text.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+pub fn piped(command: &mut Command) -> &mut Command {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped())
+}
+
+/// What a [`piped`] child has printed by its end.
+pub fn output(name: &str, child: Child) -> Result<String> {
+    let output = child.wait_with_output()?;
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(said) } else { Err(format!("`{name}` failed:\n{said}").into()) }
 }
 
 /// Different loopback addresses that nothing listens on.

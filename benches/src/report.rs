@@ -30,6 +30,34 @@ pub fn row(cells: &[&str]) {
     println!("| {} |", cells.join(" | "));
 }
 
+/// Says whether the worst of `figures` meets a target. With no figures, it says nothing.
+pub fn at_most(measure: &str, most: f64, unit: &str, figures: impl IntoIterator<Item = f64>) {
+    if let Some(worst) = figures.into_iter().max_by(f64::total_cmp) {
+        verdict(measure, &format!("at most {most}{unit}"), worst <= most, &format!("{worst:.2}{unit}"));
+    }
+}
+
+pub fn at_least(measure: &str, least: f64, figures: impl IntoIterator<Item = f64>) {
+    if let Some(worst) = figures.into_iter().min_by(f64::total_cmp) {
+        verdict(measure, &format!("at least {least}"), worst >= least, &format!("{worst:.0}"));
+    }
+}
+
+fn verdict(measure: &str, target: &str, is_met: bool, worst: &str) {
+    println!(
+        "\n{measure}: the target is {target}. **{}**, with {worst} at worst.",
+        if is_met { "Met" } else { "Not met" }
+    );
+}
+
+pub fn size(bytes: usize) -> String {
+    match bytes.max(1).ilog2() {
+        ..10 => format!("{bytes} bytes"),
+        10..20 => format!("{} KB", bytes >> 10),
+        _ => format!("{} MB", bytes >> 20),
+    }
+}
+
 /// A dash stands for what does not apply, or was not measured.
 pub fn figure(value: impl Into<Option<f64>>, decimals: usize, unit: &str) -> String {
     let value = value.into().filter(|value| value.is_finite());
@@ -40,7 +68,7 @@ pub fn micros(value: impl Into<Option<f64>>) -> String {
     figure(value, 1, " µs")
 }
 
-pub fn megabytes(value: Option<f64>) -> String {
+pub fn megabytes(value: impl Into<Option<f64>>) -> String {
     figure(value, 1, " MB")
 }
 

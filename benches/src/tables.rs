@@ -1,19 +1,23 @@
 //! What is measured, and the set-up that the tables share.
 
+mod effects;
+mod footprint;
 mod grant;
 mod memory;
+mod objective;
 mod policy;
 mod proxies;
 mod replicas;
 mod revocation;
 mod scale;
+mod sizes;
 mod spawn;
 mod stdio;
 mod tasks;
 mod verify;
 mod watchtower;
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{cell::RefCell, env, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -25,15 +29,20 @@ use crate::{
     client::Era,
     cores::Cores,
     echo::Catalogue,
+    fastmcp,
+    launcher::Launcher,
     load::{Figures, Subject, Workload},
     nginx,
+    plot::Plot,
     process::Process,
+    text::Text,
     upstream::Upstream,
     warden::{self, Warden},
 };
 
 const BUSY: Workload = Workload { era: Era::Stateless, connections: 32, size: 200, pause: Duration::ZERO };
 const ALONE: Workload = Workload { connections: 1, ..BUSY };
+const OBJECTIVE: &str = "Summarise the reports on the harbour for this quarter's budget meeting";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Table {
@@ -43,9 +52,17 @@ pub enum Table {
     Latency,
     /// As calls, with 16 KB each way
     Large,
+    /// From 16 KB to 8 MB each way, as prose, JSON and code
+    Sizes,
     /// A stdio server against an HTTP one
     Stdio,
-    /// The speed of `warden receipts verify`
+    /// A read in a task with an objective against one without
+    Objective,
+    /// What is added to a call with a side effect, on recorded traces
+    Effects,
+    /// Memory under load, with the model, and with 10,000 idle streams
+    Footprint,
+    /// The speed and memory of `warden receipts verify`
     Verify,
     /// 100 servers with 5,000 tools against one
     Scale,
@@ -72,6 +89,7 @@ pub enum Target {
     Direct,
     Nginx,
     Warden,
+    Fastmcp,
 }
 
 pub struct Bench {
@@ -79,6 +97,8 @@ pub struct Bench {
     pub upstream: Upstream,
     pub warden: PathBuf,
     pub targets: Vec<Target>,
+    pub traces: Vec<PathBuf>,
+    pub plot: RefCell<Plot>,
     pub rounds: usize,
     pub round: Duration,
 }
@@ -89,6 +109,7 @@ impl Target {
             Self::Direct => "Direct",
             Self::Nginx => "nginx",
             Self::Warden => "Warden",
+            Self::Fastmcp => "FastMCP",
         }
     }
 }
@@ -97,14 +118,18 @@ impl Bench {
     pub async fn print(&self, table: Table) -> Result {
         let scratch = &TempDir::with_prefix("warden-bench")?;
         match table {
-            Table::Calls => proxies::cost(self, scratch, BUSY).await,
-            Table::Large => proxies::cost(self, scratch, Workload { size: 16 << 10, ..BUSY }).await,
+            Table::Calls => proxies::calls(self, scratch).await,
+            Table::Large => proxies::large(self, scratch).await,
             Table::Latency => proxies::latency(self, scratch).await,
             Table::Policy => policy::print(self),
             _ if !self.targets.contains(&Target::Warden) => {
                 Err("this table measures Warden: add it to --targets, or set --tables".into())
             }
             Table::Stdio => stdio::print(self, scratch).await,
+            Table::Sizes => sizes::print(self, scratch).await,
+            Table::Objective => objective::print(self, scratch).await,
+            Table::Effects => effects::print(self),
+            Table::Footprint => footprint::print(self, scratch).await,
             Table::Verify => verify::print(self, scratch).await,
             Table::Scale => scale::print(self, scratch).await,
             Table::Tasks => tasks::print(self, scratch).await,
@@ -121,7 +146,6 @@ impl Bench {
     async fn compare(&self, subjects: &[Subject], workload: Workload) -> Result<Vec<Figures>> {
         for subject in subjects {
             subject.round(workload, self.round / 2).await?;
-            subject.gateway.as_ref().map_or(Ok(()), |gateway| gateway.move_tools(self.cores))?;
         }
         let mut rounds = vec![Vec::new(); subjects.len()];
         for round in 0..self.rounds {
@@ -143,7 +167,21 @@ impl Bench {
                 Ok(echo(address(socket), Some(process)))
             }
             Target::Warden => serve_echo(&self.pin_echo(scratch)?).await,
+            Target::Fastmcp => {
+                let upstream = self.upstream.url(Catalogue::SINGLE);
+                let (socket, process) = fastmcp::start(self.cores, &new_folder(scratch)?, &upstream).await?;
+                Ok(echo(Address::Http { socket, path: "/mcp".into(), key: warden::new_key() }, Some(process)))
+            }
         }
+    }
+
+    /// The same behind a new Warden, with a task's token. An objective makes it load the model.
+    async fn start_task(&self, scratch: &TempDir, objective: Option<&str>) -> Result<Subject> {
+        let (warden, key) = (self.pin_echo(scratch)?, warden::new_key());
+        warden.add_launcher(&key)?;
+        let gateway = warden.serve().await?;
+        let task = Launcher::connect(warden.listen).await?.open(&key, objective).await?;
+        Ok(echo(Address::Http { socket: warden.listen, path: "/mcp/echo".into(), key: task.token }, Some(gateway)))
     }
 
     fn pin_echo(&self, scratch: &TempDir) -> Result<Warden> {
@@ -161,7 +199,7 @@ async fn serve_echo(warden: &Warden) -> Result<Subject> {
 }
 
 fn echo(address: Address, gateway: Option<Process>) -> Subject {
-    Subject { address, tools: Catalogue::SINGLE.names().collect(), arguments: json!({}), gateway }
+    Subject { address, tools: Catalogue::SINGLE.names().collect(), arguments: json!({}), text: Text::Prose, gateway }
 }
 
 /// An `mcpServers` block that runs this program as `echo`, with `grant` as its tool's sandbox.

@@ -6,7 +6,9 @@ use std::{
     io::{BufRead, BufReader},
     net::SocketAddr,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Child, Command},
+    thread,
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -15,7 +17,7 @@ use crate::{
     Result,
     channel::{self, Address},
     cores::{Core, Cores},
-    process::{Process, free_addresses},
+    process::{self, Process, free_addresses},
 };
 
 /// A config and its pinned state.
@@ -82,15 +84,26 @@ impl Warden {
 
     /// Runs a command to its end, on both cores.
     pub fn run(&self, words: &[&str]) -> Result {
-        let mut command = Command::new(&self.binary);
-        command.args(words).current_dir(&self.folder);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let output = self.cores.spawn(&mut command, Core::Both)?.wait_with_output()?;
-        if !output.status.success() {
-            let said = [output.stdout, output.stderr].concat();
-            return Err(format!("`warden {}` failed:\n{}", words.join(" "), String::from_utf8_lossy(&said)).into());
-        }
-        Ok(())
+        finish(words, self.spawn(words)?)
+    }
+
+    /// The same, and gives the last reading of its peak resident size.
+    pub fn peak_megabytes_of(&self, words: &[&str]) -> Result<f64> {
+        let child = self.spawn(words)?;
+        let pid = i32::try_from(child.id())?;
+        let read = || {
+            thread::sleep(Duration::from_millis(2));
+            process::peak_megabytes(pid)
+        };
+        thread::scope(|scope| {
+            let readings = scope.spawn(|| std::iter::from_fn(read).last());
+            finish(words, child)?;
+            Ok(readings.join().ok().flatten().ok_or("the command ended before its memory was read")?)
+        })
+    }
+
+    fn spawn(&self, words: &[&str]) -> Result<Child> {
+        self.cores.spawn(process::piped(Command::new(&self.binary).args(words).current_dir(&self.folder)), Core::Both)
     }
 
     pub fn count_receipts(&self) -> Result<usize> {
@@ -103,6 +116,10 @@ impl Warden {
         }
         Ok(count)
     }
+}
+
+fn finish(words: &[&str], child: Child) -> Result {
+    process::output(&format!("warden {}", words.join(" ")), child).map(drop)
 }
 
 /// Good enough for a loopback gateway that lives for seconds.

@@ -15,8 +15,8 @@ use crate::{
     client::Client,
     echo::Catalogue,
     load::median,
-    prose,
     report::{self, megabytes, micros},
+    text::Text,
     warden,
 };
 
@@ -85,5 +85,5 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
 }
 
 fn item(serial: u64) -> String {
-    prose::unique(serial, ITEM_SIZE)
+    Text::Prose.unique(serial, ITEM_SIZE)
 }

@@ -77,8 +77,7 @@ impl Redis {
         let [address, _] = free_addresses()?;
         let (port, mut command) = (address.port().to_string(), Command::new("redis-server"));
         command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
-        let is_ready = async || tokio::net::TcpStream::connect(address).await.is_ok();
-        Ok(Self { process: Process::start(bench.cores, &mut command, &new_folder(scratch)?, is_ready).await?, port })
+        Ok(Self { process: Process::listening(bench.cores, &mut command, &new_folder(scratch)?, address).await?, port })
     }
 
     /// Each is one run of Warden's script.

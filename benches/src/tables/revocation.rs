@@ -21,6 +21,7 @@ use crate::{
     load::median,
     process::{Process, free_addresses},
     report::{self, figure},
+    text::Text,
 };
 
 const TRIALS_IN_A_ROUND: usize = 4;
@@ -95,11 +96,11 @@ impl Site<'_> {
     async fn time(&self, address: &Address, revoked: &str, refusals: &[&str]) -> Result<f64> {
         let (mut client, tools) =
             (Client::connect(address, Era::Stateless).await?, Catalogue::SINGLE.names().collect::<Vec<_>>());
-        client.call(&tools, json!({}), 200).await?;
+        client.call(&tools, json!({}), Text::Prose, 200).await?;
         let started = Instant::now();
         self.run(&format!("registry revoke {revoked}"))?;
         while started.elapsed() < PATIENCE {
-            match client.call(&tools, json!({}), 200).await {
+            match client.call(&tools, json!({}), Text::Prose, 200).await {
                 Ok(_) => tokio::time::sleep(Duration::from_millis(1)).await,
                 Err(error) if refusals.iter().any(|refusal| error.to_string().contains(refusal)) => {
                     return Ok(started.elapsed().as_secs_f64() * 1e3);

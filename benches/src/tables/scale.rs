@@ -12,6 +12,7 @@ use crate::{
     echo::Catalogue,
     load::{Subject, median},
     report::{self, figure, megabytes, micros, ratio},
+    text::Text,
 };
 
 /// Servers, and tools on each.
@@ -73,7 +74,7 @@ async fn start(bench: &Bench, scratch: &TempDir, servers: usize, tools: usize) -
         .flat_map(|(name, catalogue)| catalogue.names().map(move |tool| format!("{name}__{tool}")))
         .collect();
     Ok((
-        Subject { address, tools, arguments: json!({}), gateway },
+        Subject { address, tools, arguments: json!({}), text: Text::Prose, gateway },
         Timings { ready: median(ready), list: median(list) },
     ))
 }

@@ -18,6 +18,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
         &["Protocol", "Server", "Latency added", "Against HTTP", "CPU for a call", "Against HTTP", "Calls a second"],
     );
     let servers = stdio_echo(&json!({}), &json!({}))?;
+    let mut ratios = Vec::new();
     for era in Era::BOTH {
         let subjects = [
             bench.start(Target::Warden, scratch).await?,
@@ -29,6 +30,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
         let busy = bench.compare(&subjects[..2], Workload { era, ..BUSY }).await?;
         let (through, direct) = alone.split_at(2);
         let added = |server: usize| Some(through[server].latency - direct[server].latency);
+        ratios.extend(added(1).zip(added(0)).map(|(stdio, http)| stdio / http));
         for (server, name) in ["HTTP", "stdio"].into_iter().enumerate() {
             report::row(&[
                 era.version(),
@@ -41,5 +43,6 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
             ]);
         }
     }
+    report::at_most("Latency added against HTTP", 2.0, "", ratios);
     Ok(())
 }

@@ -1,10 +1,8 @@
 //! What Warden tasks cost: to open, to check, to end and to keep.
 
-use std::{collections::HashMap, hint::black_box, net::SocketAddr, time::Instant};
+use std::{collections::HashMap, hint::black_box, time::Instant};
 
-use http_body_util::BodyExt;
-use hyper::{Method, Request, StatusCode, client::conn::http1::SendRequest, header};
-use serde_json::Value;
+use hyper::{Method, StatusCode};
 use tempfile::TempDir;
 use warden_model::{Digest, Secret};
 use warden_registry::delegation::{SlotKey, Token, TokenSecret};
@@ -12,7 +10,8 @@ use warden_registry::delegation::{SlotKey, Token, TokenSecret};
 use super::{BUSY, Bench, echo, serve_echo};
 use crate::{
     Result,
-    channel::{self, Address},
+    channel::Address,
+    launcher::Launcher,
     load::median,
     report::{self, figure, megabytes, micros},
     warden,
@@ -21,29 +20,18 @@ use crate::{
 const IDLE: usize = if cfg!(debug_assertions) { 10_000 } else { 100_000 };
 const CLOSINGS: usize = 50;
 
-/// One connection to `/v1/tasks`.
-struct Tasks {
-    socket: SocketAddr,
-    sender: SendRequest<String>,
-}
-
-struct Task {
-    id: String,
-    token: String,
-}
-
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
     report::heading("Warden tasks", &["Measure", "Figure"]);
     let (warden, launcher) = (bench.pin_echo(scratch)?, warden::new_key());
     warden.add_launcher(&launcher)?;
     let gateway = warden.serve().await?;
-    let mut tasks = Tasks { socket: warden.listen, sender: channel::connect(warden.listen).await? };
+    let mut tasks = Launcher::connect(warden.listen).await?;
     report::row(&["Peak memory with no tasks", &megabytes(Some(gateway.peak_megabytes()?))]);
 
-    let (first, mut openings) = (tasks.open(&launcher).await?, Vec::new());
+    let (first, mut openings) = (tasks.open(&launcher, None).await?, Vec::new());
     for _ in 1..IDLE {
         let started = Instant::now();
-        tasks.open(&launcher).await?;
+        tasks.open(&launcher, None).await?;
         openings.push(started.elapsed().as_secs_f64() * 1e6);
     }
     openings.sort_by(f64::total_cmp);
@@ -53,7 +41,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
 
     let mut closings = Vec::new();
     for _ in 0..CLOSINGS {
-        closings.push(tasks.time_closing(&launcher).await?);
+        closings.push(time_closing(&mut tasks, &launcher).await?);
     }
     report::row(&["From closing a task to its child's refusal", &figure(median(closings), 2, " ms")]);
 
@@ -91,34 +79,13 @@ fn time_checks(rounds: usize) -> Result<Option<f64>> {
     Ok(median((0..rounds).map(round).collect::<Option<Vec<_>>>().ok_or("a genuine token was refused")?))
 }
 
-impl Tasks {
-    async fn open(&mut self, credential: &str) -> Result<Task> {
-        let answer = self.send(Method::POST, "", credential, StatusCode::CREATED).await?;
-        let member = |name: &str| answer[name].as_str().map(str::to_owned).ok_or("the answer holds no task");
-        Ok(Task { id: member("id")?, token: member("token")? })
-    }
-
-    /// In milliseconds. It includes the wait for the disk, though the token is dead before that.
-    async fn time_closing(&mut self, launcher: &str) -> Result<f64> {
-        let parent = self.open(launcher).await?;
-        let child = self.open(&parent.token).await?;
-        self.send(Method::GET, "self", &child.token, StatusCode::OK).await?;
-        let started = Instant::now();
-        self.send(Method::DELETE, &parent.id, launcher, StatusCode::NO_CONTENT).await?;
-        self.send(Method::GET, "self", &child.token, StatusCode::UNAUTHORIZED).await?;
-        Ok(started.elapsed().as_secs_f64() * 1e3)
-    }
-
-    async fn send(&mut self, method: Method, id: &str, credential: &str, expected: StatusCode) -> Result<Value> {
-        let request = Request::builder().method(method).uri(format!("/v1/tasks/{id}"));
-        let request = request.header(header::HOST, self.socket.to_string());
-        let request = request.header(header::AUTHORIZATION, format!("Bearer {credential}")).body(String::new())?;
-        self.sender.ready().await?;
-        let (head, body) = self.sender.send_request(request).await?.into_parts();
-        let answer = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or(Value::Null);
-        if head.status != expected {
-            return Err(format!("expected HTTP {expected}, got {}: {}", head.status, answer["error"]).into());
-        }
-        Ok(answer)
-    }
+/// In milliseconds. It includes the wait for the disk, though the token is dead before that.
+async fn time_closing(tasks: &mut Launcher, key: &str) -> Result<f64> {
+    let parent = tasks.open(key, None).await?;
+    let child = tasks.open(&parent.token, None).await?;
+    tasks.send(Method::GET, "self", &child.token, StatusCode::OK).await?;
+    let started = Instant::now();
+    tasks.send(Method::DELETE, &parent.id, key, StatusCode::NO_CONTENT).await?;
+    tasks.send(Method::GET, "self", &child.token, StatusCode::UNAUTHORIZED).await?;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
 }

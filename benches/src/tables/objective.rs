@@ -1,0 +1,35 @@
+//! A read in a task with an objective, against one in a task without.
+
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::{ALONE, BUSY, Bench, OBJECTIVE};
+use crate::{
+    Result,
+    load::{Figures, Workload},
+    report::{self, micros, ratio},
+};
+
+/// Long enough for the gateway to embed the last read.
+const THOUGHT: Duration = Duration::from_millis(70);
+
+pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
+    report::heading("A read in a task with an objective", &["Measure", "Without", "With", "Against without"]);
+    let subjects = [bench.start_task(scratch, None).await?, bench.start_task(scratch, Some(OBJECTIVE)).await?];
+    let (cpu, latency) = (|figures: Figures| figures.cpu, |figures: Figures| Some(figures.latency));
+    let measures: [(_, _, &dyn Fn(Figures) -> Option<f64>); 3] = [
+        ("CPU for a call, on 32 connections", BUSY, &cpu),
+        ("Median round trip, on one", ALONE, &latency),
+        ("Median round trip, after a pause", Workload { pause: THOUGHT, ..ALONE }, &latency),
+    ];
+    let mut ratios = Vec::new();
+    for (name, workload, measure) in measures {
+        let figures = bench.compare(&subjects, workload).await?;
+        let (without, with) = (measure(figures[0]), measure(figures[1]));
+        report::row(&[name, &micros(without), &micros(with), &ratio(with, without)]);
+        ratios.extend(with.zip(without).map(|(with, without)| with / without).filter(|_| workload.pause.is_zero()));
+    }
+    report::at_most("No slower in the first two rows, allowing for noise", 1.05, "", ratios);
+    Ok(())
+}
