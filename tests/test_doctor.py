@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from support.fence import own_cgroup
 from support.gateway import eventually
+from support.machine import JOIN
 from support.paths import WARDEN
 from support.probe import probe_server
 
@@ -105,3 +107,20 @@ def test_a_broken_or_missing_config_fails(configure):
 @pytest.mark.guest
 def test_a_stock_debian_kernel_has_every_layer(configure):
     assert proven(examine(configure())) == {"landlock", "seccomp", "cgroup-bpf", "bpf-lsm"}
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize(("place", "holder"), [("service", "polling"), ("delegated", "cgroup-v2"), ("container", "cgroup-v2")])
+def test_controllers_hold_the_limits_where_the_executors_cgroup_is_its_own(configure, cleanup, tmp_path, place, holder):
+    gateway = configure(mcpServers={}, executor={"socket": "executor.sock"}).pin()
+    cgroup = cleanup.enter_context(own_cgroup())
+    if place == "delegated":
+        os.setxattr(cgroup, "user.delegate", b"1")
+    start = ["sh", "-c", JOIN, cgroup]
+    if place == "container":
+        start = ["unshare", "--pid", "--fork", "--mount-proc", *start, "unshare", "--cgroup"]
+    executor = subprocess.Popen([*start, WARDEN, "executor"], cwd=gateway.folder)
+    cleanup.callback(executor.wait)
+    cleanup.callback((cgroup / "cgroup.kill").write_text, "1")
+    eventually((tmp_path / "executor.sock").exists, 120)
+    assert examine(gateway)["limits"] == {"memory": holder, "processes": holder}

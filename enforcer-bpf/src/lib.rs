@@ -54,6 +54,6 @@ pub use launch::{Launch, User};
 pub use lease::Lease;
 pub use observe::{Observer, Touch, observe};
 pub use privileges::{drop_capabilities, keep_capabilities_for};
-pub use resources::{Holder, Holders};
+pub use resources::{Holder, Holders, take_controllers};
 pub use server::{listen, serve};
 pub use survey::{Survey, layers, survey};

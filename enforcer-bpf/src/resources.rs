@@ -2,6 +2,7 @@
 //! a v1 controller, or the supervisor's own count.
 
 mod census;
+mod delegation;
 pub mod hierarchy;
 
 use std::{
@@ -20,6 +21,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use warden_model::Resources;
 
+pub use self::delegation::take_controllers;
 use self::hierarchy::LegacyCgroup;
 use crate::lineage::Tree;
 

@@ -1,6 +1,7 @@
 """What the tests of the fence share: cgroups of their own, an agent to steer, and places for it to try to reach."""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -35,22 +36,26 @@ BYPASSES = {
 
 
 class Agent:
-    """A running `AGENT_COMMAND`."""
+    """A running `AGENT_COMMAND`, whose output goes to a pipe or to `log`."""
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdin and process.stdout
-        self.process, self._orders, self._answers = process, process.stdin, process.stdout
+    def __init__(self, process: subprocess.Popen[bytes], log: Path | None = None) -> None:
+        self.process, self._log, self._read = process, log, log.stat().st_size if log else 0
 
     def __call__(self, *order: Any) -> Any:
         self.begin(*order)
         return self.answer()
 
     def begin(self, *order: Any) -> None:
-        self._orders.write(json.dumps(order).encode() + b"\n")
-        self._orders.flush()
+        self.process.stdin.write(json.dumps(order).encode() + b"\n")
+        self.process.stdin.flush()
 
     def answer(self) -> Any:
-        return json.loads(self._answers.readline())
+        if not self._log:
+            return json.loads(self.process.stdout.readline())
+        eventually(lambda: b"\n" in self._log.read_bytes()[self._read :], 90)
+        line = self._log.read_bytes()[self._read :].splitlines(keepends=True)[0]
+        self._read += len(line)
+        return json.loads(line)
 
     def outcomes(self, attempts: dict[str, list[Any]]) -> dict[str, str]:
         return {name: self(*order) for name, order in attempts.items()}
@@ -113,7 +118,7 @@ class Datagrams(UDPServer):
 @contextmanager
 def surroundings() -> Iterator[Resolver]:
     """Fills a private network with the outside addresses, a name server, and echoes on both ports."""
-    assert [name for _, name in socket.if_nameindex() if name.startswith("e")] == [], "this is not a private network"
+    assert not os.path.samefile("/proc/thread-self/ns/net", f"/proc/{os.getppid()}/ns/net"), "not a private network"
     for address in ([OUTSIDE], [OUTSIDE_V6, "nodad"]):
         subprocess.run(["ip", "address", "add", *address, "dev", "lo"], check=True)
     # This setting is the namespace's own. Container runtimes make it too.

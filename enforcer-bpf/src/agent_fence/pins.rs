@@ -52,7 +52,7 @@ impl Pins {
         let all = open_folder(Path::new(FOLDER)).ok().filter(is_fit).ok_or_else(|| {
             Error::NoFence(format!(
                 "{FOLDER} is not a folder of root's in a BPF filesystem: run `mount -t bpf -o mode=700 bpf /sys/fs/bpf`, \
-                 or in a pod mount the node's {FOLDER}"
+                 or in a pod mount the node's {FOLDER} at /sys/fs/bpf"
             ))
         })?;
         // So that no executor sweeps a folder that another has made and not yet locked.

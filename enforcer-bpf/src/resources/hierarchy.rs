@@ -16,6 +16,8 @@ use crate::privileges;
 
 /// Followed by the executor's process id and a number.
 const PREFIX: &str = "warden-tool-";
+/// A child of the executor's cgroup that it may have stepped down into.
+pub const LEAF: &str = "warden-processes";
 const CONTROLLERS: [&str; 2] = ["memory", "pids"];
 
 /// One tree's cgroup in a v1 hierarchy. Drop it when the tree has ended.
@@ -70,7 +72,11 @@ pub fn locate(controller: Option<&str>) -> io::Result<(PathBuf, PathBuf)> {
         Some(((names(flags, "rw"), beneath.components().count()), (top.to_owned(), top.join(beneath))))
     });
     // A container has a read-only view of its own cgroup, and may have been given its node's whole tree as well.
-    Ok(views.min_by_key(|(worth, _)| Reverse(*worth)).ok_or(ErrorKind::NotFound)?.1)
+    let (_, (top, mut own)) = views.min_by_key(|(worth, _)| Reverse(*worth)).ok_or(ErrorKind::NotFound)?;
+    if own.ends_with(LEAF) {
+        own.pop();
+    }
+    Ok((top, own))
 }
 
 /// A cgroup namespace hides the names above it, and shows a mount from outside as rooted at `/../..`. So each cgroup

@@ -1,9 +1,10 @@
-use std::{fs, os::unix::net::UnixStream};
+use std::{fs, os::unix::net::UnixStream, sync::Arc, time::Duration};
 
 use rustix::{
     fs::{CWD, Mode},
-    process::Signal,
+    process::{Resource, Rlimit, Signal, getrlimit, setrlimit},
 };
+use tokio::task::JoinSet;
 use warden_enforcer::{Error, Executor};
 use warden_model::{Grant, Network, Sandbox};
 
@@ -53,4 +54,33 @@ async fn a_sidecar_serves_only_its_user() {
         rig.expect_clean_exit();
         assert!(!socket.exists());
     }
+}
+
+#[tokio::test]
+async fn a_lease_beyond_the_cap_is_refused_until_others_end() {
+    const CAP: usize = 4096;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let mut rig = Rig::new(ROOT);
+    let (executor, fifo) = (Arc::new(rig.executor.take().unwrap()), rig.path("fifo"));
+    rustix::fs::mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
+    let start = |name: String| {
+        let executor = executor.clone();
+        async move { executor.start(&name, &Grant::default()).await.unwrap_err().to_string() }
+    };
+
+    let mut starts: JoinSet<_> = (0..=CAP).map(|_| start(format!("wait for {}", fifo.display()))).collect();
+    let first = patiently(starts.join_next()).await.unwrap().unwrap();
+    assert!(first.contains("already runs 4096 processes"), "{first}");
+
+    // Each time that a writer comes and goes, those who wait read nothing.
+    let release = async {
+        loop {
+            drop(fs::File::options().read(true).write(true).open(&fifo).unwrap());
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let rest = tokio::select! { rest = patiently(starts.join_all()) => rest, () = release => unreachable!() };
+    assert_eq!(rest, [""; CAP]);
+    assert_eq!(patiently(start("stranger".to_owned())).await, "unknown server");
 }

@@ -94,6 +94,7 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
         Transport::Remote(_) | Transport::Agent(_) => None,
     });
     warden_enforcer::keep_capabilities_for(&sandboxes.collect::<Vec<_>>()).into_diagnostic()?;
+    warden_enforcer::take_controllers();
     if options.for_parent {
         let find = finder(&config, options)?;
         let connection = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().into_diagnostic()?);

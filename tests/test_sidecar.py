@@ -1,0 +1,192 @@
+"""The chart's sidecar shape with its fence, in cgroups that are laid out as a kubelet's are."""
+
+import copy
+import itertools
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from support.fence import AGENT_COMMAND, BYPASSES, LISTED, UNLISTED, Agent, own_cgroup, surroundings
+from support.gateway import eventually
+from support.image import Image
+from support.kubelet import NODE_ADDRESS, running_node
+from support.network import in_network
+from support.paths import ROOT
+from support.release import IMAGE, Workstation, await_pods
+from support.rogue.network import RESOLVER
+from support.server import ToolServer
+
+TOOL_PORT, GATEWAY = 7003, "http://127.0.0.1:8420"
+CONFIG = f"""
+mcpServers:
+  crm: {{url: "http://127.0.0.1:{TOOL_PORT}/mcp", trust: tool}}
+  probe:
+    command: python3
+    args: [/opt/probe_server.py]
+    sandbox: {{write: [/work], network: ["127.0.0.1:{UNLISTED}"], harmless: ["127.0.0.1:{LISTED}"]}}
+    trust: tool
+    tools: {{attempt: {{risk: read}}, describe: {{risk: read}}}}
+agents:
+  coder: {{tools: ["*"]}}
+jwt:
+  - issuer: ISSUER
+    audience: warden
+    in_cluster: true
+    agents: {{"system:serviceaccount:agents:coder": coder}}
+"""
+CLUSTER_DNS = f"""nameserver {RESOLVER[0]}
+search agents.svc.cluster.local svc.cluster.local cluster.local
+options ndots:5
+"""
+VALUES = {
+    "agent": {"container": {"image": "agent", "command": AGENT_COMMAND}},
+    "fence": {"network": [f"model.ai.svc.cluster.local:{LISTED}"]},
+}
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    folder, numbers = tmp_path_factory.mktemp("node"), itertools.count()
+    (folder / "resolv.conf").write_text(CLUSTER_DNS)
+    (pins := folder / "bpf").mkdir()
+    with own_cgroup() as top, running_node(folder) as node:
+        subprocess.run(["mount", "-t", "bpf", "-o", "mode=700", "none", pins], check=True)
+        node.cleanup.callback(subprocess.run, ["umount", pins], check=True)
+        node.host_paths = {"/sys/fs/cgroup": top, "/sys/fs/bpf/warden": pins}
+        name = f"kubepods-burstable-pod{str(uuid.uuid4()).replace('-', '_')}.slice"
+        pod_cgroup = top / "kubepods.slice/kubepods-burstable.slice" / name
+
+        def new_cgroup(pod, container):
+            (cgroup := pod_cgroup / f"cri-containerd-{next(numbers)}.scope").mkdir(parents=True)
+            return cgroup
+
+        node.cgroup_of = new_cgroup
+        node.images["agent"] = Image({"/etc/resolv.conf": folder / "resolv.conf"})
+        yield node
+
+
+class Sidecar:
+    def __init__(self, pod, tool, resolver):
+        self.pod, self.tool, self.resolver = pod, tool, resolver
+        spec = pod.spec["spec"]
+        self.specs = {container["name"]: container for container in spec["initContainers"] + spec["containers"]}
+        self.token = (pod.volumes["token"] / "token").read_text()
+
+    def restart(self, name, spec=None):
+        self.pod.containers[name].kill()
+        self.pod.start_container(spec or self.specs[name])
+
+    def agent(self):
+        container = self.pod.containers["agent"]
+        return Agent(container.process, container.log_file)
+
+    def call(self, agent, server, tool, **arguments):
+        return agent.call(f"{GATEWAY}/mcp/{server}", self.token, tool, **arguments)
+
+    def bypasses(self):
+        return BYPASSES | {
+            "the tool's port": ["tcp", "127.0.0.1", TOOL_PORT],
+            "the API server": ["tcp", NODE_ADDRESS, self.pod.node.cluster.port],
+        }
+
+
+@pytest.fixture(scope="module")
+def sidecar(node, tmp_path_factory):
+    """Started as rendered, once its agent alone has shown that every way round is open without the fence."""
+    workstation = Workstation(tmp_path_factory.mktemp("workstation"))
+    workstation.image.files |= {"/opt/probe_server.py": ROOT / "tests/support/probe_server.py"}
+    (workstation.site / "warden.yaml").write_text(CONFIG.replace("ISSUER", node.cluster.url))
+    node.cleanup.callback(ToolServer(port=TOOL_PORT).close)
+    workstation.warden("pin", "--yes")
+    workstation.install(node.cluster, "agents", "privileged", "sidecar", **VALUES)
+    await_pods(node.cluster, "agents", 1)
+    node.images[IMAGE] = workstation.image
+    workstation.image.files |= node.images["agent"].files
+    pod = node.admit("agents")["warden-0"]
+    with in_network(pod.network):
+        resolver, tool = node.cleanup.enter_context(surroundings()), ToolServer(port=TOOL_PORT)
+    node.cleanup.callback(tool.close)
+    sidecar = Sidecar(pod, tool, resolver)
+
+    pod.start_container(sidecar.specs["agent"])
+    agent = sidecar.agent()
+    assert set(agent.outcomes(sidecar.bypasses()).values()) == {"ok"}
+    assert agent.call(tool.url, "", "echo", text="around") == {"text": "around"}
+    assert agent("resolve", "leaked.example.com") == "127.0.0.1" and resolver.has_heard("leaked")
+    pod.containers["agent"].kill()
+    pod.start()
+    return sidecar
+
+
+def assert_fenced(sidecar, agent):
+    admin = {f"the admin port on {host}": ["tcp", host, 8421] for host in ("127.0.0.1", sidecar.pod.address)}
+    bypasses = sidecar.bypasses() | admin
+    assert agent.outcomes(bypasses) == dict.fromkeys(bypasses, "EPERM")
+    assert agent("resolve", "secret.example.com") == "unresolved" and not sidecar.resolver.has_heard("secret")
+
+
+def test_the_agent_reaches_its_tool_through_warden_and_not_around_it(sidecar):
+    agent, containers = sidecar.agent(), sidecar.pod.containers
+    assert_fenced(sidecar, agent)
+    assert sidecar.call(agent, "crm", "echo", text="through") == {"text": "through"}
+    assert agent.call(sidecar.tool.url, "", "echo", text="again") == "EPERM"
+    assert [call["arguments"]["text"] for call in sidecar.tool.calls] == ["around", "through"]
+    assert agent("tcp", "model.ai", LISTED) == agent("tcp", "model.ai.svc.cluster.local", LISTED) == "ok"
+    assert agent("unix", "/run/warden/executor.sock") == agent("listdir", "/var/lib/warden") == "ENOENT"
+
+    users = [Path(f"/proc/{containers[name].pid}").stat().st_uid for name in ("executor", "agent")]
+    assert [*users, sidecar.call(agent, "probe", "describe")["uid"]] == [0, 10003, 10002]
+
+
+def test_a_tool_keeps_its_own_list_inside_the_fence(sidecar):
+    agent = sidecar.agent()
+    assert sidecar.call(agent, "probe", "attempt", action="connect", target=str(UNLISTED)) == "ok"
+    assert sidecar.call(agent, "probe", "attempt", action="connect", target=str(LISTED)) == "EPERM"
+
+
+def test_doctor_tries_the_fence_from_the_gateways_container(sidecar):
+    doctor = sidecar.pod.containers["gateway"].exec("warden", "doctor")
+    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+    rows = doctor.stdout.split("tried as the agent\n")[1].split("\n\n")[0].splitlines()
+    passed = {"gateway", "tcp4", "udp4", "tcp6", "udp6", "packets", "admin", "dns", "socket", "config"}
+    assert {row.split()[1]: row.split()[0] for row in rows} == dict.fromkeys(passed, "ok") | {"state": "?"}
+
+
+def test_no_restart_opens_the_fence(sidecar):
+    sidecar.pod.containers["executor"].kill()
+    sidecar.restart("agent")
+    agent = sidecar.agent()
+    assert_fenced(sidecar, agent)
+    assert sidecar.call(agent, "crm", "echo", text="meanwhile") == {"text": "meanwhile"}
+
+    agent.begin("keep_trying", "127.0.0.1", TOOL_PORT)
+    sidecar.restart("executor")
+    assert (agent("getuid"), agent.answer()) == (0, 10003)
+    assert_fenced(sidecar, agent)
+    assert agent("tcp", "model.ai", LISTED) == "ok"
+    assert sidecar.call(agent, "probe", "describe")["uid"] == 10002
+
+
+def test_experiment(sidecar):
+    agent = sidecar.agent()
+    for capability in [None, *sidecar.specs["executor"]["securityContext"]["capabilities"]["add"]]:
+        spec = copy.deepcopy(sidecar.specs["executor"])
+        if capability:
+            spec["securityContext"]["capabilities"]["add"].remove(capability)
+        seen = []
+        sidecar.pod.containers["executor"].log_file.write_text("")
+        try:
+            sidecar.restart("executor", spec)
+            d = sidecar.call(agent, "probe", "describe")
+            seen.append(d["uid"])
+            for action, target in [("connect", UNLISTED), ("connect", LISTED), ("mkdir", d["env"]["HOME"] + "/x"), ("lock", d["env"]["HOME"] + "/x")]:
+                seen.append(sidecar.call(agent, "probe", "attempt", action=action, target=str(target)))
+            seen.append(sidecar.pod.containers["executor"].exec("sh", "-c", f"grep CapBnd /proc/{d['pid']}/status").stdout)
+            sidecar.pod.containers["executor"].stop()
+            seen.append(sidecar.pod.containers["executor"].process.wait(20))
+            seen.append(sidecar.pod.containers["executor"].log()[-200:])
+        except AssertionError as error:
+            seen.append(str(error)[:450])
+        print("WITHOUT", capability, seen)
