@@ -110,7 +110,9 @@ def test_a_stock_debian_kernel_has_every_layer(configure):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize(("place", "holder"), [("service", "polling"), ("delegated", "cgroup-v2"), ("container", "cgroup-v2")])
+@pytest.mark.parametrize(
+    ("place", "holder"), [("service", "polling"), ("delegated", "cgroup-v2"), ("container", "cgroup-v2")]
+)
 def test_controllers_hold_the_limits_where_the_executors_cgroup_is_its_own(configure, cleanup, tmp_path, place, holder):
     gateway = configure(mcpServers={}, executor={"socket": "executor.sock"}).pin()
     cgroup = cleanup.enter_context(own_cgroup())

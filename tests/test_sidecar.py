@@ -136,8 +136,9 @@ def test_the_agent_reaches_its_tool_through_warden_and_not_around_it(sidecar):
     assert agent("tcp", "model.ai", LISTED) == agent("tcp", "model.ai.svc.cluster.local", LISTED) == "ok"
     assert agent("unix", "/run/warden/executor.sock") == agent("listdir", "/var/lib/warden") == "ENOENT"
 
-    users = [Path(f"/proc/{containers[name].pid}").stat().st_uid for name in ("executor", "agent")]
-    assert [*users, sidecar.call(agent, "probe", "describe")["uid"]] == [0, 10003, 10002]
+    statuses = [Path(f"/proc/{containers[name].pid}/status").read_text() for name in ("executor", "gateway", "agent")]
+    assert [int(status.split("Uid:")[1].split()[0]) for status in statuses] == [0, 10001, 10003]
+    assert sidecar.call(agent, "probe", "describe")["uid"] == 10002
 
 
 def test_a_tool_keeps_its_own_list_inside_the_fence(sidecar):
@@ -169,24 +170,37 @@ def test_no_restart_opens_the_fence(sidecar):
     assert sidecar.call(agent, "probe", "describe")["uid"] == 10002
 
 
-def test_experiment(sidecar):
-    agent = sidecar.agent()
-    for capability in [None, *sidecar.specs["executor"]["securityContext"]["capabilities"]["add"]]:
-        spec = copy.deepcopy(sidecar.specs["executor"])
-        if capability:
-            spec["securityContext"]["capabilities"]["add"].remove(capability)
-        seen = []
-        sidecar.pod.containers["executor"].log_file.write_text("")
-        try:
-            sidecar.restart("executor", spec)
-            d = sidecar.call(agent, "probe", "describe")
-            seen.append(d["uid"])
-            for action, target in [("connect", UNLISTED), ("connect", LISTED), ("mkdir", d["env"]["HOME"] + "/x"), ("lock", d["env"]["HOME"] + "/x")]:
-                seen.append(sidecar.call(agent, "probe", "attempt", action=action, target=str(target)))
-            seen.append(sidecar.pod.containers["executor"].exec("sh", "-c", f"grep CapBnd /proc/{d['pid']}/status").stdout)
-            sidecar.pod.containers["executor"].stop()
-            seen.append(sidecar.pod.containers["executor"].process.wait(20))
-            seen.append(sidecar.pod.containers["executor"].log()[-200:])
-        except AssertionError as error:
-            seen.append(str(error)[:450])
-        print("WITHOUT", capability, seen)
+def without(sidecar, *capabilities):
+    spec = copy.deepcopy(sidecar.specs["executor"])
+    for capability in capabilities:
+        spec["securityContext"]["capabilities"]["add"].remove(capability)
+    return spec
+
+
+@pytest.mark.parametrize("capability", ["BPF", "PERFMON", "NET_ADMIN", "SETUID", "SETGID", "CHOWN"])
+def test_an_executor_that_lacks_a_capability_stops_and_leaves_the_fence(sidecar, capability):
+    with pytest.raises(AssertionError):
+        sidecar.restart("executor", without(sidecar, capability))
+    assert eventually(sidecar.pod.containers["executor"].process.poll) == 1
+    assert_fenced(sidecar, sidecar.agent())
+
+
+def test_the_startup_probe_needs_dac_override(sidecar):
+    spec = without(sidecar, "DAC_OVERRIDE")
+    probe, log = spec.pop("startupProbe")["exec"]["command"], sidecar.pod.containers["executor"].log
+    starts = log().count("is listening")
+    sidecar.restart("executor", spec)
+    eventually(lambda: log().count("is listening") > starts)
+    eventually(lambda: "Permission denied" in sidecar.pod.containers["executor"].exec(*probe).stderr)
+
+
+def test_a_tool_keeps_a_bounding_set_without_setpcap(sidecar):
+    def bounding_set(*missing):
+        sidecar.restart("executor", without(sidecar, *missing))
+        sidecar.restart("gateway")
+        pid = sidecar.call(sidecar.agent(), "probe", "describe")["pid"]
+        return int(
+            sidecar.pod.containers["executor"].exec("grep", "CapBnd", f"/proc/{pid}/status").stdout.split()[1], 16
+        )
+
+    assert bounding_set("SETPCAP") != 0 == bounding_set()

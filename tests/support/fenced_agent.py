@@ -91,7 +91,8 @@ def keep_trying(host: str, port: int) -> int:
 def post(url: str, headers: dict[str, str], body: Any) -> Any:
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
-        return json.load(response)
+        # A slow answer comes as an event.
+        return json.loads(response.read().decode().rpartition("\ndata:")[2].removeprefix("data:"))
 
 
 def read(path: str) -> str:

@@ -36,8 +36,9 @@ def resolving() -> Iterator[Resolver]:
 
     class OverTcp(BaseRequestHandler):
         def handle(self) -> None:
-            answer = resolver.answer(self.request.recv(4096)[2:])
-            self.request.sendall(len(answer).to_bytes(2) + answer)
+            if query := self.request.recv(4096)[2:]:
+                answer = resolver.answer(query)
+                self.request.sendall(len(answer).to_bytes(2) + answer)
 
     with UDPServer(RESOLVER, OverUdp) as udp, ThreadingTCPServer(RESOLVER, OverTcp) as tcp:
         for server in (udp, tcp):
