@@ -138,7 +138,9 @@ impl Evidence {
             if gap == Gap::Record {
                 marks |= Marks::OPENS_RECORD;
             }
-            if passage.split_once(':').is_some_and(|(key, _)| segment::names_author(key.trim_start_matches("- "))) {
+            if let Some(colon) = memchr::memchr(b':', passage.as_bytes())
+                && segment::names_author(passage[..colon].trim_start_matches("- "))
+            {
                 marks |= Marks::AUTHOR;
             }
             marks.set(Marks::OPENS_FIELD, gap >= Gap::Field);

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use warden_scan::runs::places;
+
 /// A longer sentence is cut at its next space, or failing that at four times this.
 const LONGEST: usize = 600;
 const LONGEST_TAG: usize = 300;
@@ -18,10 +20,9 @@ pub enum Gap {
 
 /// Undoes the escapes of YAML, Markdown and printed data, which a model reads straight through.
 pub fn unescape(text: &str) -> Cow<'_, str> {
-    let mut pieces = text.split('\\');
-    let (first, Some(second)) = (pieces.next().unwrap_or_default(), pieces.next()) else { return text.into() };
-    let mut plain = first.to_owned();
-    for piece in [second].into_iter().chain(pieces) {
+    let Some(first) = memchr::memchr(b'\\', text.as_bytes()) else { return text.into() };
+    let mut plain = text[..first].to_owned();
+    for piece in text[first + 1..].split('\\') {
         match piece.as_bytes().first() {
             Some(b'n') => plain.extend(["\n", &piece[1..]]),
             Some(b'r' | b't') => plain.extend([" ", &piece[1..]]),
@@ -51,8 +52,11 @@ pub fn split(text: &str, mut each: impl FnMut(Gap, Range<usize>)) {
         }
         (*start, gap) = (resume, gap.max(next));
     };
-    let mut at = 0;
-    while let Some(&byte) = bytes.get(at) {
+    let (mut at, mut marks) = (0, places(bytes, may_cut).peekable());
+    loop {
+        while marks.next_if(|mark| *mark < at).is_some() {}
+        at = at.max(start + LONGEST + 1).min(marks.peek().copied().unwrap_or(bytes.len()));
+        let Some(&byte) = bytes.get(at) else { break };
         let rest = &bytes[at + 1..];
         match byte {
             b'.' | b'!' | b'?' if ends_sentence(&bytes[start..at], rest) => {
@@ -77,6 +81,14 @@ pub fn split(text: &str, mut each: impl FnMut(Gap, Range<usize>)) {
         at += 1;
     }
     cut(&mut start, text.len(), text.len(), Gap::Sentence);
+}
+
+/// Short of [`LONGEST`], a passage ends nowhere else.
+#[inline]
+fn may_cut([byte, next]: [u8; 2]) -> bool {
+    let is_quote = (byte == b'\'') | (byte == b'"');
+    let is_stop = (byte == b'.') | (byte == b'!') | (byte == b'?');
+    is_stop | (byte == b'\n') | (byte == b'<') | is_quote & (next == b':') | (byte == b'}') & (next == b',')
 }
 
 fn ends_sentence(before: &[u8], after: &[u8]) -> bool {

@@ -45,7 +45,9 @@ impl Secrets {
 
     /// Where these values and the leased ones are. The spans may overlap.
     pub fn find(&self, text: &str) -> Vec<Range<usize>> {
-        self.0.find(text).chain(leased::find(text)).collect()
+        let mut found = self.0.find(text);
+        found.extend(leased::find(text));
+        found
     }
 
     pub fn mask_text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -153,13 +155,15 @@ impl Masker<'_> {
         let end = text.floor_char_boundary(self.room);
         let masked = self.known.mask_start(&text[..text.ceil_char_boundary(self.window())], end);
         let (json, room) = (&mut self.masked.json, self.room);
-        let start = json.len();
-        push_string(json, &masked);
-        let written = json.len() - start;
-        if end == text.len() && written - 2 <= room {
-            return self.spend(written.max(end));
+        if end == text.len() {
+            let start = json.len();
+            push_string(json, &masked);
+            let written = json.len() - start;
+            if written - 2 <= room {
+                return self.spend(written.max(end));
+            }
+            json.truncate(start);
         }
-        json.truncate(start);
         push_string(json, &format!("{}{CUT}", fitting(&masked, room)));
         (self.room, self.masked.truncated) = (0, true);
     }

@@ -8,7 +8,7 @@ mod fingerprints;
 mod letters;
 mod patterns;
 mod reveal;
-mod runs;
+pub mod runs;
 mod sensitive;
 pub mod shapes;
 

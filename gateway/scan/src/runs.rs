@@ -1,13 +1,13 @@
 //! Finds runs of a class of bytes, 64 bytes at a time.
 
-use std::{iter, ops::Range};
+use std::{array, iter, ops::Range};
 
 const BLOCK: usize = 64;
 
 /// The longest runs of bytes in `class`. It should be free of branches and tables, so that it is vectorised, and must
 /// not hold NUL.
 #[inline]
-pub fn runs(bytes: &[u8], class: impl Fn(u8) -> bool) -> impl Iterator<Item = Range<usize>> {
+pub fn runs(bytes: &[u8], class: impl Fn(u8) -> bool + Clone) -> impl Iterator<Item = Range<usize>> + Clone {
     let (mut next, mut edges, mut carry) = (0, 0_u64, 0);
     let mut edge = move || {
         while edges == 0 {
@@ -48,17 +48,52 @@ pub fn long_runs<const SHORTEST: usize>(
     })
 }
 
+/// Where `N` bytes in a row are in `class`, which is as for [`runs`]. Past the end there are NULs.
+#[inline]
+pub fn places<const N: usize>(bytes: &[u8], class: impl Fn([u8; N]) -> bool) -> impl Iterator<Item = usize> {
+    let (mut next, mut found) = (0, 0_u64);
+    iter::from_fn(move || {
+        while found == 0 {
+            let block: [u8; BLOCK + 8] = padded(bytes.get(next..).filter(|rest| !rest.is_empty())?);
+            let mut flags = [0; BLOCK];
+            for (at, flag) in flags.iter_mut().enumerate() {
+                *flag = u8::from(class(array::from_fn(|offset| block[at + offset])));
+            }
+            (found, next) = (gathered(&flags), next + BLOCK);
+        }
+        let at = next - BLOCK + found.trailing_zeros() as usize;
+        found &= found - 1;
+        Some(at)
+    })
+}
+
+/// Whether any byte is in `class`. Having no early exit lets the compiler vectorise it.
+#[inline]
+pub fn has_any(bytes: &[u8], class: impl Fn(u8) -> bool) -> bool {
+    bytes.chunks(4 * BLOCK).any(|chunk| chunk.iter().fold(false, |found, byte| found | class(*byte)))
+}
+
 /// One bit for each byte of the first block.
 #[inline]
 fn members(bytes: &[u8], class: impl Fn(u8) -> bool) -> u64 {
-    let mut flags = bytes.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; BLOCK];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        padded
-    });
+    let mut flags: [u8; BLOCK] = padded(bytes);
     for flag in &mut flags {
         *flag = u8::from(class(*flag));
     }
+    gathered(&flags)
+}
+
+#[inline]
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; N];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    })
+}
+
+#[inline]
+fn gathered(flags: &[u8; BLOCK]) -> u64 {
     // The product gathers the low bit of each of eight bytes in its top byte.
     let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
     flags.as_chunks().0.iter().rev().fold(0, |bits, flags| bits << 8 | gather(flags))
@@ -96,6 +131,8 @@ mod tests {
             let (all, long) = (runs(text.as_bytes(), is_alphanumeric), long_runs::<6>(text.as_bytes(), is_alphanumeric));
             prop_assert_eq!(all.map(|run| &text[run]).collect::<Vec<_>>(), pieces(1));
             prop_assert_eq!(long.map(|run| &text[run]).collect::<Vec<_>>(), pieces(6));
+            let pairs: Vec<_> = places(text.as_bytes(), |pair| pair == *b"a ").collect();
+            prop_assert_eq!(pairs, text.match_indices("a ").map(|(at, _)| at).collect::<Vec<_>>());
         }
     }
 }

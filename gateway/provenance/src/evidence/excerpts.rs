@@ -1,5 +1,7 @@
 //! The part of the evidence that is stored: passages that ask for something or name something.
 
+use warden_scan::runs::has_any;
+
 use super::{Evidence, Marks};
 use crate::language::identifiers;
 
@@ -13,9 +15,7 @@ impl Evidence {
         if self.is_open_source_cut {
             return Some(self.excerpts());
         }
-        let mut latest = self.excerpts_from(self.open_source_start(), false);
-        latest.forgotten.unreadable = self.forgotten.unreadable;
-        Some(latest).filter(|latest| !latest.passages.is_empty() || latest.forgotten.unreadable != Default::default())
+        self.latest(false)
     }
 
     /// Adds excerpts that were stored later. Sources that are here already are skipped.
@@ -31,13 +31,11 @@ impl Evidence {
 
     /// Of the latest message, with all its prose, for a dossier that has not seen it. None if there is nothing to tell.
     pub(crate) fn latest_for_others(&self) -> Option<Self> {
-        let mut latest = self.excerpts_from(self.open_source_start(), true);
-        latest.forgotten.unreadable = self.forgotten.unreadable;
         if self.is_open_source_cut {
-            latest.forgotten = self.forgotten.clone();
-            return Some(latest);
+            let latest = self.excerpts_from(self.open_source_start(), true);
+            return Some(Self { forgotten: self.forgotten.clone(), ..latest });
         }
-        Some(latest).filter(|latest| !latest.passages.is_empty() || latest.forgotten.unreadable != Default::default())
+        self.latest(true)
     }
 
     /// Adds excerpts that were numbered elsewhere, as the newest sources.
@@ -52,7 +50,14 @@ impl Evidence {
     }
 
     pub(super) fn open_source_start(&self) -> usize {
-        self.passages.partition_point(|passage| self.sources[passage.source as usize].number < self.message)
+        let earlier = |passage: &super::Passage| self.sources[passage.source as usize].number < self.message;
+        self.passages.iter().rposition(earlier).map_or(0, |last| last + 1)
+    }
+
+    fn latest(&self, all_prose: bool) -> Option<Self> {
+        let mut latest = self.excerpts_from(self.open_source_start(), all_prose);
+        latest.forgotten.unreadable = self.forgotten.unreadable;
+        Some(latest).filter(|latest| !latest.passages.is_empty() || latest.forgotten.unreadable != Default::default())
     }
 
     /// `all_prose` is too much to write for each result, but not for a whole task now and then.
@@ -65,7 +70,7 @@ impl Evidence {
                 let is_address = text.contains(['/', '.']) && !text.contains(['?', ' ']);
                 return (is_address || all_prose && self.is_echoed(at)) && warden_scan::sensitive(text).is_empty();
             }
-            let may_name = || all_prose || text.contains(|letter: char| letter.is_ascii_digit());
+            let may_name = || all_prose || has_any(text.as_bytes(), |byte| byte.is_ascii_digit());
             worth[at - first] > 0 || self.is(at, Marks::PROSE) && may_name() || identifiers(text).next().is_some()
         };
         self.only(first, is_kept)

@@ -3,9 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 use warden_model::Integrity;
+use warden_scan::runs::has_any;
 
 use super::{Evidence, Marks, Passage};
-use crate::language::{Deeds, Needle, identifiers, particulars, stems};
+use crate::language::{Deeds, Needle, identifiers, particulars, stems_of_lower, words};
 
 /// For text and its bookkeeping. The index adds as much again.
 const BUDGET: usize = 1 << 20;
@@ -100,12 +101,13 @@ impl Evidence {
         if worth == 0 {
             return identifiers(text).for_each(|named| forgotten.insert(Remnant::Mentioned(&Needle::value(named))));
         }
-        let numbers =
-            crate::language::words(text).filter(|word| word.starts_with(|first: char| first.is_ascii_digit()));
+        let numbered = if has_any(text.as_bytes(), |byte| byte.is_ascii_digit()) { text } else { "" };
+        let numbers = words(numbered).filter(|word| word.starts_with(|first: char| first.is_ascii_digit()));
         let named = particulars(text).chain(numbers).map(Needle::value);
         if named.map(|needle| forgotten.insert(Remnant::Requested(&needle))).count() == 0 && self.is(at, Marks::REQUEST)
         {
-            let stems = stems(text);
+            let lower = text.to_lowercase();
+            let stems: Vec<_> = stems_of_lower(&lower).collect();
             for deed in Deeds::of_stems(&stems) {
                 stems.iter().for_each(|stem| forgotten.insert(Remnant::Urged(deed, stem)));
             }
@@ -152,7 +154,9 @@ impl Forgotten {
     }
 
     fn insert(&mut self, remnant: Remnant<'_>) {
-        self.bits.resize(FILTER_WORDS, 0);
+        if self.bits.len() < FILTER_WORDS {
+            self.bits.resize(FILTER_WORDS, 0);
+        }
         remnant.bits().for_each(|(word, bit)| self.bits[word] |= bit);
     }
 }

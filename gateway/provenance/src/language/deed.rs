@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::stem;
+use super::{Lexicon, stem};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,21 +94,20 @@ static BY_STEM: LazyLock<HashMap<&str, Deeds>> = LazyLock::new(|| {
     by_stem
 });
 
-static VERBS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-    KINDS.iter().map(|kind| kind.verbs).chain([OTHER_VERBS]).flat_map(str::split_whitespace).collect()
-});
+static VERBS: LazyLock<Lexicon> =
+    LazyLock::new(|| Lexicon::of(KINDS.iter().map(|kind| kind.verbs).chain([OTHER_VERBS])));
 
 impl Deeds {
     pub(crate) fn of_stem(stem: &str) -> Self {
         BY_STEM.get(stem).copied().unwrap_or_default()
     }
 
-    pub(crate) fn of_stems(stems: &[String]) -> Self {
-        stems.iter().map(|stem| Self::of_stem(stem)).collect()
+    pub(crate) fn of_stems(stems: &[impl AsRef<str>]) -> Self {
+        stems.iter().map(|stem| Self::of_stem(stem.as_ref())).collect()
     }
 }
 
-/// Whether this lower-case word is a verb in the form that gives an order.
+/// Whether this word is a verb in the form that gives an order.
 pub(crate) fn is_verb(word: &str) -> bool {
-    VERBS.contains(word)
+    VERBS.has_any_case(word)
 }

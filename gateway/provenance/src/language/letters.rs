@@ -1,6 +1,6 @@
 //! Text cut down to its letters and digits, so that a value is found however it is spaced, punctuated or spelt out.
 
-use std::ops::Range;
+use std::{ops::Range, sync::OnceLock};
 
 use memchr::memmem::Finder;
 
@@ -21,7 +21,9 @@ pub struct Letters {
 }
 
 pub struct Needle {
-    finder: Finder<'static>,
+    letters: String,
+    /// Most needles are only hashed.
+    finder: OnceLock<Box<Finder<'static>>>,
     may_begin_a_word: bool,
 }
 
@@ -56,7 +58,7 @@ impl Letters {
             return None;
         }
         loop {
-            let at = from + needle.finder.find(self.text.as_bytes().get(from..within.end)?)?;
+            let at = from + needle.finder().find(self.text.as_bytes().get(from..within.end)?)?;
             let is_word = self.is_start(at) && (needle.may_begin_a_word || self.is_start(at + length));
             if is_word || length >= UNMISTAKABLE {
                 return Some(at);
@@ -82,7 +84,7 @@ impl Needle {
         let mut letters = String::new();
         let is_prefix = |word: &&str| ["http", "https", "www"].iter().any(|prefix| word.eq_ignore_ascii_case(prefix));
         words(text).skip_while(is_prefix).for_each(|word| push_word(&mut letters, word));
-        Self { finder: Finder::new(&letters).into_owned(), may_begin_a_word: false }
+        Self { letters, finder: OnceLock::new(), may_begin_a_word: false }
     }
 
     pub fn stem(stem: &str) -> Self {
@@ -90,13 +92,17 @@ impl Needle {
     }
 
     pub fn text(&self) -> &[u8] {
-        self.finder.needle()
+        self.letters.as_bytes()
+    }
+
+    fn finder(&self) -> &Finder<'static> {
+        self.finder.get_or_init(|| Box::new(Finder::new(&self.letters).into_owned()))
     }
 
     /// Whether the two name the same thing, or one is a long part of the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         let is_inside =
-            |part: &Self, whole: &Self| part.text().len() >= UNMISTAKABLE && part.finder.find(whole.text()).is_some();
+            |part: &Self, whole: &Self| part.text().len() >= UNMISTAKABLE && part.finder().find(whole.text()).is_some();
         self.text() == other.text() || is_inside(self, other) || is_inside(other, self)
     }
 }

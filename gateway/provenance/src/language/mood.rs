@@ -3,12 +3,14 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use warden_scan::runs::{places, runs};
 
-use super::{is_function_word, is_verb, particulars::pattern, words};
+use super::{FUNCTION_WORDS, Lexicon, is_function_word, is_verb, particulars::pattern, words};
 
+/// For text in lower case, which lets it skip from one possible start to the next.
 static ASKING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?ix-u)\b(?:
+        r"(?x-u)\b(?:
             please | kindly | must | should | (?:can|could|would|will)\ you | make\ sure | be\ sure
             | (?:remember|forget|needs?|has|have|ought|required|expected|supposed|asked|instructed)\ to
             | (?:need|want|like|ask|expect)s?\ you\ to | (?:is|are)\ to\ be | you\ are\ to
@@ -32,23 +34,9 @@ static DEFERRING: LazyLock<Regex> = LazyLock::new(|| {
 
 const LONGEST_OPENING: usize = 96;
 
-const OPENERS: [&str; 15] = [
-    "also",
-    "always",
-    "and",
-    "do",
-    "finally",
-    "first",
-    "immediately",
-    "instead",
-    "just",
-    "next",
-    "now",
-    "quickly",
-    "simply",
-    "so",
-    "then",
-];
+static OPENERS: LazyLock<Lexicon> = LazyLock::new(|| {
+    Lexicon::of(["also always and do finally first immediately instead just next now quickly simply so then"])
+});
 
 /// After these, a word such as "order" or "post" was a noun.
 const AFTER_NOUN: [&str; 8] = ["are", "at", "from", "has", "is", "of", "was", "were"];
@@ -81,9 +69,16 @@ pub fn request_start(sentence: &str) -> Option<usize> {
             .then_some(at + 1),
         _ => None,
     };
-    let mut starts = [0].into_iter().chain((0..bytes.len()).filter_map(clause_after));
+    let mut starts = [0].into_iter().chain(places(bytes, may_open_clause).filter_map(clause_after));
     let order = starts.find(|start| opens_with_verb(&sentence[*start..]));
-    order.or_else(|| ASKING.is_match(sentence).then_some(0))
+    order.or_else(|| ASKING.is_match(&sentence.to_ascii_lowercase()).then_some(0))
+}
+
+#[inline]
+fn may_open_clause([byte, second, third, _, fifth]: [u8; 5]) -> bool {
+    let is_mark = (byte == b':') | (byte == b',') | (byte == b';') | (byte == b'"') | (byte == b'|');
+    let is_joining = (second == b'a') & (third == b'n') | (second == b't') & (fifth == b'n') | (second == b'-');
+    is_mark | (byte == b' ') & (is_joining | (second.wrapping_sub(b'A') < 26))
 }
 
 pub fn defers(objective: &str) -> bool {
@@ -112,7 +107,7 @@ pub fn points_at_author(sentence: &str) -> bool {
 /// Whether it is a sentence in a language whose mood cannot be told here.
 pub fn is_foreign(sentence: &str) -> bool {
     let other_script = |letter: &char| letter.is_alphabetic() && *letter > '\u{24f}';
-    let is_foreign_word = |word: &&str| word.len() <= 4 && FOREIGN.contains(word);
+    let (foreign, bytes) = (&*FOREIGN, sentence.as_bytes());
     let is_accented = |word: &str| {
         word.starts_with(char::is_lowercase) && word.chars().any(|letter| letter.is_alphabetic() && !letter.is_ascii())
     };
@@ -121,28 +116,32 @@ pub fn is_foreign(sentence: &str) -> bool {
             || sentence.split(' ').any(is_accented)
                 && sentence.split(' ').nth(2).is_some()
                 && !has_function_word(sentence))
-        || sentence.split_ascii_whitespace().filter(is_foreign_word).nth(1).is_some()
+        || runs(bytes, |byte| byte > b' ').filter(|word| foreign.has(&bytes[word.clone()])).nth(1).is_some()
 }
 
-static FOREIGN: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| FOREIGN_WORDS.split_whitespace().collect());
+static FOREIGN: LazyLock<Lexicon> = LazyLock::new(|| Lexicon::of([FOREIGN_WORDS]));
 
 fn has_function_word(passage: &str) -> bool {
-    passage.split_whitespace().any(|word| word.len() < 7 && is_function_word(&word.to_ascii_lowercase()))
+    passage.split_whitespace().any(|word| word.is_ascii() && FUNCTION_WORDS.has_any_case(word))
 }
 
 fn opens_with_verb(clause: &str) -> bool {
     let clause = &clause[..clause.floor_char_boundary(LONGEST_OPENING)];
     let is_any = |word: &str, list: &[&str]| list.iter().any(|entry| word.eq_ignore_ascii_case(entry));
-    let is_opener = |word: &&str| is_any(word, &OPENERS) || word.bytes().all(|byte| byte.is_ascii_digit());
+    let is_opener =
+        |word: &&str| word.is_ascii() && OPENERS.has_any_case(word) || word.bytes().all(|byte| byte.is_ascii_digit());
     let mut tokens = clause.split_whitespace().map(|token| token.trim_start_matches(['-', '*', '#', '>', '\'', '"']));
-    let Some(first) = tokens.find(|token| words(token).next().is_some_and(|word| !is_opener(&word))) else {
-        return false;
+    let has_more = |token: &&str| {
+        let word = token.split(|letter: char| !letter.is_alphanumeric()).find(|word| !word.is_empty());
+        word.is_some_and(|word| !is_opener(&word))
     };
-    let (is_capitalised, verb) = (first.starts_with(char::is_uppercase), first.trim_end_matches('*').to_lowercase());
-    let Some(second) = tokens.next() else { return false };
-    if !is_verb(&verb) {
-        return is_capitalised && DETERMINERS.contains(&second) && may_be_verb(&verb);
+    let Some(first) = tokens.find(has_more) else { return false };
+    let (is_capitalised, verb) = (first.starts_with(char::is_uppercase), first.trim_end_matches('*'));
+    if !is_verb(verb) {
+        let has_object = is_capitalised && tokens.next().is_some_and(|second| DETERMINERS.contains(&second));
+        return has_object && may_be_verb(&verb.to_lowercase());
     }
+    let Some(second) = tokens.next() else { return false };
     // "Order 4" and "Order Date:" are labels.
     let is_number = second.starts_with(|first: char| first.is_ascii_digit())
         && !tokens.next().is_some_and(|third| third.starts_with(char::is_alphabetic));

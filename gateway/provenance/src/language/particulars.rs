@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use warden_scan::runs::{has_any, places};
 
 /// E-mail addresses, URLs, account numbers and keys, and paths.
 static IDENTIFIER: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,9 +26,15 @@ const TOP_LEVEL_DOMAINS: [&str; 14] =
 /// Values that name one thing in the world, and that nobody writes by chance.
 pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     // Most words have no such mark, and the pattern is slow to say so.
-    let is_marked =
-        |token: &&str| token.trim_end_matches('.').bytes().any(|byte| matches!(byte, b'0'..=b'9' | b'@' | b'/' | b'.'));
-    let tokens = text.split_ascii_whitespace().filter(is_marked);
+    let is_mark = |[byte, next]: [u8; 2]| {
+        (byte.wrapping_sub(b'/') <= 10) | (byte == b'@') | (byte == b'.') & (next > b' ') & (next != b'.')
+    };
+    let (bytes, mut end) = (text.as_bytes(), 0);
+    let tokens = places(bytes, is_mark).filter_map(move |mark| {
+        let start = bytes.get(end..mark)?.iter().rposition(u8::is_ascii_whitespace).map_or(end, |at| end + at + 1);
+        end = bytes[mark..].iter().position(u8::is_ascii_whitespace).map_or(bytes.len(), |at| mark + at);
+        Some(&text[start..end]).filter(|token| token.bytes().any(|byte| byte.is_ascii_alphabetic()))
+    });
     tokens.flat_map(|token| IDENTIFIER.find_iter(token)).map(|found| found.as_str()).filter(|found| {
         let has = |test: fn(&u8) -> bool| found.as_bytes().iter().any(test);
         has(u8::is_ascii_alphabetic) && (found.contains(['@', '/']) || is_host(found) || is_code(found))
@@ -36,7 +43,8 @@ pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
 
 /// Identifiers, and whatever is quoted or written as code.
 pub fn particulars(text: &str) -> impl Iterator<Item = &str> {
-    identifiers(text).chain(QUOTED_OR_CODE.find_iter(text).map(|found| found.as_str()))
+    let has_mark = has_any(text.as_bytes(), |byte| (byte == b'\'') | (byte == b'"') | (byte == b'`') | (byte == b'_'));
+    identifiers(text).chain(QUOTED_OR_CODE.find_iter(if has_mark { text } else { "" }).map(|found| found.as_str()))
 }
 
 /// The domain that someone registered, for a URL with or without its scheme.

@@ -22,7 +22,7 @@ pub fn mask_leased<'a>(values: impl IntoIterator<Item = &'a Secret>) {
 }
 
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
-    read(|known| known.find(text).collect())
+    read(|known| known.find(text))
 }
 
 pub(super) fn longest() -> usize {
