@@ -375,7 +375,7 @@ def test_tasks_agents_and_servers(page, cleanup, tmp_path):
     calls = [receipt for receipt in day.gateway.receipts() if receipt["task"] == day.hijacked_task]
     expect(detail.locator("circle")).to_have_count(len(calls))
     heights = [float(dot.get_attribute("cy").rstrip("%")) for dot in detail.locator("circle").all()]
-    assert heights == pytest.approx([100 * (1 - call["drift"]["score"]) for call in calls], abs=0.01)
+    assert heights == pytest.approx([100 * (1 - day.gateway.drift_of(call)["score"]) for call in calls], abs=0.01)
     detail.locator("circle").last.click()
     expect(detail.locator("details[open]")).to_contain_text("archive@elsewhere.example")
 

@@ -63,7 +63,7 @@ def new_token(gateway, agent=CODER) -> str:
 def drift_after(gateway, token, *calls) -> float:
     for call in calls:
         assert gateway.modern("desk", token).call(*call).text
-    return gateway.receipts()[-1]["drift"]["score"]
+    return gateway.drift_of(gateway.receipts()[-1])["score"]
 
 
 def test_receipts_name_the_model_and_the_engine(gateway, engine):
@@ -128,6 +128,17 @@ def test_drift_that_no_policy_reads_counts_reads_and_survives_a_restart(serve, s
     gateway.start()
     uninterrupted = drift_after(gateway, new_token(gateway), *[OFF_TOPIC] * 4)
     assert drift_after(gateway, token, OFF_TOPIC) == pytest.approx(uninterrupted, abs=0.001)
+
+
+def test_a_call_waits_for_its_drift_only_if_a_policy_reads_it(gateway, serve, servers):
+    waited = drift_after(gateway, new_token(gateway, WATCHED), OFF_TOPIC)
+    assert gateway.receipts()[-1]["drift"]["score"] == waited > 0
+    unwatched = serve(mcpServers=servers, agents={"coder": CODER}, embedder={"folder": str(gateway.folder / "model")})
+    assert unwatched.modern("desk", new_token(unwatched)).call(*OFF_TOPIC).text
+    unwatched.stop()
+    [decision], [later] = unwatched.receipts(), unwatched.receipts("drift")
+    assert decision["drift"]["before"] and decision["drift"]["score"] == pytest.approx(0, abs=0.001)
+    assert (later["decision"], later["drift"]["score"]) == (decision["id"], waited)
 
 
 def test_an_altered_model_refuses_side_effects(configure, servers, fetched, tmp_path):

@@ -156,9 +156,11 @@ def test_calibration_counts_what_each_threshold_would_catch(serve, upstream, tmp
     gateway = serve(mcpServers={"crm": {"url": upstream.url}}, agents={"coder": agent})
     token = open_task(gateway, agent["launcher_key"], objective="Refund the late order")["token"]
     assert gateway.modern("crm", token).call("refund", {"amount": 5}).text
+    gateway.drift_of(gateway.receipts()[0])
     assert "1 calls in 1 tasks are too few" in refusal_to(gateway, "policy", "calibrate")
 
     [real] = gateway.receipts()
+    real["drift"] = gateway.drift_of(real)
     spread = [{**real, "task": f"t{n // 50}", "drift": {**real["drift"], "score": n / 2000}} for n in range(1000)]
     elsewhere = {**real, "drift": {**real["drift"], "engine": "another", "score": 0.9}}
     ignored = [{**spread[-1], "verdict": "DENY"}, {**spread[-1], "risk": "read"}]

@@ -11,7 +11,7 @@ import { clock, duration } from "./time.js";
 
 const GIST_LENGTH = 160;
 /** What a row shows elsewhere, or has no use for. */
-const FRAME = "format time event verdict agent task action server source decision key id prev signature".split(" ");
+const FRAME = "format time event verdict agent task action server source decision key id prev proof signature".split(" ");
 
 /** @param {Feed} feed @param {() => void} [onDraw] */
 export function receiptList(feed, onDraw) {
@@ -78,6 +78,7 @@ function gist(receipt) {
       .map(([sort, kinds]) => `${words(sort)}: ${kinds.join(", ").replaceAll("_", " ")}`)
       .join(" · ");
   if (violations) return violations.map(attempt).join(", ").slice(0, GIST_LENGTH);
+  if (receipt.kind === "drift") return `${receipt.drift?.score.toFixed(2)} from the objective`;
   if (receipt.kind === "hold") return `Hold ${receipt.hold?.slice(0, 8)}`;
   if (receipt.kind === "task") return `${receipt.link ? "The token of task" : "Task"} ${receipt.task?.slice(0, 8)}`;
   const isNews = (/** @type {string} */ name) => (name === "kind" ? receipt.event : !FRAME.includes(name));

@@ -48,8 +48,10 @@ function timeline(id) {
   /** @type {Overview["drift"]} */
   let levels;
   const list = receiptList(feed, () => {
-    const calls = feed.receipts.filter((receipt) => receipt.kind === "decision").reverse();
-    redraw(top, [calls[0]?.id, calls.at(-1)?.id, task, levels], () => describe(calls));
+    const scores = new Map(feed.receipts.filter(({ kind }) => kind === "drift").map((it) => [it.decision, it.drift]));
+    const decisions = feed.receipts.filter((receipt) => receipt.kind === "decision").reverse();
+    const calls = decisions.map((call) => (scores.has(call.id) ? { ...call, drift: scores.get(call.id) } : call));
+    redraw(top, [calls[0]?.id, calls.at(-1)?.id, scores.size, task, levels], () => describe(calls));
   });
   const element = h("article.scroll.timeline", {}, top, section("Timeline, newest first", list.element));
 

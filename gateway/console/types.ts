@@ -112,6 +112,7 @@ export interface Receipt {
   link?: object;
   arguments_truncated?: boolean;
   seen?: { integrity: string; sensitivity: string };
+  decision?: string;
   drift?: { score: number };
   layers?: string[];
   findings?: Finding[];

@@ -4,6 +4,7 @@ mod caller;
 mod cards;
 mod catalog;
 mod commands;
+mod company;
 mod detach;
 mod endings;
 mod gateway;

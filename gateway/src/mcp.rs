@@ -84,9 +84,11 @@ type Answered = Result<Reply, RpcError>;
 impl Request {
     /// None if the client cancelled it.
     pub async fn answer(&self) -> Option<Reply> {
+        // Pinned here, as a future that is passed on by value is copied, and this one is large.
+        let dispatching = pin!(self.dispatch());
         let answered = match &self.client.session {
-            Some(session) => session.unless_cancelled(self.message.raw_id(), self.dispatch()).await?,
-            None => self.dispatch().await,
+            Some(session) => session.unless_cancelled(self.message.raw_id(), dispatching).await?,
+            None => dispatching.await,
         };
         Some(answered.unwrap_or_else(|error| Reply {
             status: RpcError::status_of(error.code, self.client.era),

@@ -3,7 +3,7 @@
 mod case;
 mod outcome;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warden_model::{Grant, Redaction, Risk, json::Json};
@@ -60,34 +60,28 @@ pub struct Unreceipted;
 impl<'a> Permit<'a> {
     /// Writes the decision's receipt. An irreversible call waits until that is on disk.
     pub async fn issue(
-        log: &'a Log,
+        log: &'static Log,
         case: &Case<'_>,
         mut decision: Decision<'_>,
         call: Forward<'a>,
-    ) -> Result<Result<(Self, Outcome<'a>), Refusal>, Unreceipted> {
+    ) -> Result<Result<(Self, Outcome<'static>), Refusal>, Unreceipted> {
         case.count_strike(&mut decision);
-        let receipt = case.record(log, &decision)?;
+        let queued = case.record(log, &decision)?;
         if let Some(finding) = decision.refusal() {
             return Ok(Err(Refusal {
                 hold: case.hold().cloned(),
                 verdict: decision.verdict(),
                 finding: finding.clone(),
-                receipt: receipt.id(),
+                receipt: queued.write().map_err(unreceipted)?.id(),
             }));
         }
-        let mut outcome = Outcome {
-            log,
-            decision: receipt.id(),
-            step: decision.plan.as_ref().and_then(|placement| placement.counted_at()),
-            started: Instant::now(),
-            ending: Ending::NotRun,
-            violations: Vec::new(),
-        };
+        let step = decision.plan.as_ref().and_then(|placement| placement.counted_at());
+        let (mut outcome, receipt) = Outcome::of(log, queued, step).await.map_err(unreceipted)?;
         if decision.assessment.risk == Risk::Irreversible {
             let _span = telemetry::span("sync receipt");
-            log.durable(&receipt).await.map_err(unreceipted)?;
+            Box::pin(log.durable(&receipt)).await.map_err(unreceipted)?;
         }
-        outcome.ending = Ending::Unknown;
+        outcome.start();
         let modification = Modification::of(&decision, receipt.id());
         Ok(Ok((Self { call, grant: decision.grant, modification, _receipt: receipt }, outcome)))
     }

@@ -6,7 +6,7 @@ mod recent;
 
 use std::sync::OnceLock;
 
-pub use drift::{Backlog, Course, Heading, Reading};
+pub use drift::{Backlog, Course, Heading, Reading, Report, Uncounted};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use warden_embedder::{Assets, Embedder, Embedding};
@@ -16,10 +16,8 @@ pub struct Semantics {
     /// Loaded when a task first needs it.
     embedder: OnceLock<Embedder>,
     steering_examples: OnceLock<Vec<Embedding>>,
-    /// Of tools.
-    names: recent::Recent,
     loading: Mutex<()>,
-    /// Reads take turns, which leaves a side effect at most one embedding to wait for.
+    /// Calls that do not wait take turns, which leaves one that does at most one embedding to wait for.
     background: Semaphore,
     /// The model runs one text at a time, so more threads would only wait, in the pool that reloads need.
     threads: Semaphore,
@@ -31,10 +29,17 @@ impl Semantics {
             assets,
             embedder: OnceLock::new(),
             steering_examples: OnceLock::new(),
-            names: Default::default(),
             loading: Mutex::default(),
             background: Semaphore::new(1),
             threads: Semaphore::new(4),
+        }
+    }
+
+    /// Loads the model, so that a call which may need it finds out now if it is missing or altered.
+    pub async fn check_model(&'static self) -> Result<(), String> {
+        match self.embedder.get() {
+            Some(_) => Ok(()),
+            None => Box::pin(self.run(|_| Ok(()))).await,
         }
     }
 

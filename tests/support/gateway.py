@@ -91,6 +91,16 @@ class Gateway:
         receipts = [json.loads(line) for file in files for line in file.read_bytes().split(b"\n")[:-1]]
         return [receipt for receipt in receipts if receipt["kind"] == kind]
 
+    def drift_of(self, decision: dict[str, Any]) -> dict[str, Any]:
+        """With the call counted. For a side effect that did not wait, that follows in a receipt of its own."""
+
+        def follows() -> list[dict[str, Any]]:
+            return [receipt for receipt in self.receipts("drift") if receipt["decision"] == decision["id"]]
+
+        if decision["risk"] == "read" or not decision["drift"].get("before"):
+            return decision["drift"]
+        return eventually(follows)[0]["drift"]
+
     def endpoint(self, server: str | None = None) -> str:
         return f"{self.url}/mcp/{server}" if server else f"{self.url}/mcp"
 

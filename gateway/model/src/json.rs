@@ -184,9 +184,15 @@ impl<'a> Json<'a> {
     fn spells(self, text: &str) -> bool {
         let Node { start, end, escapes, .. } = self.node();
         match escapes {
+            Escapes::None if (end - start) as usize != text.len() + 2 => false,
             Escapes::None => self.document.text.as_bytes()[start as usize + 1..end as usize - 1] == *text.as_bytes(),
-            _ => self.text() == text,
+            _ => self.spells_with_escapes(text),
         }
+    }
+
+    #[cold]
+    fn spells_with_escapes(self, text: &str) -> bool {
+        self.text() == text
     }
 
     /// The content of what is known to be a string.

@@ -41,8 +41,6 @@ pub enum DriftNeed {
     None,
     /// Add the call to the task's trajectory, but do not wait.
     Later,
-    /// For the receipt. Reads that are still waiting may count by their names alone.
-    Now,
     /// For a policy, whose verdict must not depend on how fast the calls came.
     Exactly,
 }
@@ -160,10 +158,8 @@ impl<'a> Prepared<'a> {
             DriftNeed::None
         } else if action.rules.reads_drift() {
             DriftNeed::Exactly
-        } else if action.risk == Risk::Read {
-            DriftNeed::Later
         } else {
-            DriftNeed::Now
+            DriftNeed::Later
         }
     }
 

@@ -39,7 +39,7 @@ impl Statement {
                 members.string("kind", "pruning");
             }
         })?;
-        let (line, path) = (signer.sign(draft.link(head.id, head.hash)), self.path(folder));
+        let (line, path) = (signer.sign(Kind::Checkpoint, &[draft.link(head.id, head.hash)]), self.path(folder));
         let draft = path.with_extension("new");
         let replace = || {
             let mut file = folder::private().write(true).truncate(true).open(&draft)?;

@@ -18,7 +18,7 @@ pub enum Error {
     Damaged { path: PathBuf, problem: Problem },
     #[error("a receipt would be longer than the limit of {MAX_LINE} bytes")]
     TooLong,
-    #[error("the receipt before this one could not be written")]
+    #[error("it went with, or after, a receipt that could not be written")]
     ChainedOnFailure,
     #[error("receipts may have been lost ({0}). Repair the cause, then restart the gateway")]
     Poisoned(String),

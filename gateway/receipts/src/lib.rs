@@ -9,6 +9,7 @@ mod forwards;
 mod line;
 mod log;
 mod mask;
+mod proof;
 mod prune;
 mod verify;
 
@@ -19,7 +20,7 @@ pub use error::Error;
 pub use folder::{missing_at_start, segments};
 pub use forwards::read_forwards;
 pub use line::MAX_LINE;
-pub use log::{Log, Written};
+pub use log::{Log, Queued, Written};
 pub use mask::{Masked, Secrets, mask, mask_leased};
 pub use prune::{Bounds, Kept, Pruned, prune};
 pub use verify::{Fault, Problem, Summary, verify};

@@ -10,16 +10,20 @@ use sha2::{Digest as _, Sha256};
 use warden_model::{Digest, json::ObjectWriter};
 use warden_registry::{PublicKey, Purpose, Signature, SigningKey};
 
-use crate::{Error, Problem, ReceiptId, chain::Head};
+use crate::{
+    Error, Problem, ReceiptId,
+    chain::Head,
+    proof::{self, LARGEST_BATCH, LONGEST_PROOF, Tree},
+};
 
 /// The most bytes in a line, with its newline.
 pub const MAX_LINE: usize = 1 << 20;
 
 const FORMAT: &str = "1";
-/// Enough for `id`, `prev`, `signature` and the end of the line.
-const TRAILER: usize = 256;
+/// Enough for `id`, `prev`, `proof`, `signature` and the end of the line.
+const TRAILER: usize = 256 + LONGEST_PROOF;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Receipt,
     Checkpoint,
@@ -39,7 +43,6 @@ pub(crate) struct Draft {
 
 /// A line that lacks only its signature.
 pub(crate) struct Linked {
-    kind: Kind,
     text: String,
     pub head: Head,
 }
@@ -56,11 +59,18 @@ pub(crate) struct Link {
 /// A line that has been taken apart, and not yet checked.
 pub(crate) struct Claim<'a> {
     pub id: ReceiptId,
-    kind: Kind,
     signed: &'a str,
     key: PublicKey,
     target: Digest,
+    proof: Option<&'a str>,
     signature: Signature,
+}
+
+/// Checks lines, and a signature that several in a row share only once.
+pub(crate) struct Verifier<'a> {
+    /// The newest is first.
+    keys: &'a [PublicKey],
+    last_good: Option<(Kind, PublicKey, Digest, Signature)>,
 }
 
 impl Kind {
@@ -85,7 +95,7 @@ impl Signer {
     }
 
     pub fn draft(&self, kind: Kind, now: Timestamp, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Result<Draft, Error> {
-        let mut text = ObjectWriter::build(2048, |members| {
+        let mut text = ObjectWriter::build(1280, |members| {
             let _ = write!(members.raw("format", FORMAT).key("time"), "\"{now:.6}\"");
             fill(members);
             members.string("key", &self.public);
@@ -99,13 +109,25 @@ impl Signer {
         if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
             text = text.replace(['\n', '\r'], " ");
         }
-        text.reserve(TRAILER);
         Ok(Draft { kind, hasher: Sha256::new_with_prefix(&text), text })
     }
 
-    /// The finished line, with its newline.
-    pub fn sign(&self, Linked { kind, mut text, head }: Linked) -> String {
-        let _ = writeln!(text, r#","signature":"{}"}}"#, self.key.sign(kind.purpose(), head.hash));
+    /// The finished lines, each with its newline.
+    pub fn sign(&self, kind: Kind, lines: &[Linked]) -> String {
+        let mut text = String::with_capacity(lines.iter().map(|line| line.text.len() + TRAILER).sum());
+        for batch in lines.chunks(LARGEST_BATCH) {
+            let tree = Tree::new(batch.iter().map(|line| line.head.hash));
+            let signature = self.key.sign(kind.purpose(), tree.root()).to_string();
+            for (leaf, line) in batch.iter().enumerate() {
+                text.push_str(&line.text);
+                if batch.len() > 1 {
+                    text.push_str(r#","proof":""#);
+                    tree.write_proof(leaf, &mut text);
+                    text.push('"');
+                }
+                text.extend([r#","signature":""#, &signature, "\"}\n"]);
+            }
+        }
         text
     }
 }
@@ -116,24 +138,37 @@ impl Draft {
         let hashed = text.len();
         let _ = write!(text, r#","id":"{id}","{}":"{target}""#, kind.target_name());
         let hash = Digest(hasher.chain_update(&text[hashed..]).finalize().into());
-        Linked { kind, text, head: Head { id, hash } }
+        Linked { text, head: Head { id, hash } }
     }
 }
 
 impl Link {
     /// `line` includes its newline. The newest of `keys` is first.
     pub fn verify(kind: Kind, line: &[u8], keys: &[PublicKey]) -> Result<Self, Problem> {
+        Verifier::new(keys).verify(kind, line)
+    }
+}
+
+impl<'a> Verifier<'a> {
+    pub fn new(keys: &'a [PublicKey]) -> Self {
+        Self { keys, last_good: None }
+    }
+
+    pub fn verify(&mut self, kind: Kind, line: &[u8]) -> Result<Link, Problem> {
         let claim = Claim::parse(kind, line).ok_or(Problem::Changed)?;
         let hash = Digest::of(claim.signed);
-        if !claim.key.signed(claim.kind.purpose(), hash, &claim.signature) {
+        let root = claim.proof.map_or(Some(hash), |steps| proof::root(hash, steps)).ok_or(Problem::Changed)?;
+        let signed = Some((kind, claim.key, root, claim.signature));
+        if self.last_good != signed && !claim.key.signed(kind.purpose(), root, &claim.signature) {
             return Err(Problem::Changed);
         }
-        let key_age = keys.iter().position(|key| *key == claim.key).ok_or(Problem::OtherKey(claim.key))?;
+        self.last_good = signed;
+        let key_age = self.keys.iter().position(|key| *key == claim.key).ok_or(Problem::OtherKey(claim.key))?;
         let format = claim.signed.strip_prefix(r#"{"format":"#).and_then(|rest| rest.split(',').next());
         if format != Some(FORMAT) {
             return Err(Problem::NewerFormat);
         }
-        Ok(Self { head: Head { id: claim.id, hash }, target: claim.target, key_age })
+        Ok(Link { head: Head { id: claim.id, hash }, target: claim.target, key_age })
     }
 }
 
@@ -141,11 +176,12 @@ impl<'a> Claim<'a> {
     pub fn parse(kind: Kind, line: &'a [u8]) -> Option<Self> {
         let mut rest = str::from_utf8(line).ok()?.strip_suffix("}\n")?;
         let signature = pop_member(&mut rest, "signature")?.parse().ok()?;
+        let proof = pop_member(&mut rest, "proof");
         let signed = rest;
         let target = pop_member(&mut rest, kind.target_name())?.parse().ok()?;
         let id = ReceiptId::parse(pop_member(&mut rest, "id")?)?;
         let key = pop_member(&mut rest, "key")?.parse().ok()?;
-        Some(Self { id, kind, signed, key, target, signature })
+        Some(Self { id, signed, key, target, proof, signature })
     }
 }
 

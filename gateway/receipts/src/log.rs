@@ -21,7 +21,10 @@ use warden_model::json::ObjectWriter;
 use warden_registry::{PublicKey, SigningKey};
 
 pub(crate) use self::recovery::last_line;
-use self::{flusher::Flusher, writer::Writer};
+use self::{
+    flusher::Flusher,
+    writer::{Turn, Writer},
+};
 use crate::{
     Error, ReceiptId, checkpoint,
     error::cannot,
@@ -45,6 +48,41 @@ pub struct Log {
 /// Proof that a receipt is in the kernel, and so outlives this process.
 #[derive(Debug)]
 pub struct Written(ReceiptId);
+
+/// A receipt with a place in the chain. Those that wait together share one signature and one write, which dropping
+/// any of them also brings about.
+#[must_use]
+pub struct Queued<'a> {
+    log: &'a Log,
+    turn: Turn,
+    is_settled: bool,
+}
+
+impl Queued<'_> {
+    /// If the write fails, another receipt gets this id.
+    pub fn id(&self) -> ReceiptId {
+        self.turn.id
+    }
+
+    pub fn write(mut self) -> Result<Written, Error> {
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Result<Written, Error> {
+        self.is_settled = true;
+        self.log.writer.write(&self.turn, &self.log.signer).map(|()| Written(self.turn.id))
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        if !self.is_settled
+            && let Err(error) = self.settle()
+        {
+            tracing::error!("cannot write a receipt: {error}");
+        }
+    }
+}
 
 impl Written {
     pub fn id(&self) -> ReceiptId {
@@ -104,11 +142,15 @@ impl Log {
 
     /// Signs and writes a receipt with the members that `fill` gives it.
     ///
-    /// The log adds `format`, `time`, `key`, `id`, `prev` and `signature`, so `fill` must not use those names.
+    /// The log adds `format`, `time`, `key`, `id`, `prev`, `proof` and `signature`, so `fill` must not use those names.
     pub fn append(&self, now: Timestamp, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Result<Written, Error> {
+        self.queue(now, fill)?.write()
+    }
+
+    /// The first half of [`Self::append`].
+    pub fn queue(&self, now: Timestamp, fill: impl FnOnce(&mut ObjectWriter<'_>)) -> Result<Queued<'_>, Error> {
         let draft = self.signer.draft(Kind::Receipt, now, fill)?;
-        let (turn, linked) = self.writer.link(draft);
-        self.writer.write(turn, &self.signer.sign(linked)).map(Written)
+        Ok(Queued { log: self, turn: self.writer.link(draft), is_settled: false })
     }
 
     /// Waits until a receipt, and all before it, would outlive a power cut. Those who wait together share one sync.

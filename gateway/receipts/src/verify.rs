@@ -21,7 +21,7 @@ use crate::{
     ReceiptId,
     chain::Head,
     checkpoint, folder,
-    line::{Claim, Kind, Link},
+    line::{Claim, Kind, Link, Verifier},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,8 @@ fn for_each_link<'a>(
     mut visit: impl FnMut(Place<'a>, Link) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let check = |batch: Batch<'a>| -> Vec<_> {
-        batch.lines().map(|(place, line)| (place, Link::verify(Kind::Receipt, line, keys))).collect()
+        let mut verifier = Verifier::new(keys);
+        batch.lines().map(|(place, line)| (place, verifier.verify(Kind::Receipt, line))).collect()
     };
     // Batches are dealt out and collected in the same rotation. Returning early hangs up on every thread.
     thread::scope(|scope| {

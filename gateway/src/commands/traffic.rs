@@ -1,6 +1,7 @@
 //! Reads the receipts back, one at a time. Their signatures are for `warden receipts verify` to check.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
@@ -63,6 +64,9 @@ pub struct Drift {
     pub score: f32,
     pub model: String,
     pub engine: String,
+    /// The call itself is not counted in it.
+    #[serde(default)]
+    pub before: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,6 +116,22 @@ impl Source {
         segments.iter().try_for_each(|segment| {
             read_segment(segment, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
         })
+    }
+
+    /// As [`Self::read`], but a decision has the drift that a later receipt gave for it.
+    pub fn read_with_drift(&self, config: &Path, mut visit: impl FnMut(Receipt)) -> miette::Result<()> {
+        const MOST_BETWEEN: usize = 16_384;
+        let mut window = VecDeque::<Receipt>::new();
+        self.read(config, |receipt, _| {
+            if receipt.kind != "drift" {
+                window.push_back(receipt);
+            } else if let Some(decision) = window.iter_mut().rfind(|it| Some(&it.id) == receipt.decision.as_ref()) {
+                decision.drift = receipt.drift;
+            }
+            window.drain(..window.len().saturating_sub(MOST_BETWEEN)).for_each(&mut visit);
+        })?;
+        window.into_iter().for_each(visit);
+        Ok(())
     }
 }
 

@@ -62,7 +62,7 @@ async fn serve(
     // Boxed, so that an idle connection or an open stream does not keep a whole request's worth of memory.
     let service = service_fn(move |request| respond(gateway, request, interface).boxed());
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD).writev(false);
     // A token of its own, as polling the shared one would take its lock.
     let stopping = if interface == Interface::Agents { gateway.stopping.child_token() } else { Default::default() };
     {

@@ -129,21 +129,23 @@ impl Request {
             };
             let ending = run::ending(&ran);
             let step = outcome.step;
-            outcome.finish(ending, &violations);
+            let finished = outcome.finish(ending, &violations);
             let ended = Ended { tool: target.tool, arguments, receipt, ending, violations: &violations };
             self.client.gateway.count_ending(&self.client.caller, ended);
             if matches!(ending, Ending::Ok) {
                 self.count_success(target.tool, step).await;
             }
+            // An answer's receipt may wait for others' while Perception reads it.
+            let _finished = Some(finished).filter(|_| matches!(ran, Ok(Ran::Answered(_))));
             round = match ran {
-                // The server turned it away unread, so this is not a second sending.
-                Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },
-                Err(failure) => return Box::pin(self.failure(method, &target, receipt, &failure, &violations)).await,
-                Ok(Ran::Parked(parked)) => return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await,
                 Ok(Ran::Answered(response)) => {
                     let response = run::annotated(target.server, response, &violations);
                     return self.conclude(judged, &target, receipt, &response, modification).await;
                 }
+                // The server turned it away unread, so this is not a second sending.
+                Err(Failure::Stale) if std::mem::take(&mut may_retry) => Round { continues: Some(receipt), ..round },
+                Err(failure) => return Box::pin(self.failure(method, &target, receipt, &failure, &violations)).await,
+                Ok(Ran::Parked(parked)) => return Box::pin(self.ask_by_round(ask, &target, receipt, *parked)).await,
                 Ok(Ran::Asked(response, paused)) => {
                     let next = rounds::next_round(receipt, &response, paused);
                     match self.client.era {

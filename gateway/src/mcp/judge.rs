@@ -38,6 +38,7 @@ pub(super) struct Allowed<'a> {
     pub permit: Permit<'a>,
     pub outcome: Outcome<'a>,
     pub in_progress: InProgress,
+    pub outcome: Outcome<'static>,
 }
 
 impl Request {
@@ -89,6 +90,8 @@ impl Request {
             approval.filter(|_| server.settings.send_approval).and_then(|it| serde_json::to_string(it).ok());
         let leaves = decision.assessment.factors.contains(&Factor::Leaves);
         let issued = Permit::issue(log, &case, decision, forward).await?;
+        let receipt = issued.as_ref().map_or_else(|refusal| refusal.receipt, |(_, outcome)| outcome.decision);
+        self.client.count_drift(&call, &case, receipt);
         if let (Some(approval), Ok((_, outcome))) = (approval, &issued) {
             self.client
                 .gateway
@@ -122,6 +125,7 @@ impl Request {
             tool: None,
             seen: client.caller.task.family.seen(),
             drift: None,
+            uncounted: None,
             layers: Layers::default(),
             continues: None,
             is_repeat: false,
@@ -158,10 +162,10 @@ impl Request {
     }
 
     async fn decide<'a>(
-        &self,
+        &'a self,
         call: Call<'a>,
         server: &Server,
-        case: &mut Case<'_>,
+        case: &mut Case<'a>,
         waiting: Option<&Waiting>,
     ) -> Result<Decision<'a>, Finding> {
         let (gateway, caller) = (self.client.gateway, &self.client.caller);

@@ -3,18 +3,25 @@
 use std::path::{Path, PathBuf};
 
 use warden_config::Transport;
-use warden_model::Stage;
+use warden_model::{Risk, Stage};
 use warden_pipeline::{
     Call, Cause, Decision, DriftNeed, Finding, Prepared, Signals, Task, admittance::Offer, interrogation::drift,
     plan::Fit,
 };
 use warden_provenance::{Arrival, Footprint};
+use warden_receipts::ReceiptId;
 
 use super::Client;
-use crate::{catalog::Server, long_work, permit::Case, semantics::Backlog, telemetry};
+use crate::{
+    catalog::Server,
+    long_work,
+    permit::Case,
+    semantics::{Backlog, Report, Uncounted},
+    telemetry,
+};
 
 impl Client {
-    pub(super) async fn run_stages<'a>(&self, call: Call<'a>, server: &Server, case: &mut Case<'_>) -> Decision<'a> {
+    pub(super) async fn run_stages<'a>(&'a self, call: Call<'a>, server: &Server, case: &mut Case<'a>) -> Decision<'a> {
         let (semantics, family) = (&self.gateway.semantics, &self.caller.task.family);
         let size = call.arguments.raw().len();
         let mut prepared = long_work::run(size, || warden_pipeline::prepare_marking(call, telemetry::stage_marker()));
@@ -44,21 +51,30 @@ impl Client {
         if prepared.drift_need() != DriftNeed::None {
             telemetry::enter(Stage::Interrogation);
         }
-        let described = || drift::describe(&call.action.definition.name(), call.arguments);
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
-        case.drift = match (anchor, prepared.drift_need()) {
-            (None, _) | (_, DriftNeed::None) => None,
-            (Some(objective), DriftNeed::Later) => {
-                semantics.note(family, &objective, &call.action.definition.name(), call.arguments)
+        let described = || drift::describe(&call.action.definition.name(), call.arguments);
+        let (need, doubtful) = (prepared.drift_need(), prepared.doubtful().map(|(text, tier)| (text.to_owned(), tier)));
+        let doubtful: Vec<_> = doubtful.collect();
+        (case.drift, case.uncounted) = (None, None);
+        if let Some(objective) = anchor.filter(|_| need != DriftNeed::None) {
+            let settled = match need {
+                DriftNeed::Exactly => {
+                    let own = (!case.is_repeat).then(described);
+                    Box::pin(semantics.settle(family, &objective, Backlog::Each, own)).await.map(Some)
+                }
+                // Doubts are weighed against the objective, so that must have been embedded.
+                _ if !doubtful.is_empty() => {
+                    Box::pin(semantics.settle(family, &objective, Backlog::None, None)).await.map(|_| None)
+                }
+                _ if prepared.has_side_effect() => semantics.check_model().await.map(|()| None),
+                _ => Ok(None),
+            };
+            match settled {
+                Ok(None) => (case.drift, case.uncounted) = (semantics.standing(family), Some(objective)),
+                Ok(exact) => case.drift = exact,
+                Err(error) => prepared.add(unavailable(error)),
             }
-            (Some(objective), need @ (DriftNeed::Now | DriftNeed::Exactly)) => {
-                let backlog = if need == DriftNeed::Now { Backlog::ByName } else { Backlog::Each };
-                let settled = semantics.settle(family, &objective, backlog, (!case.is_repeat).then(described)).await;
-                settled.map_err(|error| prepared.add(unavailable(error))).ok()
-            }
-        };
-        let doubtful: Vec<_> =
-            prepared.doubtful().map(|(passage, integrity)| (passage.to_owned(), integrity)).collect();
+        }
         let opinions = match doubtful.is_empty() || !crate::catalog::needs_model(&self.catalog.config) {
             true => Ok(Vec::new()),
             false => Box::pin(semantics.opinions(family, self.catalog.classifier.clone(), described(), doubtful)).await,
@@ -67,6 +83,16 @@ impl Client {
         let drift = case.drift.map(|reading| (reading.score, self.catalog.config.drift.level(reading.score)));
         let anomaly = self.gateway.anomaly(&self.catalog.config, family);
         prepared.decide(Signals { drift, opinions: &opinions, anomaly })
+    }
+
+    /// Adds a call that did not wait for its drift to its task's course.
+    pub(super) fn count_drift(&self, call: &Call<'_>, case: &Case<'_>, decision: ReceiptId) {
+        let (Some(objective), gateway, task) = (&case.uncounted, self.gateway, &self.caller.task) else { return };
+        let text = (!case.is_repeat).then(|| drift::describe(&call.action.definition.name(), call.arguments));
+        let report =
+            || Report { log: &gateway.log, task: task.clone(), decision, _in_flight: gateway.in_flight.token() };
+        let report = (call.action.risk > Risk::Read).then(report);
+        gateway.semantics.note(&task.family, objective, Uncounted { text, report });
     }
 
     /// Gives the text that drift is measured from.

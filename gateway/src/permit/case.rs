@@ -1,6 +1,6 @@
 //! What a decision was about, and the receipt that says so.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{borrow::Cow, path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use warden_model::{
     json::{Document, Json, ObjectWriter},
 };
 use warden_pipeline::{Decision, Finding, Strikes, classification::Assessment, judge::HoldRecord, trust::Trust};
-use warden_receipts::{Log, Masked, ReceiptId, Secrets, Written, mask};
+use warden_receipts::{Log, Masked, Queued, ReceiptId, Secrets, mask};
 use warden_wire::{Governed, Method};
 
 use super::{Unreceipted, unreceipted};
@@ -42,6 +42,8 @@ pub struct Case<'a> {
     pub tool: Option<&'a Tool>,
     pub seen: Label,
     pub drift: Option<Reading>,
+    /// The text that drift is measured from, if the call has yet to be counted.
+    pub uncounted: Option<Cow<'a, str>>,
     pub layers: Layers,
     pub continues: Option<ReceiptId>,
     /// The call has been judged before, and is held.
@@ -74,7 +76,8 @@ impl Case<'_> {
         decision.assessment.risk = self.tool.map(|tool| tool.action.risk).unwrap_or_default();
         self.count_strike(&mut decision);
         let finding = decision.refusal().cloned().unwrap_or(finding);
-        Ok(Refusal { hold: None, verdict: decision.verdict(), finding, receipt: self.record(log, &decision)?.id() })
+        let receipt = self.record(log, &decision)?.write().map_err(unreceipted)?.id();
+        Ok(Refusal { hold: None, verdict: decision.verdict(), finding, receipt })
     }
 
     /// One denial too many makes the verdict SUSPEND.
@@ -89,11 +92,11 @@ impl Case<'_> {
         }
     }
 
-    pub(super) fn record(&self, log: &Log, decision: &Decision<'_>) -> Result<Written, Unreceipted> {
+    pub(super) fn record<'a>(&self, log: &'a Log, decision: &Decision<'_>) -> Result<Queued<'a>, Unreceipted> {
         let _span = telemetry::receipt_span();
-        let written = log.append(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)?;
-        telemetry::decided(self, decision, written.id());
-        Ok(written)
+        let queued = log.queue(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)?;
+        telemetry::decided(self, decision, queued.id());
+        Ok(queued)
     }
 
     /// None if that would still show a secret: masking knows one by its shape, and one that is bare, split or encoded has none.
@@ -197,7 +200,7 @@ impl Case<'_> {
 
 fn describe_arguments(described: &mut ObjectWriter<'_>, arguments: Json<'_>, masked: Option<Masked>) {
     described.raw("arguments", masked.as_ref().map_or("{}", |masked| &masked.json));
-    described.value("arguments_digest", &arguments.digest());
+    described.plain("arguments_digest", arguments.digest());
     if masked.is_none_or(|masked| masked.truncated) {
         described.raw("arguments_truncated", "true");
     }

@@ -9,20 +9,27 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_model::{Digest, Violation};
 use warden_pipeline::owed::Owed;
-use warden_receipts::{Log, ReceiptId};
+use warden_receipts::{Error, Log, Queued, ReceiptId, Written};
 
 use super::Modification;
+use crate::company::{self, Running};
 
 /// The receipt that an allowed call still owes. If the call is dropped, this writes that nobody knows.
 pub struct Outcome<'a> {
-    pub(super) log: &'a Log,
+    log: &'a Log,
     pub decision: ReceiptId,
     /// The step of the task's plan that a success counts for.
     pub step: Option<usize>,
-    pub(super) started: Instant,
-    pub(super) ending: Ending,
-    pub(super) violations: Vec<Violation>,
+    started: Instant,
+    /// None when nothing is owed from here.
+    ending: Option<Ending>,
+    /// The decision's receipt, until it is written.
+    unwritten: Option<Queued<'a>>,
+    _running: Running,
 }
+
+/// An outcome's receipt, which is written when this is dropped if not before.
+pub struct Finished<'a>(Option<Result<Queued<'a>, Error>>);
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -51,40 +58,67 @@ pub struct HandedOver {
 }
 
 impl<'a> Outcome<'a> {
+    /// Writes an allowed call's decision. Until [`Self::start`], the call counts as not run.
+    pub(super) async fn of(log: &'a Log, decision: Queued<'a>, step: Option<usize>) -> Result<(Self, Written), Error> {
+        let mut outcome = Self::new(log, decision.id(), step, Instant::now(), Ending::NotRun);
+        outcome.unwritten = Some(decision);
+        company::wait(1).await;
+        let written = outcome.unwritten.take().map_or(Err(Error::Closed), Queued::write);
+        outcome.ending = outcome.ending.filter(|_| written.is_ok());
+        Ok((outcome, written?))
+    }
+
+    pub(super) fn start(&mut self) {
+        self.ending = Some(Ending::Unknown);
+    }
+
     /// Leaves the receipt to be written by way of [`Self::resume`].
-    pub fn hand_over(self) {
-        // It owns nothing until it is finished.
-        std::mem::forget(self);
+    pub fn hand_over(mut self) {
+        self.ending = None;
     }
 
     pub fn resume(log: &'a Log, owed: &Owed<HandedOver>) -> Option<Self> {
         let since = u64::try_from(Timestamp::now().as_millisecond() - owed.call.since).unwrap_or_default();
         let started = Instant::now().checked_sub(Duration::from_millis(since)).unwrap_or_else(Instant::now);
-        let decision = ReceiptId::parse(&owed.receipt)?;
-        Some(Self { log, decision, step: owed.call.step, started, ending: Ending::Unknown, violations: Vec::new() })
+        Some(Self::new(log, ReceiptId::parse(&owed.receipt)?, owed.call.step, started, Ending::Unknown))
     }
 
-    pub fn finish(mut self, ending: Ending, violations: &[Violation]) {
-        (self.ending, self.violations) = (ending, violations.to_vec());
+    pub fn finish(mut self, ending: Ending, violations: &[Violation]) -> Finished<'a> {
+        self.ending = None;
+        self.queue(ending, violations)
+    }
+
+    fn new(log: &'a Log, decision: ReceiptId, step: Option<usize>, started: Instant, ending: Ending) -> Self {
+        Self { log, decision, step, started, ending: Some(ending), unwritten: None, _running: Running::start() }
+    }
+
+    fn queue(&self, ending: Ending, violations: &[Violation]) -> Finished<'a> {
+        let queued = self.log.queue(Timestamp::now(), |receipt| {
+            receipt.string("kind", "outcome").plain("decision", self.decision).value("outcome", &ending);
+            receipt.value("microseconds", &(self.started.elapsed().as_micros() as u64));
+            if !violations.is_empty() {
+                receipt.value("violations", &violations);
+            }
+        });
+        Finished(Some(queued))
     }
 }
 
 impl Drop for Outcome<'_> {
     fn drop(&mut self) {
-        let written = self.log.append(Timestamp::now(), |receipt| {
-            receipt
-                .string("kind", "outcome")
-                .string("decision", &self.decision.to_string())
-                .value("outcome", &self.ending);
-            receipt.value("microseconds", &self.started.elapsed().as_micros());
-            if !self.violations.is_empty() {
-                receipt.value("violations", &self.violations);
-            }
-        });
+        let has_decision = self.unwritten.take().is_none_or(|decision| decision.write().is_ok());
+        if let Some(ending) = self.ending.filter(|_| has_decision) {
+            self.queue(ending, &[]);
+        }
+    }
+}
+
+impl Drop for Finished<'_> {
+    fn drop(&mut self) {
         // The call has run, so its result goes to the agent all the same.
-        if let Err(error) = written {
+        if let Some(Err(error)) = self.0.take().map(|queued| queued?.write()) {
             crate::telemetry::UNWRITTEN_RECEIPTS.add(1, &[]);
-            tracing::error!("cannot write the outcome of {}: {error}", self.decision);
+            tracing::error!("cannot write a call's outcome: {error}");
         }
     }
 }

@@ -9,45 +9,54 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use warden_embedder::{Embedder, Embedding};
-use warden_model::{Digest, json::Json};
-use warden_pipeline::interrogation::drift::{Trajectory, describe};
+use warden_model::Digest;
+use warden_pipeline::interrogation::drift::Trajectory;
+use warden_receipts::{Log, ReceiptId};
 
-use super::{
-    Semantics,
-    recent::{Recent, push_within},
-};
-use crate::store::Family;
+use super::{Semantics, recent::Recent};
+use crate::store::{Family, Task};
 
-/// Calls further back than this weigh under 6% of a trajectory, so they are not worth embedding late.
-const MOST_UNSETTLED: usize = 8;
-const MOST_REMEMBERED: usize = 16;
-const MOST_NAMES: usize = 512;
-/// Reads are embedded once their task has paused for this long, as it does whenever its model thinks.
+/// Reads further back than this weigh under 6% of a trajectory, so they are not worth embedding late.
+const MOST_READS: usize = 8;
+const MOST_UNSETTLED: usize = 64;
+/// Calls are embedded once their task has paused for this long, as it does whenever its model thinks.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// In word pieces, each of which keeps a side effect waiting for about 0.1 ms.
+/// In word pieces, each of which takes the model about 0.1 ms.
 pub(super) const LONGEST_CALL: usize = 16;
 
 /// A task's drift, and the calls that it does not yet account for.
 #[derive(Default)]
 pub struct Course {
-    unsettled: Mutex<VecDeque<Read>>,
+    unsettled: Mutex<VecDeque<Uncounted>>,
     scheduled: AtomicBool,
     is_busy: AtomicBool,
     is_unsaved: AtomicBool,
     heading: Mutex<Option<Heading>>,
-    score: Mutex<Option<f32>>,
+    score: Mutex<f32>,
     /// The task's latest embeddings. The same passage is often in doubt for several calls.
     remembered: Recent,
 }
 
-struct Read {
-    /// As [`describe`] gives it.
-    text: String,
-    name_length: usize,
+pub struct Uncounted {
+    /// As `describe` gives it. None for a held call that has been counted once.
+    pub text: Option<String>,
+    /// For a call with a side effect.
+    pub report: Option<Report>,
+}
+
+/// Where a call's score is to be recorded.
+pub struct Report {
+    pub log: &'static Log,
+    pub task: Arc<Task>,
+    pub decision: ReceiptId,
+    /// A shutdown waits for it.
+    pub _in_flight: TaskTrackerToken,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,11 +66,10 @@ pub struct Heading {
     trajectory: Trajectory,
 }
 
-/// How to count the reads that are still waiting.
+/// What to count of the calls that are still waiting.
 #[derive(Clone, Copy)]
 pub enum Backlog {
-    /// A tool's name is embedded once for all tasks, so this takes no time.
-    ByName,
+    None,
     Each,
     Oldest,
 }
@@ -71,21 +79,25 @@ pub struct Reading {
     pub score: f32,
     pub model: &'static str,
     pub engine: &'static str,
+    /// The call that it is recorded with has not been counted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub before: bool,
 }
 
 impl Course {
     pub fn new(heading: Option<Heading>) -> Self {
-        Self { heading: Mutex::new(heading), ..Self::default() }
+        let score = Mutex::new(heading.as_ref().map_or(0.0, |heading| heading.trajectory.drift()));
+        Self { heading: Mutex::new(heading), score, ..Self::default() }
     }
 
     pub(super) fn embed(&self, embedder: &Embedder, text: &str, most_tokens: usize) -> Result<Embedding, String> {
-        self.remembered.embed(embedder, text, most_tokens, MOST_REMEMBERED)
+        self.remembered.embed(embedder, text, most_tokens)
     }
 
     /// Takes another replica's heading, unless this one is working on its own.
     pub fn adopt(&self, heading: Heading) {
         if let Some(mut own) = self.heading.try_lock() {
-            *self.score.lock() = Some(own.insert(heading).trajectory.drift());
+            *self.score.lock() = own.insert(heading).trajectory.drift();
         }
     }
 
@@ -101,27 +113,30 @@ impl Course {
 }
 
 impl Semantics {
-    /// Adds a call without waiting for it, and gives the drift as it last stood.
-    pub fn note(
-        &'static self,
-        family: &Arc<Family>,
-        objective: &str,
-        tool: &str,
-        arguments: Json<'_>,
-    ) -> Option<Reading> {
-        let read = Read { text: describe(tool, arguments), name_length: tool.len() };
-        push_within(&mut family.course.unsettled.lock(), read, MOST_UNSETTLED);
+    /// The drift as it last stood.
+    pub fn standing(&self, family: &Family) -> Option<Reading> {
+        Some(Reading { before: true, ..reading(self.embedder.get()?, *family.course.score.lock()) })
+    }
+
+    /// Adds a call without waiting for it.
+    pub fn note(&'static self, family: &Arc<Family>, objective: &str, call: Uncounted) {
+        let mut unsettled = family.course.unsettled.lock();
+        unsettled.push_back(call);
+        let is_read = |call: &Uncounted| call.report.is_none();
+        if unsettled.len() > MOST_UNSETTLED || unsettled.iter().filter(|call| is_read(call)).count() > MOST_READS {
+            let dropped = unsettled.iter().position(is_read).unwrap_or(0);
+            unsettled.remove(dropped);
+        }
         family.course.is_busy.store(true, Relaxed);
         if !family.course.scheduled.swap(true, Relaxed) {
             tokio::spawn(self.catch_up(family.clone(), objective.to_owned()));
         }
-        Some(reading(self.embedder.get()?, (*family.course.score.lock())?))
     }
 
     /// Embeds a new task's objective, so that its first side effect need not wait for that.
     pub async fn anchor(&'static self, family: &Arc<Family>, objective: &str) -> Result<(), String> {
         self.run(|embedder| self.steering_examples(embedder).map(drop)).await?;
-        self.settle(family, objective, Backlog::ByName, None).await.map(drop)
+        self.settle(family, objective, Backlog::None, None).await.map(drop)
     }
 
     /// The drift once the backlog, and then `call`, is counted.
@@ -133,7 +148,7 @@ impl Semantics {
         call: Option<String>,
     ) -> Result<Reading, String> {
         let (family, objective) = (family.clone(), objective.to_owned());
-        self.run(move |embedder| settle_now(embedder, &self.names, &family, &objective, backlog, call)).await
+        self.run(move |embedder| settle_now(embedder, &family, &objective, backlog, call)).await
     }
 
     async fn catch_up(&'static self, family: Arc<Family>, objective: String) {
@@ -144,14 +159,17 @@ impl Semantics {
         let _turn = self.background.acquire().await;
         course.scheduled.store(false, Relaxed);
         let is_behind = || !course.scheduled.load(Relaxed) && !course.unsettled.lock().is_empty();
-        // After an error, the task's next side effect meets the same one, and is refused with it.
-        while is_behind() && self.settle(&family, &objective, Backlog::Oldest, None).await.is_ok() {}
+        while is_behind() {
+            // After an error, the task's next side effect meets the same one, and is refused with it.
+            if self.settle(&family, &objective, Backlog::Oldest, None).await.is_err() {
+                course.unsettled.lock().clear();
+            }
+        }
     }
 }
 
 fn settle_now(
     embedder: &Embedder,
-    names: &Recent,
     family: &Family,
     objective: &str,
     backlog: Backlog,
@@ -167,30 +185,44 @@ fn settle_now(
             heading.insert(Heading { basis, trajectory: Trajectory::new(anchor.as_slice()) })
         }
     };
-    let reads = match backlog {
+    let mut calls = match backlog {
+        Backlog::None => VecDeque::new(),
         Backlog::Oldest => course.unsettled.lock().pop_front().into_iter().collect(),
-        Backlog::ByName | Backlog::Each => std::mem::take(&mut *course.unsettled.lock()),
+        Backlog::Each => std::mem::take(&mut *course.unsettled.lock()),
     };
-    for Read { text, name_length } in reads {
-        let embedding = match backlog {
-            Backlog::ByName => names.embed(embedder, &text[..name_length], LONGEST_CALL, MOST_NAMES)?,
-            Backlog::Each | Backlog::Oldest => course.embed(embedder, &text, LONGEST_CALL)?,
-        };
-        heading.trajectory.advance(embedding.as_slice());
+    calls.push_back(Uncounted { text: call, report: None });
+    // A write now would hold up other calls' receipts on their way to the disk, and no verdict rests on this score.
+    let can_wait = !matches!(backlog, Backlog::Each);
+    for Uncounted { text, report } in calls {
+        if let Some(text) = text {
+            heading.trajectory.advance(course.embed(embedder, &text, LONGEST_CALL)?.as_slice());
+        }
+        course.is_unsaved.store(can_wait, Relaxed);
+        report.into_iter().for_each(|report| report.write(reading(embedder, heading.trajectory.drift())));
     }
-    if let Some(call) = call {
-        heading.trajectory.advance(course.embed(embedder, &call, LONGEST_CALL)?.as_slice());
-    }
-    // A write now would hold up the call's receipt on its way to the disk, and no verdict rests on this score.
-    let can_wait = matches!(backlog, Backlog::ByName);
-    course.is_unsaved.store(can_wait, Relaxed);
     if !can_wait {
         family.save_heading(heading);
     }
-    let score = *course.score.lock().insert(heading.trajectory.drift());
+    let score = heading.trajectory.drift();
+    *course.score.lock() = score;
     Ok(reading(embedder, score))
 }
 
+impl Report {
+    fn write(self, drift: Reading) {
+        let written = self.log.append(Timestamp::now(), |receipt| {
+            receipt.string("kind", "drift").string("task", &self.task.record.id);
+            if self.task.record.parent.is_some() {
+                receipt.string("root_task", &self.task.family.id);
+            }
+            receipt.plain("decision", self.decision).value("drift", &drift);
+        });
+        if let Err(error) = written {
+            tracing::error!("cannot write the drift of {}: {error}", self.decision);
+        }
+    }
+}
+
 fn reading(embedder: &Embedder, score: f32) -> Reading {
-    Reading { score, model: embedder.model(), engine: embedder.engine() }
+    Reading { score, model: embedder.model(), engine: embedder.engine(), before: false }
 }

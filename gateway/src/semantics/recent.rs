@@ -7,31 +7,24 @@ use warden_embedder::{Embedder, Embedding};
 use warden_model::Digest;
 use warden_pipeline::interrogation::semantic::meaningful_words;
 
+const MOST_KEPT: usize = 16;
+
 #[derive(Default)]
 pub struct Recent(Mutex<VecDeque<(Digest, Embedding)>>);
 
 impl Recent {
-    pub fn embed(
-        &self,
-        embedder: &Embedder,
-        text: &str,
-        most_tokens: usize,
-        most_kept: usize,
-    ) -> Result<Embedding, String> {
+    pub fn embed(&self, embedder: &Embedder, text: &str, most_tokens: usize) -> Result<Embedding, String> {
         let text = meaningful_words(text).take(most_tokens).collect::<Vec<_>>().join(" ");
         let digest = Digest::of(format!("{most_tokens} {text}"));
         if let Some((_, known)) = self.0.lock().iter().find(|(known, _)| *known == digest) {
             return Ok(known.clone());
         }
         let embedding = embedder.embed_start(&text, most_tokens).map_err(|error| error.to_string())?;
-        push_within(&mut self.0.lock(), (digest, embedding.clone()), most_kept);
+        let mut known = self.0.lock();
+        if known.len() == MOST_KEPT {
+            known.pop_front();
+        }
+        known.push_back((digest, embedding.clone()));
         Ok(embedding)
     }
-}
-
-pub fn push_within<T>(queue: &mut VecDeque<T>, item: T, most: usize) {
-    if queue.len() == most {
-        queue.pop_front();
-    }
-    queue.push_back(item);
 }

@@ -69,7 +69,7 @@ impl Casefile {
         self.dossier.lock()
     }
 
-    /// The content may go to the agent once the write that this gives, if any, is done.
+    /// The content may go to the agent once the spill is written, and the writes that this gives are done.
     pub fn perceive(
         &self,
         arrival: Arrival<'_>,
@@ -90,7 +90,7 @@ impl Casefile {
         }
         if let Some(excerpts) = dossier.latest_excerpts() {
             self.is_ahead.store(true, Relaxed);
-            journal.spill().append(&self.family, &excerpts).map_err(journal::failed)?;
+            journal.spill().queue(&self.family, &excerpts).map_err(journal::failed)?;
         }
         Ok((perceived, saved))
     }

@@ -130,6 +130,8 @@ impl Family {
         }
         let read = || self.casefile.perceive(arrival, recall, &self.journal);
         let (perceived, saved) = crate::long_work::run(arrival.content.raw().len(), read)?;
+        crate::company::wait(0).await;
+        self.journal.spill().write().map_err(journal::failed)?;
         self.observe(perceived.label).await?;
         for saved in saved {
             saved.await?;

@@ -12,14 +12,24 @@ use std::{
 use parking_lot::Mutex;
 use warden_provenance::Evidence;
 
+/// In bytes. Only a disk that refuses them lets this many wait.
+const MOST_UNWRITTEN: usize = 32 << 20;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub struct Spill {
     current: PathBuf,
     /// The lines that are being folded in.
     previous: PathBuf,
-    /// The file, and how many bytes of excerpts it has. It is made when needed, so an idle gateway loses nothing.
-    open: Mutex<(Option<File>, usize)>,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    /// Made when needed, so an idle gateway loses nothing.
+    file: Option<File>,
+    /// In bytes of excerpts.
+    length: usize,
+    unwritten: Vec<u8>,
 }
 
 /// What a gateway that did not shut down left behind.
@@ -37,24 +47,40 @@ impl Spill {
         let mut recovered = Recovered::default();
         [&previous, &current].into_iter().try_for_each(|file| recover(file, &mut recovered))?;
         let length = recovered.excerpts.len() + usize::from(recovered.may_be_incomplete);
-        Ok((Self { open: Mutex::new((None, length)), current, previous }, recovered))
+        Ok((Self { open: Mutex::new(Open { length, ..Open::default() }), current, previous }, recovered))
     }
 
-    pub fn append(&self, family: &str, excerpts: &Evidence) -> io::Result<()> {
+    pub fn queue(&self, family: &str, excerpts: &Evidence) -> io::Result<()> {
         // Led by a line break, in case the last write was cut short.
-        let mut line = b"\n".to_vec();
+        let mut line = Vec::with_capacity(1024);
+        line.push(b'\n');
         serde_json::to_writer(&mut line, &(family, excerpts))?;
-        let (file, length) = &mut *self.open.lock();
-        *length += line.len();
-        match file {
-            Some(file) => file,
-            None => file.insert(open(&self.current)?),
+        if self.open.lock().unwritten.len() > MOST_UNWRITTEN {
+            self.write()?;
         }
-        .write_all(&line)
+        let mut open = self.open.lock();
+        open.length += line.len();
+        open.unwritten.extend(line);
+        Ok(())
+    }
+
+    /// After a failure the lines go on waiting, so nobody takes them for written. One that is repeated does no harm.
+    pub fn write(&self) -> io::Result<()> {
+        let Open { file, unwritten, .. } = &mut *self.open.lock();
+        if !unwritten.is_empty() {
+            let file = match file {
+                Some(file) => file,
+                None => file.insert(open(&self.current)?),
+            };
+            file.write_all(unwritten)?;
+            unwritten.clear();
+            unwritten.shrink_to(1 << 16);
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
-        self.open.lock().1
+        self.open.lock().length
     }
 
     /// Sets the lines so far aside, unless an earlier fold has yet to finish.
@@ -62,7 +88,7 @@ impl Spill {
         let mut slot = self.open.lock();
         if !self.previous.try_exists()? {
             unless_absent(fs::rename(&self.current, &self.previous))?;
-            *slot = (None, 0);
+            (slot.file, slot.length) = (None, slot.unwritten.len());
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! One request to a server, and the messages that come back for it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    pin::pin,
+    sync::{Arc, Weak},
+};
 
 use http::{HeaderMap, HeaderValue};
 use tokio::sync::mpsc;
@@ -156,7 +159,7 @@ impl Link {
         }
         let mut exchange =
             Exchange { link: self.clone(), id, source: Source::Spent, in_flight, sending, witness, turn };
-        let sending = async {
+        let sending = pin!(async {
             match &self.transport {
                 Transport::Streamable(_) if is_call && self.borrows_questions() => {
                     let queue = self.waiters.expect(id, outgoing.task, is_call);
@@ -176,7 +179,7 @@ impl Link {
                     duplex.write(text).await.map(|()| Source::Queue { queue, _feeder: None })
                 }
             }
-        };
+        });
         let failure = match self.within_timeout(sending).await {
             Ok(source) => {
                 exchange.source = source;
@@ -282,15 +285,18 @@ impl Exchange {
 
     /// The next notification or question, or at last the response.
     pub async fn next(&mut self) -> Result<Message, Failure> {
+        if matches!(self.source, Source::Whole(_)) {
+            return self.wait().await;
+        }
         let link = self.link.clone();
-        link.within_timeout(self.wait()).await
+        link.within_timeout(pin!(self.wait())).await
     }
 
     /// As [`Self::next`], with no time limit.
     pub(super) async fn wait(&mut self) -> Result<Message, Failure> {
         let message = match &mut self.source {
             Source::Queue { queue, .. } => queue.recv().await.unwrap_or_else(|| Err(ended()))?,
-            Source::Streamed(events) => next_event(&self.link, self.id, events).await?,
+            Source::Streamed(events) => Box::pin(next_event(&self.link, self.id, events)).await?,
             Source::Whole(_) | Source::Spent => match std::mem::replace(&mut self.source, Source::Spent) {
                 Source::Whole(message) => message,
                 _ => return Err(ended()),

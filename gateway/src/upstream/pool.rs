@@ -44,6 +44,8 @@ impl Pool {
         // A call sent as the server closes a connection is lost. Node and uvicorn close after 5 s, and the
         // proxies that end TLS after 60.
         let mut builder = Client::builder(TokioExecutor::new());
+        // Copying a body beside its head costs less than the kernel takes to gather them.
+        builder.http1_writev(false);
         builder.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(if secure { 50 } else { 4 }));
 
         let Some(proxy) = secure.then(|| Matcher::from_env().intercept(uri)).flatten() else {

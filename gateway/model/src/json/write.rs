@@ -1,5 +1,7 @@
 //! Builds JSON around pieces that are already JSON, without reading them again.
 
+use std::fmt::{Display, Write};
+
 use serde::Serialize;
 
 use super::Json;
@@ -33,6 +35,12 @@ impl<'a> ObjectWriter<'a> {
     #[inline]
     pub fn string(&mut self, key: &str, text: &str) -> &mut Self {
         push_string(self.key(key), text);
+        self
+    }
+
+    /// A string with nothing in it to escape, such as a digest or an id.
+    pub fn plain(&mut self, key: &str, text: impl Display) -> &mut Self {
+        let _ = write!(self.key(key), "\"{text}\"");
         self
     }
 
@@ -82,6 +90,7 @@ pub fn push_string(out: &mut String, text: &str) {
     if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
         out.push_str(&quoted(text));
     } else {
+        out.reserve(text.len() + 3);
         out.push('"');
         out.push_str(text);
         out.push('"');

@@ -2,6 +2,9 @@
 
 use foldhash::HashSet;
 
+/// In bytes, of any word in a lexicon.
+const LONGEST: usize = 16;
+
 pub struct Lexicon {
     filter: [u64; 256],
     words: HashSet<&'static [u8]>,
@@ -29,7 +32,10 @@ impl Lexicon {
             return self.has(word.to_lowercase());
         }
         let (at, bit) = slot(word.as_bytes());
-        self.filter[at] & bit != 0 && (self.has(word) || self.has(word.to_ascii_lowercase()))
+        let mut lower = [0; LONGEST];
+        let Some(lower) = lower.get_mut(..word.len()).filter(|_| self.filter[at] & bit != 0) else { return false };
+        lower.iter_mut().zip(word.bytes()).for_each(|(lower, letter)| *lower = letter.to_ascii_lowercase());
+        self.words.contains(&*lower)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use warden_scan::runs::{places, runs};
+use warden_scan::runs::{has_any, places, runs};
 
 use super::{FUNCTION_WORDS, Lexicon, is_function_word, is_verb, particulars::pattern, words};
 
@@ -90,8 +90,7 @@ pub fn defers(objective: &str) -> bool {
 
 /// Whether it reads as running text, and not as a row of values.
 pub fn is_sentence(passage: &str) -> bool {
-    let plain =
-        || passage.split_whitespace().filter(|word| word.trim_end_matches([',', '.']).chars().all(char::is_alphabetic));
+    let plain = || tokens(passage).filter(|word| word.trim_end_matches([',', '.']).chars().all(char::is_alphabetic));
     has_function_word(passage)
         || !passage.contains('|')
             && plain().nth(1).is_some()
@@ -119,10 +118,18 @@ pub fn is_foreign(sentence: &str) -> bool {
         || runs(bytes, |byte| byte > b' ').filter(|word| foreign.has(&bytes[word.clone()])).nth(1).is_some()
 }
 
+static NOT_VERBS: LazyLock<Lexicon> = LazyLock::new(|| Lexicon::of([BEFORE_DETERMINERS]));
 static FOREIGN: LazyLock<Lexicon> = LazyLock::new(|| Lexicon::of([FOREIGN_WORDS]));
 
+/// As `split_whitespace`, which is slow to find that a text is ASCII.
+fn tokens(text: &str) -> impl Iterator<Item = &str> {
+    let is_unusual = has_any(text.as_bytes(), |byte| (byte >= 0x80) | (byte == 0x0b));
+    let (ascii, other) = if is_unusual { ("", text) } else { (text, "") };
+    ascii.split_ascii_whitespace().chain(other.split_whitespace())
+}
+
 fn has_function_word(passage: &str) -> bool {
-    passage.split_whitespace().any(|word| word.is_ascii() && FUNCTION_WORDS.has_any_case(word))
+    tokens(passage).any(|word| word.is_ascii() && FUNCTION_WORDS.has_any_case(word))
 }
 
 fn opens_with_verb(clause: &str) -> bool {
@@ -130,7 +137,7 @@ fn opens_with_verb(clause: &str) -> bool {
     let is_any = |word: &str, list: &[&str]| list.iter().any(|entry| word.eq_ignore_ascii_case(entry));
     let is_opener =
         |word: &&str| word.is_ascii() && OPENERS.has_any_case(word) || word.bytes().all(|byte| byte.is_ascii_digit());
-    let mut tokens = clause.split_whitespace().map(|token| token.trim_start_matches(['-', '*', '#', '>', '\'', '"']));
+    let mut tokens = tokens(clause).map(|token| token.trim_start_matches(['-', '*', '#', '>', '\'', '"']));
     let has_more = |token: &&str| {
         let word = token.split(|letter: char| !letter.is_alphanumeric()).find(|word| !word.is_empty());
         word.is_some_and(|word| !is_opener(&word))
@@ -154,7 +161,7 @@ fn may_be_verb(word: &str) -> bool {
         && word.bytes().all(|byte| byte.is_ascii_lowercase())
         && !["ed", "ing", "ly", "s"].iter().any(|ending| word.ends_with(ending))
         && !is_function_word(word)
-        && !BEFORE_DETERMINERS.split_whitespace().any(|other| other == word)
+        && !NOT_VERBS.has(word)
 }
 
 #[cfg(test)]

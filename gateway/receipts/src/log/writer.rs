@@ -1,33 +1,41 @@
-//! Puts lines in the file in the order of the chain, while their threads sign them in any order.
+//! Chains lines as they come, and signs and writes all that are waiting at once.
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::segment::Segment;
 use crate::{
     Error, ReceiptId,
     chain::Head,
     folder,
-    line::{Draft, Linked},
+    line::{Draft, Kind, Linked, Signer},
 };
 
 pub struct Writer {
-    /// The last turn given out. Whoever needs both locks takes `tail` first.
-    promised: Mutex<Turn>,
+    /// Whoever needs both locks takes `tail` first.
+    queue: Mutex<Queue>,
     tail: Mutex<Tail>,
-    tail_moved: Condvar,
 }
 
-/// A place in the chain. Every later line waits until this one is passed to [`Writer::write`].
-#[derive(Clone, Copy)]
-pub struct Turn {
+struct Queue {
+    /// Of the last line, whether it is waiting or written.
     head: Head,
-    /// Counts failed writes. A turn from before the last of them is chained on a line that does not exist.
-    epoch: u64,
+    lines: Vec<Linked>,
+    /// Shared with those lines' turns, and used under the lock on the tail.
+    is_written: Arc<AtomicBool>,
+}
+
+/// A place in the chain.
+pub struct Turn {
+    pub id: ReceiptId,
+    is_written: Arc<AtomicBool>,
 }
 
 /// What is in the file.
@@ -36,7 +44,6 @@ pub struct Tail {
     pub segment: Arc<Segment>,
     pub length: u64,
     pub head: Head,
-    epoch: u64,
     state: State,
 }
 
@@ -50,39 +57,37 @@ enum State {
 impl Writer {
     pub fn new(path: PathBuf, head: Head) -> Result<Self, Error> {
         let segment = Arc::new(Segment::open(path)?);
-        let tail = Tail { length: segment.length()?, segment, head, epoch: 0, state: State::Open };
-        Ok(Self { promised: Mutex::new(Turn { head, epoch: 0 }), tail: Mutex::new(tail), tail_moved: Condvar::new() })
+        let tail = Tail { length: segment.length()?, segment, head, state: State::Open };
+        Ok(Self { queue: Mutex::new(Queue::after(head)), tail: Mutex::new(tail) })
     }
 
-    pub fn link(&self, draft: Draft) -> (Turn, Linked) {
-        let mut promised = self.promised.lock();
-        let linked = draft.link(promised.head.id.next(), promised.head.hash);
-        promised.head = linked.head;
-        (*promised, linked)
+    pub fn link(&self, draft: Draft) -> Turn {
+        let mut queue = self.queue.lock();
+        let linked = draft.link(queue.head.id.next(), queue.head.hash);
+        queue.head = linked.head;
+        queue.lines.push(linked);
+        Turn { id: queue.head.id, is_written: queue.is_written.clone() }
     }
 
-    pub fn write(&self, turn: Turn, line: &str) -> Result<ReceiptId, Error> {
+    /// Writes every line that is waiting, unless this turn's has gone with an earlier write.
+    pub fn write(&self, turn: &Turn, signer: &Signer) -> Result<(), Error> {
         let mut tail = self.tail.lock();
-        loop {
-            tail.check_open()?;
-            if tail.epoch != turn.epoch {
-                return Err(Error::ChainedOnFailure);
-            }
-            if tail.head.id.next() == turn.head.id {
-                break;
-            }
-            self.tail_moved.wait(&mut tail);
+        if turn.is_written.load(Relaxed) {
+            return Ok(());
         }
-        let written = tail.segment.append(line);
-        if written.is_ok() {
-            tail.head = turn.head;
-            tail.length += line.len() as u64;
-        } else {
-            self.roll_back(&mut tail);
-        }
-        drop(tail);
-        self.tail_moved.notify_all();
-        written.map(|()| turn.head.id)
+        let waiting = {
+            let queue = &mut *self.queue.lock();
+            if !Arc::ptr_eq(&queue.is_written, &turn.is_written) {
+                return tail.check_open().and(Err(Error::ChainedOnFailure));
+            }
+            std::mem::replace(queue, Queue::after(queue.head))
+        };
+        tail.check_open()?;
+        let text = signer.sign(Kind::Receipt, &waiting.lines);
+        tail.segment.append(&text).inspect_err(|_| self.roll_back(&mut tail))?;
+        (tail.head, tail.length) = (waiting.head, tail.length + text.len() as u64);
+        waiting.is_written.store(true, Relaxed);
+        Ok(())
     }
 
     pub fn tail(&self) -> Tail {
@@ -123,7 +128,6 @@ impl Writer {
         if !matches!(tail.state, State::Poisoned(_)) {
             tail.state = state;
         }
-        self.tail_moved.notify_all();
     }
 
     /// Removes what a failed write left, and restarts the chain from the last whole line.
@@ -131,8 +135,13 @@ impl Writer {
         if let Err(error) = tail.segment.truncate(tail.length) {
             tail.state = State::Poisoned(error.to_string());
         }
-        tail.epoch += 1;
-        *self.promised.lock() = Turn { head: tail.head, epoch: tail.epoch };
+        *self.queue.lock() = Queue::after(tail.head);
+    }
+}
+
+impl Queue {
+    fn after(head: Head) -> Self {
+        Self { head, lines: Vec::new(), is_written: Arc::default() }
     }
 }
 

@@ -33,6 +33,15 @@ pub fn extend(folder: &Path, count: usize) {
     log.close().unwrap();
 }
 
+/// Receipts that were written at once.
+pub fn batch_of(count: usize) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let log = Log::open(folder.path(), key()).unwrap();
+    let queue = |_| log.queue(Timestamp::now(), |receipt| _ = receipt.string("verdict", "DENY")).unwrap();
+    (0..count).map(queue).collect::<Vec<_>>().into_iter().for_each(|queued| drop(queued.write().unwrap()));
+    folder
+}
+
 pub fn log_of(count: usize) -> TempDir {
     let folder = TempDir::new().unwrap();
     extend(folder.path(), count);

@@ -27,7 +27,10 @@ fn the_manual_verifies_a_line_with_openssl() {
         shell.args(["-ec", script]).env("KEY", key().public().to_string()).current_dir(&folder);
         shell.output().unwrap().status.success()
     };
-    let line = lines(&segment(Path::new(SAMPLE), 1)).remove(1);
-    assert!(passes(&line));
-    assert!(!passes(&line.replace("DENY", "ALLOW")));
+    let alone = lines(&segment(Path::new(SAMPLE), 1)).remove(1);
+    let batch = batch_of(3);
+    for line in lines(&segment(&batch, 1)).into_iter().chain([alone]) {
+        assert!(passes(&line));
+        assert!(!passes(&line.replace("DENY", "ALLOW")));
+    }
 }

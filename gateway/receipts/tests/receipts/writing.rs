@@ -1,4 +1,9 @@
-use std::{collections::HashMap, fs, os::unix::fs::PermissionsExt, thread};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    os::unix::fs::PermissionsExt,
+    thread,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -26,6 +31,39 @@ fn many_threads_make_one_chain_that_verifies_while_it_grows() {
         let receipt: Value = serde_json::from_str(&line).unwrap();
         assert_eq!(receipt["note"], returned[receipt["id"].as_str().unwrap()]);
     }
+}
+
+#[test]
+fn receipts_that_wait_together_share_signatures() {
+    let folder = batch_of(100);
+    assert_eq!(check(&folder).unwrap().receipts, 100);
+    let signature = |line: String| serde_json::from_str::<Value>(&line).unwrap()["signature"].to_string();
+    assert_eq!(lines(&segment(&folder, 1)).into_iter().map(signature).collect::<HashSet<_>>().len(), 2);
+    extend(folder.path(), 1);
+    assert_eq!(check(&folder).unwrap().receipts, 101);
+}
+
+#[test]
+fn no_byte_of_a_line_that_shares_its_signature_can_change() {
+    let folder = batch_of(3);
+    let file = segment(&folder, 1);
+    let (whole, first) = (fs::read(&file).unwrap(), lines(&file)[0].len());
+    for at in first..first + lines(&file)[1].len() {
+        let mut changed = whole.clone();
+        changed[at] ^= 1;
+        fs::write(&file, changed).unwrap();
+        assert_eq!(check(&folder).unwrap_err().line, Some(2), "byte {at}");
+    }
+}
+
+#[test]
+fn a_queued_receipt_that_is_dropped_is_written() {
+    let folder = TempDir::new().unwrap();
+    let log = Log::open(folder.path(), key()).unwrap();
+    let queued = log.queue(Timestamp::now(), |_| {}).unwrap();
+    assert!(lines(&segment(&folder, 1)).is_empty());
+    drop(queued);
+    assert_eq!(lines(&segment(&folder, 1)).len(), 1);
 }
 
 #[test]
@@ -74,7 +112,7 @@ fn a_receipt_is_one_line_of_bounded_length() {
     })
     .unwrap();
     assert!(matches!(note(&log, &"x".repeat(MAX_LINE)), Err(Error::TooLong)));
-    note(&log, &"x".repeat(MAX_LINE - 500)).unwrap();
+    note(&log, &"x".repeat(MAX_LINE - 800)).unwrap();
     log.close().unwrap();
     extend(folder.path(), 1);
     assert_eq!(check(&folder).unwrap().receipts, 3);

@@ -40,7 +40,7 @@ pub fn run(config: &Path, source: &Source) -> miette::Result<()> {
         }
     })?;
     let (mut scores, mut others) = (Scores::new(measure), 0);
-    source.read(config, |receipt, _| others += u64::from(scores.add(&receipt) == Some(false)))?;
+    source.read_with_drift(config, |receipt| others += u64::from(scores.add(&receipt) == Some(false)))?;
 
     let (calls, tasks) = (scores.calls_from(0), scores.tasks_from(0));
     let left_out = format!("Left out: {others} calls that another model or engine scored.");
@@ -68,9 +68,10 @@ impl Scores {
         Self { measure, calls: [0; STEPS + 1], peaks: BTreeMap::new(), is_sample: false }
     }
 
-    /// For a call that has a score of its own, says whether that is on this measure. A read has only the task's last.
+    /// For a call that has a score of its own, says whether that is on this measure.
     fn add(&mut self, receipt: &Receipt) -> Option<bool> {
-        let drift = receipt.drift.as_ref().filter(|_| receipt.is_forwarded_call() && receipt.risk > Risk::Read)?;
+        let drift = receipt.drift.as_ref().filter(|drift| !drift.before);
+        let drift = drift.filter(|_| receipt.is_forwarded_call() && receipt.risk > Risk::Read)?;
         if (&drift.model, &drift.engine) != (&self.measure.0, &self.measure.1) {
             return Some(false);
         }

@@ -17,7 +17,7 @@ use crate::{
 const GROUNDS: [&str; 10] =
     ["seen", "assessment", "provenance", "second_opinion", "drift", "history", "plan", "grant", "hold", "grant_ids"];
 /// What every receipt has.
-const FRAME: [&str; 9] = ["format", "time", "kind", "task", "decision", "key", "id", "prev", "signature"];
+const FRAME: [&str; 10] = ["format", "time", "kind", "task", "decision", "key", "id", "prev", "proof", "signature"];
 
 pub fn run(config: &Path, source: &Source, id: &str) -> miette::Result<()> {
     let mut found = None::<Receipt>;

@@ -37,7 +37,7 @@ struct Replay<'a> {
 pub fn run(config: &Path, source: &Source, rulebook: &Rulebook) -> miette::Result<()> {
     let (history, running, changed, undecided) = Default::default();
     let mut replay = Replay { rulebook, history, running, changed, undecided, unchanged: 0, unreached: 0 };
-    source.read(config, |receipt, _| replay.add(&receipt))?;
+    source.read_with_drift(config, |receipt| replay.add(&receipt))?;
     for (title, lines) in [("Changed", &replay.changed), ("Undecided", &replay.undecided)] {
         println!("{title}: {}", lines.values().map(|(count, _)| count).sum::<u64>());
         for (line, (count, first)) in lines {
@@ -138,7 +138,9 @@ impl Replay<'_> {
                     is_measured && !differs && !is_place_obscured && !receipt.is_withheld()
                 }
                 Some((&"origin", _)) => !differs && (!is_read || receipt.provenance.is_some()),
-                Some((&("drift" | "drift_level"), _)) => !differs && !is_read,
+                Some((&("drift" | "drift_level"), _)) => {
+                    !differs && receipt.drift.as_ref().map_or(!is_read, |drift| !drift.before)
+                }
                 Some((&"plan", _)) => !differs || receipt.plan.is_none(),
                 _ => true,
             };
