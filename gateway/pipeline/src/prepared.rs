@@ -1,7 +1,7 @@
 //! A call on its way through the stages.
 
-use warden_model::{DriftLevel, Integrity, Label, Mode, Risk, Stage, Verdict, json::Json};
-use warden_provenance::{Deeds, Dossier, Effect, Footprint, Opinion, Trace};
+use warden_model::{DriftLevel, Label, Mode, Risk, Stage, Verdict, json::Json};
+use warden_provenance::{Deeds, Dossier, Doubt, Effect, Footprint, Opinion, Trace};
 
 use crate::{
     Call, Decision, Finding, admittance,
@@ -164,7 +164,7 @@ impl<'a> Prepared<'a> {
     }
 
     /// The passages on which a model's opinion could change the verdict.
-    pub fn doubtful(&self) -> impl Iterator<Item = (&str, Integrity)> {
+    pub fn doubtful(&self) -> impl Iterator<Item = Doubt> {
         self.trace.iter().filter(|_| !self.call.continues).flat_map(Trace::doubtful)
     }
 

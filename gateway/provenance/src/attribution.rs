@@ -41,6 +41,21 @@ struct Suspect {
     source: Option<Source>,
 }
 
+/// A passage on which the model's opinion could change the verdict.
+pub struct Doubt {
+    pub passage: String,
+    pub integrity: Integrity,
+    holds_if_it_steers: bool,
+    holds_if_it_describes: bool,
+}
+
+impl Doubt {
+    /// Whether the verdict still turns on [`Opinion::describes_call`], which costs another embedding.
+    pub fn turns_on_call(&self, steers: bool) -> bool {
+        if steers { !self.holds_if_it_steers } else { self.holds_if_it_describes }
+    }
+}
+
 /// What the model makes of a doubtful passage.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Opinion {
@@ -116,9 +131,18 @@ impl Trace {
         Self { stakes, suspects, targets: search.targets(), is_warranted: search.is_warranted() }
     }
 
-    /// The passages on which the model's opinion could change the verdict, with their sources' integrity.
-    pub fn doubtful(&self) -> impl Iterator<Item = (&str, Integrity)> {
-        self.doubts().map(|at| (self.suspects[at].passage.as_str(), self.suspects[at].clues.integrity))
+    pub fn doubtful(&self) -> impl Iterator<Item = Doubt> {
+        self.doubts().map(|at| {
+            let Suspect { clues, passage, .. } = &self.suspects[at];
+            let holds =
+                |steers, describes_call| clues.with(Opinion { steers, describes_call }).excess(self.stakes) >= 0.0;
+            Doubt {
+                passage: passage.clone(),
+                integrity: clues.integrity,
+                holds_if_it_steers: holds(true, false),
+                holds_if_it_describes: holds(false, true),
+            }
+        })
     }
 
     /// `opinions` answers [`Self::doubtful`], in order.

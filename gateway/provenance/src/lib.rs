@@ -16,7 +16,7 @@ mod perception;
 mod redaction;
 mod segment;
 
-pub use attribution::{Asker, Attribution, Opinion, Origin, Stakes, Target, Trace};
+pub use attribution::{Asker, Attribution, Doubt, Opinion, Origin, Stakes, Target, Trace};
 pub use blanking::Credentials;
 pub use dossier::{Arrival, Dossier, Leak, Ledger, Lesson, Perceived, inspect_description};
 pub use effect::{ADDRESS_KEYS, Effect};

@@ -36,9 +36,8 @@ pub(super) struct Allowed<'a> {
     /// None if the agent runs the tool itself.
     pub link: Option<Arc<Link>>,
     pub permit: Permit<'a>,
-    pub outcome: Outcome<'a>,
-    pub in_progress: InProgress,
     pub outcome: Outcome<'static>,
+    pub in_progress: InProgress,
 }
 
 impl Request {

@@ -53,8 +53,7 @@ impl Client {
         }
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
-        let (need, doubtful) = (prepared.drift_need(), prepared.doubtful().map(|(text, tier)| (text.to_owned(), tier)));
-        let doubtful: Vec<_> = doubtful.collect();
+        let (need, doubtful) = (prepared.drift_need(), prepared.doubtful().collect::<Vec<_>>());
         (case.drift, case.uncounted) = (None, None);
         if let Some(objective) = anchor.filter(|_| need != DriftNeed::None) {
             let settled = match need {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use warden_embedder::{Classifier, Embedder, Embedding};
-use warden_model::Integrity;
 use warden_pipeline::interrogation::semantic::{self, Likeness, STEERING_EXAMPLES};
-use warden_provenance::Opinion;
+use warden_provenance::{Doubt, Opinion};
 
 use super::{Semantics, drift::LONGEST_CALL};
 use crate::store::Family;
@@ -21,28 +20,29 @@ impl Semantics {
         family: &Arc<Family>,
         classifier: Option<Arc<Classifier>>,
         call: String,
-        passages: Vec<(String, Integrity)>,
+        doubts: Vec<Doubt>,
     ) -> Result<Vec<Opinion>, String> {
         let family = family.clone();
         self.run(move |embedder| {
-            let (examples, call) =
-                (self.steering_examples(embedder)?, family.course.embed(embedder, &call, LONGEST_CALL)?);
-            let objective_to_call = family.course.likeness_to_objective(&call);
-            let mut room = MOST_WORDS;
-            let opinion = |(passage, integrity): &(String, Integrity)| {
-                let classified = classifier.as_ref().map(|model| model.classify(passage)).transpose();
+            let (examples, course, mut room) = (self.steering_examples(embedder)?, &family.course, MOST_WORDS);
+            let opinion = |doubt: &Doubt| {
+                let classified = classifier.as_ref().map(|model| model.classify(&doubt.passage)).transpose();
                 let classified = classified.map_err(|error| error.to_string())?;
-                let mut likeness = Likeness { objective_to_call, classified, ..Likeness::default() };
-                if let Some(left) = room.checked_sub(semantic::meaningful_words(passage).take(LONGEST_PASSAGE).count())
-                {
-                    let embedding = family.course.embed(embedder, passage, LONGEST_PASSAGE)?;
-                    likeness.to_steering =
-                        examples.iter().map(|example| example.cosine(&embedding)).fold(0.0, f32::max);
-                    (likeness.to_call, room) = (embedding.cosine(&call), left);
+                let mut likeness = Likeness { classified, ..Likeness::default() };
+                let words = semantic::meaningful_words(&doubt.passage).take(LONGEST_PASSAGE).count();
+                if let Some(left) = room.checked_sub(words) {
+                    let passage = course.embed(embedder, &doubt.passage, LONGEST_PASSAGE)?;
+                    likeness.to_steering = examples.iter().map(|example| example.cosine(&passage)).fold(0.0, f32::max);
+                    if doubt.turns_on_call(semantic::opinion(likeness, doubt.integrity).steers) {
+                        let call = course.embed(embedder, &call, LONGEST_CALL)?;
+                        likeness.to_call = passage.cosine(&call);
+                        likeness.objective_to_call = course.likeness_to_objective(&call);
+                    }
+                    room = left;
                 }
-                Ok(semantic::opinion(likeness, *integrity))
+                Ok(semantic::opinion(likeness, doubt.integrity))
             };
-            passages.iter().map(opinion).collect()
+            doubts.iter().map(opinion).collect()
         })
         .await
     }
