@@ -90,10 +90,14 @@ impl Request {
             Some(session) => session.unless_cancelled(self.message.raw_id(), dispatching).await?,
             None => dispatching.await,
         };
-        Some(answered.unwrap_or_else(|error| Reply {
+        Some(self.reply(answered))
+    }
+
+    fn reply(&self, answered: Answered) -> Reply {
+        answered.unwrap_or_else(|error| Reply {
             status: RpcError::status_of(error.code, self.client.era),
             text: error.response(self.message.raw_id()),
-        }))
+        })
     }
 
     async fn dispatch(&self) -> Answered {
@@ -118,7 +122,7 @@ impl Request {
             Plain::Complete => self.complete().await,
             Plain::SetLevel => self.set_level().await,
             Plain::Subscribe | Plain::Unsubscribe => self.change_subscription(method).await,
-            Plain::Listen => self.listen().await,
+            Plain::Listen => Box::pin(self.listen()).await,
             Plain::GetTask | Plain::TaskResult | Plain::UpdateTask | Plain::CancelTask => {
                 self.about_server_task(method).await
             }

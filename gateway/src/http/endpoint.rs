@@ -3,7 +3,7 @@
 use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::{
     HeaderValue, Method, StatusCode,
     header::{ACCEPT, RETRY_AFTER},
@@ -90,8 +90,12 @@ impl Visit<'_> {
             session.as_ref().filter(|_| is_http_sse).map_or_else(Arc::default, |session| session.outlet.clone()),
         );
         let request = Request { client, message, headers, outlet: outlet.clone(), own: None };
+        let held = (seat, gateway.in_flight.token());
+        if !is_http_sse && request.is_listen() {
+            return Ok(deliver(Box::pin(request.answer_listen(held)), outlet, streams, era, None).await);
+        }
         let work = async move {
-            let _held = (seat, gateway.in_flight.token());
+            let _held = held;
             request.answer().await
         };
         if is_http_sse {
@@ -124,10 +128,7 @@ impl Visit<'_> {
             .ok_or_else(|| problem(StatusCode::BAD_REQUEST, "that stream can no longer be resumed"))?;
         let attending = self.client(Era::Legacy, Some(session)).attend_session(opening.is_some());
         let first = opening.unwrap_or(Bytes::from_static(sse::KEEP_ALIVE));
-        Ok(events(stream::iter([first]).chain(reader).take_until(async move {
-            let _held = seat;
-            attending.await;
-        })))
+        Ok(events(stream::iter([first]).chain(reader).take_until(attending.map(|()| drop(seat)))))
     }
 
     fn client(self, era: Era, session: Option<Arc<Session>>) -> Client {

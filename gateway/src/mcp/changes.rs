@@ -1,18 +1,21 @@
 //! What servers announce outside any request, on its way to a session's stream or a `subscriptions/listen`.
 
 use std::{
+    pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures_util::future::join_all;
+use http::HeaderMap;
 use tokio::{sync::mpsc::Receiver, task::JoinSet};
 use warden_model::json::{Json, quoted};
-use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, bridge, envelope, meta};
+use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, TraceParent, bridge, envelope, meta};
 
-use super::{Answered, Client, Outlet, Request, Session, lists::briefly, perceive::Speaker, tools, unavailable};
+use super::{Answered, Client, Outlet, Reply, Request, Session, lists::briefly, perceive::Speaker, tools, unavailable};
 use crate::{
     catalog::Server,
+    telemetry,
     upstream::{Hello, Hold, MOST_SUBSCRIPTIONS, Slot, Unsolicited},
 };
 
@@ -28,7 +31,6 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 type Watched = Vec<(Hold, Receiver<Unsolicited>)>;
 
 /// Where announcements go, and which.
-#[derive(Clone)]
 struct Audience {
     /// As it was when it began to listen, without its session.
     client: Client,
@@ -46,6 +48,22 @@ struct Subscription {
 }
 
 impl Request {
+    pub fn is_listen(&self) -> bool {
+        self.client.era == Era::Modern && self.message.method() == Method::Plain(Plain::Listen).name()
+    }
+
+    /// As [`Self::answer`], keeping `held` meanwhile. Thousands of these wait for hours, so it has no room for a call.
+    pub fn answer_listen(mut self, held: impl Send) -> impl Future<Output = Option<Reply>> + Send {
+        // The headers as they came would keep a buffer of the connection's from being used again.
+        let parent = TraceParent::in_headers(&self.headers);
+        self.headers = HeaderMap::new();
+        TraceParent::write(parent, &mut self.headers);
+        async move {
+            let _held = held;
+            Some(self.reply(telemetry::observe(&self, pin!(self.listen())).await))
+        }
+    }
+
     pub(super) async fn listen(&self) -> Answered {
         let filter = self.message.get("notifications").filter(|filter| filter.is_object());
         let filter = filter.ok_or_else(|| RpcError::invalid_params("`params.notifications` must be an object"))?;
@@ -56,7 +74,7 @@ impl Request {
         if uris.len() > MOST_SUBSCRIPTIONS {
             return Err(RpcError::invalid_params("a client may subscribe to 1024 resources at most"));
         }
-        self.learn_routes(&uris).await;
+        Box::pin(self.learn_routes(&uris)).await;
         let locate = |uri: &str| Some((self.known_server_of_resource(uri).ok()?.name.clone(), uri.to_owned()));
         let located: Vec<_> = uris.iter().filter_map(|uri| locate(uri)).collect();
         let subscription = Arc::new(Subscription {
@@ -65,7 +83,7 @@ impl Request {
             uris: located.iter().map(|(_, uri)| uri.clone()).collect(),
         });
         let mut changes = self.client.gateway.changes.subscribe();
-        let watched = self.watch_servers(&located).await;
+        let watched = Box::pin(self.watch_servers(&located)).await;
 
         let taken = watched.iter().flat_map(|(hold, _)| hold.uris.iter().filter(|uri| hold.slot.is_subscribed(uri)));
         let uris = Some(envelope::array(taken.map(|uri| quoted(uri)))).filter(|uris| uris != "[]");
@@ -81,7 +99,7 @@ impl Request {
         self.outlet.push(envelope::notification(Notice::Acknowledged, Some(&params)));
 
         let (audience, mut lapses) =
-            (self.audience(&subscription), std::pin::pin!(self.client.caller.lapses(self.client.gateway)));
+            (self.audience(&subscription), pin!(self.client.caller.lapses(self.client.gateway)));
         let (mut _pumps, mut holds) = audience.pump_all(watched);
         loop {
             tokio::select! {
@@ -90,8 +108,8 @@ impl Request {
                 _ = changes.changed() => {
                     let Some(client) = audience.current() else { break };
                     // A reload may have replaced servers.
-                    let renewed = Self { client, message: self.message.clone(), headers: Default::default(), outlet: self.outlet.clone(), own: None };
-                    (_pumps, holds) = audience.pump_all(renewed.watch_servers(&located).await);
+                    let renewed = Box::new(Self { client, ..self.clone() });
+                    (_pumps, holds) = audience.pump_all(Box::pin(renewed.watch_servers(&located)).await);
                     audience.announce_all();
                 }
             }
@@ -148,13 +166,13 @@ impl Request {
         receivers
     }
 
-    fn audience(&self, subscription: &Arc<Subscription>) -> Audience {
-        Audience {
+    fn audience(&self, subscription: &Arc<Subscription>) -> Arc<Audience> {
+        Arc::new(Audience {
             client: self.client.clone(),
             session: Weak::new(),
             outlet: self.outlet.clone(),
             subscription: Some(subscription.clone()),
-        }
+        })
     }
 }
 
@@ -203,13 +221,13 @@ impl Client {
         }
     }
 
-    fn session_audience(&self, session: &Arc<Session>) -> Audience {
-        Audience {
+    fn session_audience(&self, session: &Arc<Session>) -> Arc<Audience> {
+        Arc::new(Audience {
             client: Self { session: None, ..self.clone() },
             session: Arc::downgrade(session),
             outlet: session.outlet.clone(),
             subscription: None,
-        }
+        })
     }
 }
 
@@ -224,20 +242,21 @@ impl Drop for EndOnDrop<'_> {
 
 impl Audience {
     /// The pumps stop when their set is dropped.
-    fn pump_all(&self, watched: Watched) -> (JoinSet<()>, Vec<Hold>) {
+    fn pump_all(self: &Arc<Self>, watched: Watched) -> (JoinSet<()>, Vec<Hold>) {
         watched
             .into_iter()
             .map(|(hold, receiver)| (self.clone().pump(Arc::downgrade(&hold.slot), receiver), hold))
             .unzip()
     }
 
-    async fn pump(self, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {
+    async fn pump(self: Arc<Self>, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {
         while let Some(unsolicited) = receiver.recv().await {
-            self.deliver(&slot, &unsolicited).await;
+            // Boxed, as each stream has a pump for each server, and most never get a message.
+            Box::pin(self.deliver(&slot, &unsolicited)).await;
         }
     }
 
-    async fn deliver(&self, slot: &Weak<Slot>, Unsolicited { message, link }: &Unsolicited) -> Option<()> {
+    async fn deliver(self: &Arc<Self>, slot: &Weak<Slot>, Unsolicited { message, link }: &Unsolicited) -> Option<()> {
         let (client, slot) = (self.current()?, slot.upgrade()?);
         let server = client.servers().find(|server| server.name == slot.server())?;
         match message.notice() {
