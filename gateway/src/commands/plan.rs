@@ -94,7 +94,7 @@ fn row(calls: u64, action: &str, standing: Standing, step: &Option<String>) -> S
 
 fn find(config: &Path, source: &Source, task: Option<&str>) -> miette::Result<String> {
     let mut found = None;
-    source.read(config, |receipt, line| {
+    source.read_mentioning(config, &[&format!("\"{RECEIPT_KIND}\"")], |receipt, line| {
         if receipt.kind == RECEIPT_KIND && task.is_none_or(|task| task == receipt.task) {
             found = Some(line.to_owned());
         }

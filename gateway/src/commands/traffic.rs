@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use memchr::memmem::Finder;
 use miette::{IntoDiagnostic, WrapErr, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -111,10 +112,21 @@ impl Source {
     }
 
     /// Gives each receipt with its line, oldest first.
-    pub fn read(&self, config: &Path, mut visit: impl FnMut(Receipt, &str)) -> miette::Result<()> {
+    pub fn read(&self, config: &Path, visit: impl FnMut(Receipt, &str)) -> miette::Result<()> {
+        self.read_mentioning(config, &[""], visit)
+    }
+
+    /// Only those whose line has one of `texts`. The others are not parsed, which is most of the time taken.
+    pub fn read_mentioning(
+        &self,
+        config: &Path,
+        texts: &[&str],
+        mut visit: impl FnMut(Receipt, &str),
+    ) -> miette::Result<()> {
+        let wanted: Vec<_> = texts.iter().map(Finder::new).collect();
         let segments = warden_receipts::segments(&self.folder(config)?).into_diagnostic()?;
         segments.iter().try_for_each(|segment| {
-            read_segment(segment, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
+            read_segment(segment, &wanted, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
         })
     }
 
@@ -160,14 +172,17 @@ pub fn is_obscured(text: &str) -> bool {
     text.contains("[masked]") || text.contains('…')
 }
 
-fn read_segment(segment: &Path, visit: &mut impl FnMut(Receipt, &str)) -> miette::Result<()> {
-    let (mut file, mut line) = (BufReader::new(File::open(segment).into_diagnostic()?), Vec::new());
+fn read_segment(segment: &Path, wanted: &[Finder<'_>], visit: &mut impl FnMut(Receipt, &str)) -> miette::Result<()> {
+    let (mut file, mut line) = (BufReader::with_capacity(1 << 17, File::open(segment).into_diagnostic()?), Vec::new());
     for number in 1_u64.. {
         line.clear();
         (&mut file).take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line).into_diagnostic()?;
         // The end, or a line that a running gateway is still writing.
         if line.len() <= MAX_LINE && line.last() != Some(&b'\n') {
             break;
+        }
+        if line.len() <= MAX_LINE && !wanted.iter().any(|text| text.find(&line).is_some()) {
+            continue;
         }
         let receipt = serde_json::from_slice(&line).into_diagnostic();
         visit(receipt.wrap_err_with(|| format!("line {number} is not a receipt"))?, &String::from_utf8_lossy(&line));

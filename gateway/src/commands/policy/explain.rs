@@ -21,7 +21,7 @@ const FRAME: [&str; 10] = ["format", "time", "kind", "task", "decision", "key", 
 
 pub fn run(config: &Path, source: &Source, id: &str) -> miette::Result<()> {
     let mut found = None::<Receipt>;
-    source.read(config, |receipt, line| {
+    source.read_mentioning(config, &[id, r#""hold""#], |receipt, line| {
         let Ok(document) = Document::parse(line) else { return };
         if receipt.id == id {
             if receipt.is_decision() {

@@ -33,7 +33,7 @@ struct Event {
 impl History {
     pub fn read(config: &Path, source: &Source, id: &str) -> miette::Result<Self> {
         let (mut latest, mut ending, mut events, mut cards) = (HashMap::new(), None, Vec::new(), Vec::new());
-        source.read(config, |receipt, line| {
+        source.read_mentioning(config, &[id, r#""link""#], |receipt, line| {
             let mut note = |what: &str| {
                 if receipt.task == id {
                     events.push(format!("{:.19}Z  {}  {what}", receipt.time, receipt.id));
