@@ -65,7 +65,7 @@ def test_the_third_crossing_holds_a_familys_side_effects_until_it_is_cleared(gat
     crash_and_restart(gateway)
     assert verdict(gateway, child["token"]) == "STEP_UP"
     assert f"warden watchtower clear {root['id']}" in gateway.run("watchtower").stdout
-    assert child["id"] in gateway.run("watchtower", "history").stdout
+    assert anomaly["reason"][:40] in gateway.run("receipts", "search", "--kind", "anomaly").stdout
     assert gateway.run("watchtower", "clear", root["id"]).returncode == 0
     assert gateway.receipts("clearance")[-1]["task"] == root["id"]
     assert "no anomaly stands" in refusal_to(gateway, "watchtower", "clear", root["id"])

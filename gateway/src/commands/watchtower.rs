@@ -14,14 +14,10 @@ use std::{
 use clap::{Args, Subcommand};
 use http::Method;
 use miette::{IntoDiagnostic, WrapErr};
-use serde::Deserialize;
 use serde_json::json;
 use warden_registry::SigningKey;
 
-use super::{
-    admin::{self, Admin},
-    traffic::Source,
-};
+use super::admin::{self, Admin};
 use crate::{random, terminal::printable, watchtower::Flagged};
 
 #[derive(Args)]
@@ -45,8 +41,6 @@ enum Command {
         #[command(flatten)]
         admin: admin::Options,
     },
-    /// List every anomaly in the receipts, oldest first
-    History(Source),
     /// Make a producer's private key, and print its public half for `watchtower.producers` in the config
     Keygen {
         /// Where to write the private key. It must not exist
@@ -54,15 +48,6 @@ enum Command {
     },
     /// Follow a Kubernetes audit log, and report what agents' accounts do
     Kubernetes(Box<kubernetes::Options>),
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Recorded {
-    signal: String,
-    severity: String,
-    plane: String,
-    reason: String,
 }
 
 pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> miette::Result<()> {
@@ -76,7 +61,6 @@ pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) 
             println!("Cleared.");
             Ok(())
         }
-        Some(Command::History(source)) => history(&config()?, source),
         Some(Command::Keygen { file }) => keygen(file),
         Some(Command::Kubernetes(options)) => kubernetes::run(options),
     }
@@ -98,17 +82,6 @@ fn list(config: &Path, options: &admin::Options) -> miette::Result<()> {
         println!("        warden watchtower clear {}", printable(&name));
     }
     Ok(())
-}
-
-fn history(config: &Path, source: &Source) -> miette::Result<()> {
-    source.read(config, |receipt, line| {
-        if receipt.kind == "anomaly" {
-            let Recorded { signal, severity, plane, reason } = serde_json::from_str(line).unwrap_or_default();
-            let about = [receipt.agent, receipt.task].map(|name| if name.is_empty() { "-".into() } else { name });
-            let line = format!("{}  {severity:<6}  {signal}  {plane}  {}  {reason}", receipt.time, about.join("  "));
-            println!("{}", printable(&line));
-        }
-    })
 }
 
 fn keygen(file: &Path) -> miette::Result<()> {
