@@ -5,6 +5,7 @@ It needs only the standard library, and is run from its text, so any user can ru
 
 import contextlib
 import errno
+import io
 import json
 import os
 import select
@@ -77,7 +78,7 @@ def listen(port: int) -> None:
 
 
 def keep_trying(host: str, port: int) -> int:
-    """How often it got through before the next line came, which it does not wait more than a minute for."""
+    """How often it got through before the next line came."""
     successes = 0
     for _ in range(60_000):
         with contextlib.suppress(OSError):
@@ -104,7 +105,8 @@ ALL = (tcp, fast_open, udp, ping, resolve, unix, hold, echo, listen, keep_trying
 ACTIONS: dict[str, Callable[..., Any]] = {action.__name__: action for action in ALL}
 
 if __name__ == "__main__":
-    for name, *arguments in map(json.loads, sys.stdin):
+    # Unbuffered, or `keep_trying` could miss a line that has come already.
+    for name, *arguments in map(json.loads, io.FileIO(sys.stdin.fileno())):
         try:
             result = ACTIONS[name](*arguments)
         except socket.gaierror:
