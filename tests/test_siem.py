@@ -36,7 +36,9 @@ class Lines(Collector):
 class Elastic(Collector):
     """The bulk API answers 200, and gives each event a status of its own."""
 
-    rejects = None
+    def __init__(self):
+        self.rejects, self.ids = None, set()
+        super().__init__()
 
     def take(self, received):
         assert received.headers["content-type"] == "application/x-ndjson" and received.body.endswith(b"\n")
@@ -48,8 +50,9 @@ class Elastic(Collector):
         assert round(datetime.fromisoformat(event.pop("@timestamp")).timestamp() * 1000) == event["time"]
         if event["class_uid"] == self.rejects:
             return {"status": 429, "error": {"type": "es_rejected_execution_exception"}}
-        if any(stored["metadata"]["uid"] == id for stored in self.events):
+        if id in self.ids:
             return {"status": 409, "error": {"type": "version_conflict_engine_exception"}}
+        self.ids.add(id)
         self.events.append(event)
         return {"status": 201}
 
@@ -198,8 +201,9 @@ def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_stop(serv
     delivered(gateway.start(), collector)
 
 
-def test_a_checkpoint_from_the_siem_shows_a_cut_off_tail(serve, desk, collector, tmp_path):
-    gateway = serve(mcpServers=desk, siem={"url": collector.url})
+def test_a_checkpoint_from_the_siem_shows_a_cut_off_tail(serve, desk, host, tmp_path):
+    collector = host(Elastic())
+    gateway = serve(mcpServers=desk, siem={"url": collector.url, "format": "elastic"})
     echo(gateway, "innocent")
     gateway.stop()
     earlier = {file: file.read_bytes() for file in [*segments(gateway), tmp_path / "state/receipts/checkpoint.json"]}
@@ -216,6 +220,11 @@ def test_a_checkpoint_from_the_siem_shows_a_cut_off_tail(serve, desk, collector,
     assert gateway.run("receipts", "verify").returncode == 0
     for name in copies:
         assert "shorter than its checkpoint" in refusal_to(gateway, "receipts", "verify", "--checkpoint", name)
+
+    echo(gateway.start(), "under the same ids")
+    gateway.stop()
+    assert lines_in(collector.events)[4:] == log_lines(gateway)[2:]
+    assert "another history" in refusal_to(gateway, "receipts", "verify", "--checkpoint", "event.json")
 
 
 def test_https_needs_trust_and_the_token_goes_nowhere_else(serve, host, desk, tmp_path):

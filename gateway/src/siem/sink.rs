@@ -15,7 +15,7 @@ use reqwest::{Client, Response};
 use serde::Deserialize;
 use url::Url;
 use warden_config::{Siem, SiemEndpoint, SiemFormat};
-use warden_model::json::quoted;
+use warden_model::{Digest, json::quoted};
 use warden_wire::headers::JSON;
 
 use super::ocsf::Event;
@@ -91,10 +91,12 @@ fn body(format: SiemFormat, events: &[Event]) -> String {
                 let (second, millisecond) = (time.as_second(), time.subsec_millisecond());
                 writeln!(body, r#"{{"time":{second}.{millisecond:03},"source":"warden","event":{json}}}"#)
             }
-            // With an id, an event that is sent twice is stored once. A data stream needs `@timestamp`.
+            // A data stream needs `@timestamp`.
             SiemFormat::Elastic => {
+                // An event that is sent twice is stored once. A log that was rolled back uses its ids again.
+                let id = quoted(&format!("{uid}.{}", &Digest::of(json).to_string()[..16]));
                 let members = json.strip_prefix('{').unwrap_or_default();
-                writeln!(body, "{{\"create\":{{\"_id\":{}}}}}\n{{\"@timestamp\":\"{time:.3}\",{members}", quoted(uid))
+                writeln!(body, "{{\"create\":{{\"_id\":{id}}}}}\n{{\"@timestamp\":\"{time:.3}\",{members}")
             }
         };
     }
