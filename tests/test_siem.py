@@ -15,6 +15,7 @@ from support.probe import probe_server
 from support.review import held, reviewers
 from support.server import ECHO, ToolServer, text, tool
 from support.siem import Collector, echo, is_checkpoint, lines_in, log_lines, segments, validate
+from support.watchtower import anomalies, post, producer, signed
 from test_tls import Certificate
 
 
@@ -103,7 +104,7 @@ def test_every_receipt_arrives_as_a_valid_event_of_its_class(serve, host, collec
     client = gateway.modern("desk", task["token"])
     assert client.call("echo", {"text": "yes"}).text and client.call("echo", {"text": "no"}).refusal
     hold = held(client.call("refund"))
-    assert client.call("").error and client.call("page").text
+    assert client.call("absent").error and client.call("page").text
     gateway.stop()
 
     assert lines_in(collector.events) == log_lines(gateway)
@@ -130,6 +131,19 @@ def test_every_receipt_arrives_as_a_valid_event_of_its_class(serve, host, collec
     for change in ({"actor": {}}, {"verdict": "ALLOW"}, {"action_id": 77}, {"time": "today"}):
         with pytest.raises(ValidationError):
             validate(allowed | change)
+
+
+def test_watchtowers_anomalies_arrive_as_findings(serve, desk, collector):
+    gateway = serve(
+        mcpServers=desk, siem={"url": collector.url}, watchtower={"producers": {"audit": producer(["coder"])}}
+    )
+    assert post(gateway, signed(1, plane="identity")).status == 403
+    [anomaly] = eventually(lambda: anomalies(gateway))
+    gateway.stop()
+    [finding] = [validate(event) for event in collector.events if event["class_uid"] == 2004]
+    assert (finding["finding_info"]["title"], finding["unmapped"]["producer"]) == ("forged_event", "audit")
+    assert (finding["severity"].lower(), finding["message"]) == (anomaly["severity"], anomaly["reason"])
+    assert finding["finding_info"]["data_sources"] == [anomaly["plane"]]
 
 
 def test_every_verdict_and_anomaly_is_valid_and_no_event_is_too_large(configure, tmp_path):
