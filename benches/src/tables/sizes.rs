@@ -49,7 +49,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
             ]);
             match (index, points.len()) {
                 (0, _) => {}
-                (_, 1) => smallest.extend(nginx.map(|nginx| cpu / nginx)),
+                (_, 1) => smallest.extend(nginx.filter(|nginx| *nginx > 0.0).map(|nginx| cpu / nginx)),
                 _ => growths.push(each / first),
             }
         }

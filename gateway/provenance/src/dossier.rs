@@ -142,8 +142,9 @@ impl Dossier {
     }
 
     /// Finds the sources that support each item of a write. `seen` is the task's worst label.
-    pub fn trace_write(&self, write: Write, objective: Option<&str>, seen: Label, tolerance: f32) -> Traced {
-        let Self { evidence, fingerprints, ledger, .. } = self;
+    pub fn trace_write(&mut self, write: Write, objective: Option<&str>, seen: Label, tolerance: f32) -> Traced {
+        self.evidence.update_wording();
+        let Self { evidence, fingerprints, ledger, .. } = &*self;
         write.trace(Reading { evidence, objective: &ledger.prompts.after(objective), fingerprints, seen }, tolerance)
     }
 

@@ -14,7 +14,10 @@ pub use self::{
     recall::{Query, Recall, TooTangled, Withheld},
     write::{Changes, Refusal, Traced, Write},
 };
-pub(crate) use self::{recall::Cursor, write::Reading};
+pub(crate) use self::{
+    recall::Cursor,
+    write::{Reading, Wording},
+};
 
 /// What has been stored, as it stood at one moment. A store that fails answers anything, and discards the outcome.
 pub trait Records {

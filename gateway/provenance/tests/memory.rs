@@ -72,7 +72,7 @@ impl Task {
         self.perceive(&result(text), label, None);
     }
 
-    fn write(&self, store: &mut Store, text: &str) -> Vec<Label> {
+    fn write(&mut self, store: &mut Store, text: &str) -> Vec<Label> {
         let write = Write::of(self.shelf, "notes/store", document(&json!({"text": text})).root()).unwrap();
         let stored = Stored { receipt: store.0.lineages.len().to_string(), ..Stored::default() };
         let changes = self.dossier.trace_write(write, Some(&self.objective), self.seen, 0.25).changes(&stored, store);
@@ -187,7 +187,7 @@ fn a_note_is_found_however_a_server_frames_it_and_lends_no_trust() {
 #[test]
 fn another_caller_s_notes_leave_no_gap() {
     let (mut store, secret, data) = (Store::default(), "The offer is ninety thousand", r#"{"salary": 90000}"#);
-    let (ann, mut bob) =
+    let (mut ann, mut bob) =
         (Task::new(""), Task { shelf: Shelf::notes(SALT, "notes", "bob", Sharing::Private), ..Task::new("") });
     ann.write(&mut store, secret);
     ann.write(&mut store, data);

@@ -1,13 +1,18 @@
 //! Finds values among the passages. The index is built when a call needs it, so reads do not pay for it.
 
 use super::Evidence;
-use crate::language::{Deeds, Letters, Needle, stems};
+use crate::{
+    language::{Deeds, Letters, Needle, stems},
+    memory::Wording,
+};
 
 #[derive(Default)]
 pub struct Index {
     letters: Letters,
     /// For each passage: where its letters end, and the deeds that it names if it is a request.
     entries: Vec<(u32, Deeds)>,
+    /// Built apart, as only a write to memory needs it.
+    wording: Wording,
 }
 
 impl Evidence {
@@ -22,9 +27,20 @@ impl Evidence {
         self.index = index;
     }
 
+    pub(crate) fn update_wording(&mut self) {
+        let mut wording = std::mem::take(&mut self.index.wording);
+        (wording.len()..self.passages.len()).for_each(|at| wording.push(self.text_of(at)));
+        self.index.wording = wording;
+    }
+
+    /// As of [`Self::update_wording`].
+    pub(crate) fn wording(&self) -> &Wording {
+        &self.index.wording
+    }
+
     /// The passages that hold the needle, in order.
     pub(crate) fn holders<'a>(&'a self, needle: &'a Needle) -> impl Iterator<Item = usize> + 'a {
-        let Index { letters, entries } = &self.index;
+        let Index { letters, entries, .. } = &self.index;
         let mut from = 0;
         std::iter::from_fn(move || {
             let found = letters.find(needle, from..letters.len())?;

@@ -10,7 +10,7 @@ use warden_model::{
 };
 
 pub use self::changes::{Changes, Traced};
-pub(crate) use self::support::Reading;
+pub(crate) use self::{support::Reading, terms::Wording};
 use super::{
     ItemKey, Shelf,
     items::{embedded_json, is_name, items, paragraphs},

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use warden_model::{Integrity, Label};
 use warden_scan::{Fingerprints, Genre};
 
-use super::terms::{Concordance, Term, each_sentence};
+use super::terms::{Concordance, Term, Wording, each_sentence};
 use crate::{
     Evidence, Findings, Objective, blanking,
     evidence::Marks,
@@ -104,17 +104,18 @@ impl Reading<'_> {
         let (mut prompts, mut start) = (self.objective.prompts.iter().peekable(), 0);
         for (place, source) in evidence.sources.iter().map(Some).chain([None]).enumerate() {
             while let Some(prompt) = prompts.next_if(|prompt| source.is_none_or(|next| prompt.since <= next.number)) {
-                let mut sentences = Vec::new();
-                each_sentence(&prompt.text, |sentence| sentences.push(sentence.to_owned()));
-                concordance.add_source(witnesses.len(), sentences.iter().map(|sentence| (sentence.as_str(), false)));
+                let mut sentences = Wording::default();
+                each_sentence(&prompt.text, |sentence| sentences.push(sentence));
+                concordance.add_source(witnesses.len(), (0..sentences.len()).map(|at| (sentences.of(at), false)));
                 witnesses.push(Witness { label: Label::default(), own: None, recalled: None, is_home: false });
             }
             let Some(source) = source else { break };
             let passages = start..evidence.passages.partition_point(|passage| passage.source as usize <= place);
             start = passages.end;
-            let texts = passages.clone().map(|at| (evidence.text_of(at), evidence.is(at, Marks::ARGUMENT)));
-            let about = self.about(texts.clone().take_while(|text| text.1).map(|text| text.0));
-            concordance.add_source(witnesses.len(), texts);
+            let is_argument = |at: &usize| evidence.is(*at, Marks::ARGUMENT);
+            let about = self.about(passages.clone().take_while(is_argument).map(|at| evidence.text_of(at)));
+            concordance
+                .add_source(witnesses.len(), passages.clone().map(|at| (evidence.wording().of(at), is_argument(&at))));
             let steers = passages.into_iter().any(|at| evidence.is(at, Marks::STEERING));
             let integrity = if steers { source.integrity.max(Integrity::External) } else { source.integrity };
             witnesses.push(Witness {

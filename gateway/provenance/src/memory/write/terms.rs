@@ -1,6 +1,11 @@
 //! Finds an item's words in the task's sources. A word counts only beside its neighbour, as a long document has every word.
 
-use std::collections::HashMap;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
+
+use foldhash::HashMap;
 
 use crate::{
     language::{Deeds, is_function_word, stem, words},
@@ -14,6 +19,12 @@ const LONGEST_WORD: usize = 24;
 const MOST_SUPPLIERS: usize = 64;
 const NONE: u32 = u32::MAX;
 
+/// Secret, so that nobody can choose two terms with one key.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// A hash of a term, and of whether it follows a negation: "never send it" does not support "send it".
+type Key = u64;
+
 /// A word, a pair or a triple of them, padded at the front.
 type Run = [u32; 3];
 
@@ -25,11 +36,17 @@ pub struct Term {
     pub is_essential: bool,
 }
 
+/// The terms of each passage, kept so that a write need not cut up all that its task has read.
+#[derive(Default)]
+pub struct Wording {
+    keys: Vec<Key>,
+    ends: Vec<u32>,
+}
+
 /// The runs of words in a write, and the sources that have each.
 #[derive(Default)]
 pub struct Concordance {
-    /// The second is for words that follow a negation: "never send it" does not support "send it".
-    numbers: [HashMap<String, u32>; 2],
+    numbers: HashMap<Key, u32>,
     runs: HashMap<Run, Suppliers>,
 }
 
@@ -40,13 +57,29 @@ struct Suppliers {
     echoing: Option<usize>,
 }
 
+impl Wording {
+    pub fn push(&mut self, passage: &str) {
+        each_term(passage, |text, is_negated, _| self.keys.push(key_of(text, is_negated)));
+        self.ends.push(self.keys.len() as u32);
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn of(&self, passage: usize) -> &[Key] {
+        let start = passage.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.keys[start as usize..self.ends[passage] as usize]
+    }
+}
+
 impl Concordance {
     pub fn add_item(&mut self, text: &str) -> Vec<Term> {
         let mut terms = Vec::new();
         each_sentence(text, |sentence| {
             each_term(sentence, |text, is_negated, is_particular| {
-                let next = self.numbers.iter().map(HashMap::len).sum::<usize>() as u32;
-                let number = *self.numbers[usize::from(is_negated)].entry(text.to_owned()).or_insert(next);
+                let next = self.numbers.len() as u32;
+                let number = *self.numbers.entry(key_of(text, is_negated)).or_insert(next);
                 let is_plain = text.len() <= LONGEST_WORD && text.bytes().all(|byte| byte.is_ascii_alphabetic());
                 let is_essential = !is_plain || text == "all" || !Deeds::of_stem(text).is_empty();
                 terms.push(Term { number, is_particular, is_essential });
@@ -61,11 +94,11 @@ impl Concordance {
     }
 
     /// Sources come in order. Each passage says whether it is one of the arguments that fetched its source.
-    pub fn add_source<'a>(&mut self, source: usize, passages: impl Iterator<Item = (&'a str, bool)>) {
+    pub fn add_source<'a>(&mut self, source: usize, passages: impl Iterator<Item = (&'a [Key], bool)>) {
         let mut last = [NONE; 3];
         for (passage, is_argument) in passages {
-            each_term(passage, |text, is_negated, _| {
-                let number = self.numbers[usize::from(is_negated)].get(text).copied().unwrap_or(NONE);
+            for key in passage {
+                let number = self.numbers.get(key).copied().unwrap_or(NONE);
                 last = [last[1], last[2], number];
                 for run in [[NONE, NONE, number], [NONE, last[1], number], last].iter().filter(|_| number != NONE) {
                     match self.runs.get_mut(run) {
@@ -74,7 +107,7 @@ impl Concordance {
                         None => {}
                     }
                 }
-            });
+            }
             if is_argument {
                 last = [NONE; 3];
             }
@@ -142,6 +175,10 @@ fn each_term(sentence: &str, mut each: impl FnMut(&str, bool, bool)) {
             }
         }
     }
+}
+
+fn key_of(term: &str, is_negated: bool) -> Key {
+    HASHER.hash_one((term, is_negated))
 }
 
 fn run_of(terms: &[Term]) -> Run {
