@@ -38,7 +38,9 @@ pub fn batch_of(count: usize) -> TempDir {
     let folder = TempDir::new().unwrap();
     let log = Log::open(folder.path(), key()).unwrap();
     let queue = |_| log.queue(Timestamp::now(), |receipt| _ = receipt.string("verdict", "DENY")).unwrap();
-    (0..count).map(queue).collect::<Vec<_>>().into_iter().for_each(|queued| drop(queued.write().unwrap()));
+    for queued in (0..count).map(queue).collect::<Vec<_>>() {
+        queued.write().unwrap();
+    }
     folder
 }
 
