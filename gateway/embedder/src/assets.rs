@@ -43,9 +43,9 @@ impl Assets {
     /// The checked path of ONNX Runtime, if it is there.
     pub(crate) fn runtime(&self) -> Result<Option<PathBuf>, Error> {
         let Some(wheel) = WHEEL else { return Ok(None) };
-        match wheel.library.read(&self.folder) {
+        match wheel.library.check(&self.folder) {
             // The loader would search elsewhere for a relative path.
-            Ok(_) => {
+            Ok(()) => {
                 std::path::absolute(self.folder.join(wheel.library.name())).map(Some).map_err(Error::at(&self.folder))
             }
             Err(Error::Missing(_)) => Ok(None),

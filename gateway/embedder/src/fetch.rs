@@ -27,12 +27,12 @@ impl Assets {
     /// Downloads what is missing or corrupt. A folder that the operator filled is only checked.
     pub async fn fetch(&self) -> Result<Fetched, Error> {
         for file in [MODEL, TOKENIZER] {
-            match self.on_disk(move |assets| file.read(assets.folder())).await {
+            match self.on_disk(move |assets| file.check(assets.folder())).await {
                 Err(Error::Missing(_) | Error::Altered(_)) if self.downloads => {
                     let content = hub::download(file).await?;
                     self.on_disk(move |assets| save(file, &content, assets.folder())).await?;
                 }
-                checked => drop(checked?),
+                checked => checked?,
             }
         }
         let obstacle = self.fetch_runtime().await?;

@@ -2,10 +2,11 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
 };
 
+use sha2::{Digest as _, Sha256};
 use warden_model::Digest;
 
 use crate::Error;
@@ -78,10 +79,30 @@ impl Pinned {
 
     /// Returns the very bytes that were checked.
     pub fn read(self, folder: &Path) -> Result<Vec<u8>, Error> {
-        let path = folder.join(self.name());
         let mut content = Vec::with_capacity(self.bytes as usize + 1);
-        match File::open(&path).and_then(|file| file.take(self.bytes + 1).read_to_end(&mut content)) {
-            Ok(_) if self.matches(&content) => Ok(content),
+        self.scan(folder, |piece| content.extend_from_slice(piece))?;
+        Ok(content)
+    }
+
+    /// As [`Self::read`], without holding the file in memory.
+    pub fn check(self, folder: &Path) -> Result<(), Error> {
+        self.scan(folder, |_| {})
+    }
+
+    fn scan(self, folder: &Path, mut each: impl FnMut(&[u8])) -> Result<(), Error> {
+        let path = folder.join(self.name());
+        let digest = File::open(&path).and_then(|file| {
+            let (mut file, mut hash) = (BufReader::with_capacity(1 << 16, file.take(self.bytes + 1)), Sha256::new());
+            while let piece @ [_, ..] = file.fill_buf()? {
+                hash.update(piece);
+                each(piece);
+                let length = piece.len();
+                file.consume(length);
+            }
+            Ok(Digest(hash.finalize().into()))
+        });
+        match digest {
+            Ok(digest) if digest.to_string() == self.sha256 => Ok(()),
             Ok(_) => Err(Error::Altered(path)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Missing(path)),
             Err(source) => Err(Error::File { path, source }),
