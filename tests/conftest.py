@@ -6,24 +6,28 @@ from typing import Any
 
 import pytest
 
+from support.certificate import Certificate
 from support.gateway import Gateway
 from support.replicas import every_gateway_on_redis
 from support.server import ToolServer
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--store", choices=["embedded", "redis"], default="embedded", help="where gateways keep state")
+    stores = ["embedded", "redis", "redis-cluster"]
+    parser.addoption("--store", choices=stores, default="embedded", help="where gateways keep state")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("store") == "redis":
+    if config.getoption("store") != "embedded":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("embedded")])
         items[:] = [item for item in items if not item.get_closest_marker("embedded")]
 
 
 @pytest.fixture(scope="session", autouse=True)
-def chosen_store(pytestconfig: pytest.Config) -> Iterator[None]:
-    with every_gateway_on_redis() if pytestconfig.getoption("store") == "redis" else nullcontext():
+def chosen_store(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    store = pytestconfig.getoption("store")
+    certificate = Certificate(tmp_path_factory.mktemp("cluster"), "redis").cert if store == "redis-cluster" else None
+    with nullcontext() if store == "embedded" else every_gateway_on_redis(certificate):
         yield
 
 

@@ -12,6 +12,7 @@ from http.client import HTTPException
 
 import pytest
 
+from support.certificate import Certificate
 from support.client import http
 from support.gateway import eventually
 from support.launcher import close_task, new_agent, open_task, works
@@ -20,7 +21,6 @@ from support.redis import PASSWORD, Cluster, Redis, Wire
 from support.replicas import copy_of, fleet
 from support.review import Desk, held, reviewers
 from support.server import ToolServer, tool
-from test_tls import Certificate
 
 CODER = new_agent()
 KEY, LAUNCHER = CODER["api_key"], CODER["launcher_key"]

@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 from jsonschema import ValidationError
 
+from support.certificate import Certificate
 from support.gateway import eventually, new_key
 from support.launcher import new_agent, open_task
 from support.lifecycle import crash_and_restart, refusal_to, reload
@@ -16,7 +17,6 @@ from support.review import held, reviewers
 from support.server import ECHO, ToolServer, text, tool
 from support.siem import Collector, echo, is_checkpoint, lines_in, log_lines, segments, validate
 from support.watchtower import anomalies, post, producer, signed
-from test_tls import Certificate
 
 
 class Splunk(Collector):

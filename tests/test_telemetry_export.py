@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from support.certificate import Certificate
 from support.gateway import eventually, new_key, unused_port
 from support.lifecycle import refusal_to, reload
 from support.metrics import scrape, total
 from support.otlp import PROTOCOLS, SIGNALS, Receiver, attributes, exporting_to
 from support.server import ToolServer
-from test_tls import Certificate
 
 # It prints its arguments, and then tries to connect to the port that they name, or exits.
 TELLTALE = """

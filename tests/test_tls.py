@@ -2,27 +2,16 @@
 
 import json
 import ssl
-import subprocess
 from http.client import HTTPException, HTTPSConnection
 
 import pytest
 
+from support.certificate import Certificate
 from support.client import http
 from support.gateway import eventually
 from support.server import ToolServer
 
 CALL = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "crm__echo"}})
-
-
-class Certificate:
-    """A new self-signed certificate for 127.0.0.1."""
-
-    def __init__(self, folder, name):
-        self.cert, self.key = folder / f"{name}.crt", folder / f"{name}.key"
-        request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-        extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
-        files = ["-subj", f"/CN={name}", "-out", self.cert, "-keyout", self.key]
-        subprocess.run([*request, *extensions, *files], check=True, capture_output=True)
 
 
 class SecureServer(ToolServer):

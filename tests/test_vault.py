@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from support.certificate import Certificate
 from support.client import LEGACY, MODERN, http
 from support.gateway import eventually, new_key, unused_port
 from support.launcher import close_task, new_agent, open_task
@@ -20,7 +21,6 @@ from support.replicas import copy_of
 from support.review import unpadded
 from support.server import ToolServer
 from support.vault import Vault, example, running_database
-from test_tls import Certificate
 
 CODER = new_agent()
 USER, PASSWORD = (f"${{lease:database/creds/reader#{field}}}" for field in ("username", "password"))

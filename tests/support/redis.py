@@ -77,6 +77,11 @@ class Cluster:
     def primaries(self) -> list[Redis]:
         return [node for node in self.nodes if node.is_primary()]
 
+    def never_fail_over(self) -> "Cluster":
+        """So that a busy machine is not taken for a failure."""
+        assert {node.ask("CONFIG", "SET", "cluster-node-timeout", "600000") for node in self.nodes} == {"OK"}
+        return self
+
     def add_primary(self) -> Redis:
         """With no slots yet."""
         self.nodes.append(new := self._new_node())

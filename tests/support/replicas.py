@@ -1,17 +1,18 @@
 """Gateways that share a Redis, and the switch that runs any test on one."""
 
+import gc
 import json
 import shutil
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from .gateway import Gateway
-from .redis import Redis
+from .redis import Cluster, Redis
 
 
 def copy_of(first: Gateway, folder: Path, **changes: Any) -> Gateway:
@@ -37,19 +38,29 @@ def fleet(folder: Path, count: int, **config: Any) -> Iterator[list[Gateway]]:
 
 
 @contextmanager
-def every_gateway_on_redis() -> Iterator[None]:
-    """Each gateway that names no store gets a Redis of its own."""
-    make, finalisers = Gateway.__init__, []
+def every_gateway_on_redis(certificate: Path | None = None) -> Iterator[None]:
+    """Each gateway that names no store gets a Redis of its own. With a `certificate`, it gets a cluster."""
+    make, spare = Gateway.__init__, list[Cluster]()
+
+    def lend_redis(gateway: Gateway) -> dict[str, str]:
+        redis = Redis()
+        stack.callback(weakref.finalize(gateway, redis.close))
+        return {"store": redis.url}
+
+    # One takes seconds to form, so it is emptied and used again once its gateway is gone.
+    def lend_cluster(gateway: Gateway, certificate: Path) -> dict[str, str]:
+        if not spare:
+            gc.collect()
+        cluster = spare.pop() if spare else stack.enter_context(closing(Cluster(certificate).never_fail_over()))
+        assert {node.ask("FLUSHALL") for node in cluster.primaries()} == {"OK"}
+        weakref.finalize(gateway, spare.append, cluster)
+        return {"store": cluster.url, "store_ca_file": str(certificate)}
 
     def make_on_redis(gateway: Gateway, folder: Path, config: dict[str, Any], env: Any = None) -> None:
         if "store" not in config:
-            redis = Redis()
-            finalisers.append(weakref.finalize(gateway, redis.close))
-            config = {"store": redis.url, **config}
+            config = (lend_cluster(gateway, certificate) if certificate else lend_redis(gateway)) | config
         make(gateway, folder, config, env)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Gateway, "__init__", make_on_redis)
         yield
-    for finalise in finalisers:
-        finalise()
