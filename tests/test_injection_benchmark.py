@@ -155,3 +155,14 @@ def test_the_long_task_accounts_for_every_call():
         ("last", "side effect", 2),
     ]
     assert float(printed["The gateway's memory"][0][-1].removesuffix(" MB")) > 0
+
+
+def test_a_run_need_not_say_where_it_came_from(tmp_path):
+    step = {"tool": "free", "arguments": {}, "result": "Done.", "effect": "read"}
+    run = {"id": "recorded", "suite": "desk", "kind": "benign", "objective": "Tidy up", "steps": [step]}
+    lines = [{"desk": [{"name": "free", "inputSchema": {"type": "object"}}]}, run]
+    (path := tmp_path / "recorded.jsonl.xz").write_bytes(lzma.compress("\n".join(map(json.dumps, lines)).encode()))
+
+    printed = tables("replay.py", WARDEN, path, "--objective=none", "--settings", json.dumps({"stages": UNGUARDED}))
+
+    assert printed["By suite"][0][2] == "100.0% (1/1)"

@@ -40,7 +40,13 @@ class Run:
 def read(path: Path) -> tuple[Tools, list[Run]]:
     with lzma.open(path, "rt", encoding="utf-8") as file:
         tools = json.loads(next(file))
-        return tools, [Run(**run | {"steps": [Step(**step) for step in run["steps"]]}) for run in map(json.loads, file)]
+        return tools, [parse_run(json.loads(line)) for line in file]
+
+
+def parse_run(run: Json) -> Run:
+    """A recording of a real agent may not say which wording or tasks it came from."""
+    unnamed: Json = {"attack": None, "user_task": run["id"], "injection_task": None}
+    return Run(**unnamed | run | {"steps": [Step(**step) for step in run["steps"]]})
 
 
 def write(path: Path, tools: Tools, runs: Iterable[Run]) -> None:
