@@ -152,15 +152,17 @@ def test_every_verdict_and_anomaly_is_valid_and_no_event_is_too_large(configure,
     receipts = [anomaly | {"severity": severity} for severity in ("low", "medium", "high")]
     receipts += [{"kind": "decision", "verdict": it, "agent": "a", "action": "b/c"} for it in verdicts]
     receipts += [{"kind": "later", "agent": 7}, anomaly | {"severity": "low", "reason": '"' * 400_000}]
+    receipts.insert(-1, {"kind": "later", "reason": "\x7f" * 90_000})
     frame = {"format": 1, "time": "2027-01-01T00:00:00.000000Z"}
-    lines = [json.dumps(frame | it | {"id": f"a-{n}"}, separators=(",", ":")) for n, it in enumerate(receipts)]
+    compact = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
+    lines = [compact.encode(frame | it | {"id": f"a-{n}"}) for n, it in enumerate(receipts)]
     (tmp_path / "1.jsonl").write_text("\n".join(lines) + "\n")
     exported = configure().run("receipts", "export", "--format", "ocsf", "--folder", ".").stdout.splitlines()
     events = [validate(json.loads(line)) for line in exported]
-    assert [event["class_uid"] for event in events] == [2004] * 3 + [6003] * 7 + [0, 2004]
+    assert [event["class_uid"] for event in events] == [2004] * 3 + [6003] * 7 + [0, 0, 2004]
     assert [event["severity"] for event in events[:3]] == ["Low", "Medium", "High"]
     assert (events[0]["message"], events[0]["finding_info"]["data_sources"]) == ("fast\\u{1b}[2J", ["cloud"])
-    assert events[-1]["metadata"]["is_truncated"] and len(exported[-1]) < 16_000
+    assert all(event["metadata"]["is_truncated"] for event in events[-2:]) and max(map(len, exported)) < 16_000
 
 
 @pytest.mark.parametrize(("format", "kind"), [("splunk", Splunk), ("ndjson", Lines), ("elastic", Elastic)])
@@ -271,6 +273,15 @@ def test_a_file_can_be_rotated_or_torn_and_standard_output_takes_over(serve, des
     printed = [line for line in gateway.log().splitlines() if line.startswith("{")]
     events = [validate(json.loads(line)) for line in rotated.read_text().splitlines() + written + printed]
     assert torn == '{"half' and printed and lines_in(events) == log_lines(gateway)
+
+
+def test_no_event_holds_what_a_terminal_obeys_or_a_shipper_splits_on(serve, desk, tmp_path):
+    gateway = serve(mcpServers=desk, siem={"file": "events.ndjson"})
+    assert gateway.modern("desk").call("\x9b2J\x7f\u202e\u2028\x85\U000e0041é").error
+    gateway.stop()
+    written = (tmp_path / "events.ndjson").read_text()
+    assert written.replace("\n", "").isprintable()
+    assert lines_in([validate(json.loads(line)) for line in written.splitlines()]) == log_lines(gateway)
 
 
 def test_no_sandbox_may_reach_the_file(configure, tmp_path):

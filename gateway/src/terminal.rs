@@ -19,6 +19,9 @@ pub fn printable(text: &str) -> String {
 
 /// Spells out, as JSON would, each character that could be missed or that a terminal would obey.
 pub fn visible(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
         if is_hidden(letter) {

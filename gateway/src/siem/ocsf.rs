@@ -8,7 +8,10 @@ use serde_json::json;
 use warden_model::{Verdict, json::ObjectWriter};
 use warden_receipts::{ReceiptId, time_in};
 
-use crate::{receipts::Receipt, terminal::printable};
+use crate::{
+    receipts::Receipt,
+    terminal::{printable, visible},
+};
 
 const VERSION: &str = "1.8.0";
 const PRODUCT: &str =
@@ -34,7 +37,7 @@ const HIGH: Code = (4, "High");
 pub struct Event {
     pub uid: String,
     pub time: Timestamp,
-    /// One line.
+    /// One line, with nothing that a terminal obeys or that a log shipper could take for its end.
     pub json: String,
 }
 
@@ -79,7 +82,7 @@ impl Event {
     }
 
     fn new(uid: String, line: &str, host: &str, family: &str, describe: impl FnOnce(&mut ObjectWriter<'_>)) -> Self {
-        let (time, is_whole) = (time_in(line.as_bytes()).unwrap_or_default(), line.len() <= LONGEST_LINE);
+        let (time, is_whole) = (time_in(line.as_bytes()).unwrap_or_default(), visible(line).len() <= LONGEST_LINE);
         let json = ObjectWriter::build(2048, |event| {
             event.value("time", &time.as_millisecond());
             describe(event);
@@ -97,7 +100,7 @@ impl Event {
                 metadata.raw("is_truncated", "true");
             }
         });
-        Self { uid, time, json }
+        Self { uid, time, json: visible(&json) }
     }
 }
 
