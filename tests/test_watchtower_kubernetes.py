@@ -1,5 +1,6 @@
 """The producer for Kubernetes, on the audit log of a real API server."""
 
+import json
 import subprocess
 import time
 
@@ -123,3 +124,14 @@ def test_no_event_is_lost_to_a_rotation_an_outage_or_a_lost_state(gateway, kubec
     assert reported() == ["a", "b", "c", "d"]
     assert anomalies(gateway, signal="missing_event") == []
     assert "cannot write" in refusal_to(gateway, "watchtower", "keygen", "audit.key")
+
+
+def test_the_producer_outlasts_a_proxy_that_tells_it_to_wait(configure, host, tmp_path):
+    statuses, proxy, gateway = [429, 408, 403], host(ToolServer()), configure()
+    proxy.handle = lambda connection, _: connection.whole(statuses.pop(0), {})
+    gateway.url = proxy.url.removesuffix("/mcp")
+    gateway.run("watchtower", "keygen", "audit.key")
+    request = {"stage": "ResponseComplete", "verb": "list", "objectRef": {"resource": "pods"}}
+    request |= {"user": {"username": ACCOUNTS[0].split("=")[0]}, "requestReceivedTimestamp": "2027-01-01T00:00:00Z"}
+    (tmp_path / "audit.log").write_text(json.dumps(request) + "\n")
+    assert "HTTP 403" in refusal_to(gateway, *command(gateway, "audit.log"), "--from-start")

@@ -33,6 +33,14 @@ pub enum Failure {
     Refused { status: StatusCode, reason: String },
 }
 
+impl Failure {
+    /// Whether sending the same again would be of no use.
+    pub fn is_final(&self) -> bool {
+        let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
+        matches!(self, Self::Refused { status, .. } if status.is_client_error() && !may_pass.contains(status))
+    }
+}
+
 impl Api {
     /// `url` is the gateway's, or that of its `/mcp`. Each request gets `timeout`.
     pub fn new(url: &Url, key: &Secret, ca_file: Option<&Path>, timeout: Duration) -> miette::Result<Self> {

@@ -4,10 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
 
-use crate::commands::{
-    api::{Api, Failure},
-    attest::Holder,
-};
+use crate::commands::{api::Api, attest::Holder};
 
 /// A sleep does not count the time that the machine is suspended, so the clock is read this often.
 const NAP: Duration = Duration::from_secs(10);
@@ -25,7 +22,7 @@ pub async fn keep_alive(api: &Api, id: &str, holder: Option<&Holder>) {
     loop {
         let wait = match answer {
             Ok(answer) => Duration::from_secs(answer["expires_in"].as_u64().unwrap_or_default()) / 3,
-            Err(Failure::Refused { status, .. }) if is_final(status) => return,
+            Err(failure) if failure.is_final() => return,
             Err(_) => RETRY,
         };
         let started = SystemTime::now();
@@ -38,8 +35,4 @@ pub async fn keep_alive(api: &Api, id: &str, holder: Option<&Holder>) {
             None => send(Method::POST, format!("tasks/{id}/renew")).await,
         };
     }
-}
-
-fn is_final(status: StatusCode) -> bool {
-    status.is_client_error() && !matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
 }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     commands::{
         self,
-        api::{self, Api, Failure},
+        api::{self, Api},
     },
     state_dir,
     watchtower::ingest::{Answer, Batch},
@@ -176,8 +176,7 @@ impl Producer<'_> {
         loop {
             match self.api.send(self.api.request(Method::POST, "events").json(&batch), StatusCode::OK).await {
                 Ok(answer) => return serde_json::from_value(answer).map(|it: Answer| it.results).into_diagnostic(),
-                Err(failure @ Failure::Refused { status, .. }) if !status.is_server_error() => bail!("{failure}"),
-                Err(failure) if self.options.once => bail!("{failure}"),
+                Err(failure) if failure.is_final() || self.options.once => bail!("{failure}"),
                 Err(failure) if !std::mem::replace(&mut has_warned, true) => tracing::warn!("{failure}; retrying"),
                 Err(_) => {}
             }
