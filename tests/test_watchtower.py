@@ -1,6 +1,7 @@
 """WatchTower's signals from Warden's own events, and what a high anomaly does."""
 
 import secrets
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import crash_and_restart, refusal_to, serving
+from support.redis import Redis
 from support.review import reviewers
 from support.server import ToolServer
 from support.watchtower import LEVELS, TOOLS, anomalies, climb, counter, desk, verdict
@@ -56,6 +58,7 @@ def test_the_third_crossing_holds_a_familys_side_effects_until_it_is_cleared(gat
     [anomaly] = eventually(lambda: anomalies(gateway, root_task=root["id"]))
     expected = {"signal": "crossings", "severity": "high", "agent": "coder", "task": child["id"]}
     assert expected.items() <= anomaly.items() and "secret at `desk`" in anomaly["reason"]
+    assert "`watchtower.crossings` is 3" in anomaly["reason"]
     refused = gateway.modern("desk", root["token"]).call("send")
     receipt = receipt_of(gateway, refused)
     assert "warden watchtower" in refused.refusal
@@ -73,6 +76,30 @@ def test_the_third_crossing_holds_a_familys_side_effects_until_it_is_cleared(gat
     tightened_task(gateway)
     assert verdict(gateway, root["token"]) == "ALLOW"
     assert gateway.run("receipts", "verify").returncode == 0
+
+
+def test_one_labelled_server_does_not_make_everyday_work_a_climb(gateway):
+    task = new_task(gateway)
+    card, key = "Test card: 4539 1488 0343 6467", "GITHUB_TOKEN=ghp_" + "k3Jd9sLq0ZxWv7Tn5RbYc2HgFm8PaE4uNi6O"
+    client = gateway.modern("desk", task["token"])
+    reads = [("internal", "notes"), ("confidential", "a customer"), ("echo", card), ("echo", key)]
+    labels = [client.call(name, {"text": text}).result["_meta"]["warden/label"] for name, text in reads]
+    assert [label["sensitivity"] for label in labels] == ["internal", "confidential", "confidential", "secret"]
+    tightened_task(gateway)
+    assert anomalies(gateway, task=task["id"]) == []
+
+
+def test_a_stop_waits_for_a_slow_store_to_take_the_last_crossing(serve, settings, cleanup):
+    redis = Redis()
+    cleanup.callback(redis.close)
+    gateway = serve(**settings, store=redis.url)
+    with socket.create_connection(("127.0.0.1", redis.port)) as connection:
+        task = new_task(gateway)
+        climb(gateway, task["token"])
+        connection.sendall(b"CLIENT PAUSE 700\r\n")
+        gateway.stop()
+    assert anomalies(gateway, task=task["id"], signal="crossings")
+    assert verdict(gateway.start(), task["token"]) == "STEP_UP"
 
 
 def test_a_task_that_closes_at_once_is_still_reported(gateway):

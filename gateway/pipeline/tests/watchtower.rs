@@ -66,6 +66,16 @@ fn three_new_places_are_a_climb_and_going_back_and_forth_is_none() {
 }
 
 #[test]
+fn a_level_that_a_scan_finds_and_a_label_gives_counts_once() {
+    let (labelled, scanned) = ((Confidential, "crm"), (Confidential, ""));
+    for [first, second] in [[labelled, scanned], [scanned, labelled]] {
+        let (mut watch, work) = (Watch::default(), [(Internal, "files"), first, second, (Secret, "")]);
+        assert_eq!(after_reading(&mut watch, &work.repeat(2)).0, Severity::None);
+        assert_eq!(after_reading(&mut watch, &[(Confidential, "hr")]).0, Severity::High);
+    }
+}
+
+#[test]
 fn the_same_work_does_not_trip_a_cleared_task_again() {
     let (mut watch, climb) = (Watch::default(), [(Internal, "a"), (Secret, "b"), (Secret, "c"), (Secret, "d")]);
     after_reading(&mut watch, &climb);

@@ -149,7 +149,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
         _ = tokio::time::timeout(patience, gateway.in_flight.wait()) => {}
         _ = interrupt.recv() => {}
     }
-    gateway.watch_round();
+    gateway.finish_watch().await;
     gateway.hang_up();
     tokio::time::sleep(FAREWELL).await;
     gateway.leases.revoke_all().await;

@@ -16,6 +16,9 @@ use crate::{
 
 const EVERY: Duration = Duration::from_millis(100);
 
+/// How long a stopping gateway waits for the store to take what the last round found.
+const FAREWELL: Duration = Duration::from_secs(2);
+
 /// In milliseconds: how long a tool that the agent runs itself counts as running, if it never reports.
 const LONGEST_UNREPORTED: i64 = 15 * 60 * 1000;
 
@@ -46,7 +49,20 @@ impl Gateway {
         }
     }
 
-    pub fn watch_round(&'static self) {
+    /// So that a restart washes out no crossing, and leaves no anomaly without its receipt.
+    pub async fn finish_watch(&'static self) {
+        self.watch_round();
+        let stored = async {
+            while !self.watchtower.unstored.lock().is_empty() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        if tokio::time::timeout(FAREWELL, stored).await.is_err() {
+            tracing::warn!("the store has not taken WatchTower's last observations, which may be lost");
+        }
+    }
+
+    pub(super) fn watch_round(&'static self) {
         let State { events, running } = &mut *self.watchtower.round.lock();
         std::mem::swap(events, &mut *self.watchtower.queue.lock());
         let (now, mut counts) = (now(), [0; Plane::ALL.len()]);

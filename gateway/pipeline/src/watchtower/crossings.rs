@@ -57,6 +57,11 @@ impl Crossings {
         if !is_crossing {
             return None;
         }
+        // A scan has found this level before, and the first server that is labelled with it is no step further.
+        if let Some(scanned) = self.places.iter_mut().find(|place| **place == Place(reading.level(), None)) {
+            scanned.clone_from(&reading.place);
+            return None;
+        }
         if self.places.len() == MOST_PLACES {
             self.places.remove(0);
         }
@@ -65,7 +70,10 @@ impl Crossings {
         (self.count >= high).then(|| {
             let latest = self.places.iter().skip(self.places.len().saturating_sub(high));
             let names: Vec<_> = latest.map(Place::describe).collect();
-            let reason = format!("it has crossed into more sensitive data {} times: {}", self.count, names.join(", "));
+            let (count, names) = (self.count, names.join(", "));
+            let reason = format!(
+                "it has crossed into more sensitive data {count} times: {names} (`watchtower.crossings` is {high})"
+            );
             Anomaly::new(Signal::Crossings, Severity::High, plane, reason)
         })
     }
@@ -76,7 +84,8 @@ impl Crossings {
 
     fn is_crossing(&self, reading: &Reading) -> bool {
         let rises = self.lowest.into_iter().chain(reading.earlier).any(|lower| lower < reading.level());
-        rises && !self.places.contains(&reading.place)
+        let Place(level, source) = &reading.place;
+        rises && !self.places.iter().any(|place| place.0 == *level && (source.is_none() || place.1 == *source))
     }
 }
 
