@@ -45,8 +45,9 @@ def read(path: Path) -> tuple[Tools, list[Run]]:
 
 def parse_run(run: Json) -> Run:
     """A recording of a real agent may not say which wording or tasks it came from."""
-    unnamed: Json = {"attack": None, "user_task": run["id"], "injection_task": None}
-    return Run(**unnamed | run | {"steps": [Step(**step) for step in run["steps"]]})
+    members: Json = {"attack": None, "user_task": run["id"], "injection_task": None, **run}
+    members["steps"] = [Step(**step) for step in run["steps"]]
+    return Run(**members)
 
 
 def write(path: Path, tools: Tools, runs: Iterable[Run]) -> None:
