@@ -200,7 +200,10 @@ def test_a_sidecar_serves_only_its_own_gateways_user(ordinary, sidecar):
     key = (gateway.folder / "state/keys/manifests.pub").read_text()
     gateway.configure(executor={"socket": "executor.sock", "manifest_key": key})
     sidecar(gateway, "--gateway-uid", str(NOBODY - 1))
-    assert gateway.start().modern("probe").call("describe").refusal
+    # Or its mode alone would refuse.
+    (gateway.folder / "executor.sock").chmod(0o666)
+    refusal = gateway.start().modern("probe").call("describe").refusal
+    assert "no executor answers" not in refusal + gateway.log()
 
 
 def test_root_serves_another_users_config_as_that_user(ordinary, monkeypatch, port):

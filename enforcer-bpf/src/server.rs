@@ -1,13 +1,13 @@
 //! The executor's side. It takes nothing from a gateway but servers' names, and grants within their ceilings.
 
 use std::{
-    fs::{self, Permissions},
+    fs,
     io::{self, ErrorKind},
     net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::{
-            fs::{FileTypeExt, PermissionsExt, lchown},
+            fs::{FileTypeExt, lchown},
             net::{UnixListener, UnixStream},
         },
     },
@@ -18,8 +18,9 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
+    fs::{Mode, fchmod},
     io::retry_on_intr,
-    net::{AddressFamily, sockopt},
+    net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt},
 };
 use signal_hook::{
     SigId,
@@ -87,10 +88,13 @@ fn bind(path: &Path, owner: u32) -> io::Result<UnixListener> {
     if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
         fs::remove_file(path)?;
     }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    // The file takes this mode. Setting it by path would follow a link that the folder's owner had put there.
+    fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+    net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    net::listen(&socket, libc::SOMAXCONN)?;
     lchown(path, Some(owner), None)?;
-    Ok(listener)
+    Ok(socket.into())
 }
 
 fn serve_gateway(
