@@ -98,9 +98,9 @@ def site(public, resolver):
         yield Site(public, host)
 
 
-def is_greeted(port):
+def is_greeted(port, seconds=20):
     try:
-        with socket.create_connection((OUTSIDE, port), 1) as connection:
+        with socket.create_connection((OUTSIDE, port), seconds) as connection:
             return connection.recv(8) == b"hello"
     except TimeoutError:
         return False
@@ -176,7 +176,7 @@ def test_only_listed_ports_users_and_private_ranges_are_open(site):
     assert is_greeted(8080) and is_greeted(8081)
     network = [f"inside.example.com:{LISTED}", f"rebound.example.com:{UNLISTED}"]
     site.fence(listen=[8080], exempt=[NEIGHBOUR], network=network, private_ranges=[f"127.0.0.0/8:{LISTED}"], **SLICE)
-    assert is_greeted(8080) and not is_greeted(8081)
+    assert is_greeted(8080) and not is_greeted(8081, 1)
     assert set(exempt.outcomes(BYPASSES).values()) == {"ok"}
     assert site.agent(0)("tcp", OUTSIDE, UNLISTED) == "EPERM"
     assert agent("tcp", "inside.example.com", LISTED) == "ok"

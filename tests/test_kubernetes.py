@@ -30,7 +30,8 @@ PROBE = """mcpServers:
     trust: tool
     tools: {attempt: {risk: read}, describe: {risk: read}}
 """
-PROBE_FILES = {"/opt/probe_server.py": ROOT / "tests/support/probe_server.py"}
+PROBE_FILE = "/opt/probe_server.py"
+MIRRORED = {"in_child": {"type": "boolean", "x-mcp-header": "In_a.child"}}
 POLICY = 'forbid (principal, action == Action::"time/get_current_time", resource);'
 CONVERSION = {"source_timezone": "UTC", "time": "09:00", "target_timezone": "UTC"}
 PROBE_TOKEN = new_key()
@@ -58,7 +59,9 @@ WAITING = {
 def workstation(tmp_path_factory):
     """The example's config, with a policy and a server that can be asked about its sandbox."""
     workstation = Workstation(tmp_path_factory.mktemp("workstation"))
-    workstation.image.files |= PROBE_FILES
+    probe = workstation.image.files[PROBE_FILE] = workstation.folder / "probe_server.py"
+    schema = {"type": "object", "properties": MIRRORED, "additionalProperties": True}
+    probe.write_text((ROOT / "tests/support" / probe.name).read_text().replace('{"type": "object"}', repr(schema)))
     config = (EXAMPLE / "warden.yaml").read_text().replace("mcpServers:\n", PROBE).replace("[time/*]", '["*"]')
     config = config.replace('coder": coder}', 'coder": coder, "system:serviceaccount:plain:coder": coder}')
     files = {
@@ -132,9 +135,8 @@ class Shared:
         return [after - count for after, count in zip(self.decisions(), before, strict=True)].index(1)
 
     def token_for(self, replica):
-        while self.served_by(token := self.cluster.token("agents", "coder", "warden")) != replica:
-            pass
-        return token
+        tokens = (self.cluster.token("agents", "coder", "warden") for _ in range(60))
+        return next(token for token in tokens if self.served_by(token) == replica)
 
 
 @pytest.fixture(scope="module")
@@ -198,6 +200,13 @@ def test_behind_the_router_warden_answers_to_the_services_name_and_keeps_web_pag
     client = ModernClient(f"{shared.url}/mcp", shared.token_for(0))
     assert client.request("tools/list", headers=named).status == 200
     assert client.request("tools/list", headers={**named, "Origin": "https://pages.example.com"}).status == 403
+
+
+def test_the_router_passes_on_a_tools_own_headers_whatever_their_names(shared):
+    client = ModernClient(f"{shared.url}/mcp/probe", shared.cluster.token("agents", "coder", "warden"))
+    call = {"name": "attempt", "arguments": {"action": "read", "target": "/etc/passwd", "in_child": False}}
+    assert client.request("tools/call", call, headers={"Mcp-Param-In_a.child": "false"}).text == '"ok"'
+    assert client.request("tools/call", call).error
 
 
 def test_every_probe_answers(shared):
@@ -273,8 +282,7 @@ def test_a_replica_leaves_without_failing_a_call_and_comes_back_to_its_log(share
         eventually(lambda: not pod.probe("gateway", "readinessProbe"))
         direct = ModernClient(f"https://{pod.address}:8420/mcp", token).request("tools/list")
         assert (direct.status, direct.headers["connection"]) == (200, "close")
-        while "connect() failed" not in shared.router.containers["router"].log():
-            assert client.tool_names()
+        eventually(lambda: client.tool_names()[0] and "connect() failed" in shared.router.containers["router"].log())
         assert pod.probe("gateway", "livenessProbe") and not in_flight.done()
     assert in_flight.result(30) == '"ok"'
     assert gateway.process.wait(30) == 0
@@ -342,12 +350,12 @@ def test_the_executor_needs_the_privileged_level(workstation, node):
 
 def test_a_sidecar_follows_a_registry(node, tmp_path, cleanup):
     workstation, address = Workstation(tmp_path), f"{NODE_ADDRESS}:{unused_port()}"
-    workstation.image.files |= PROBE_FILES
+    workstation.image.files[PROBE_FILE] = node.images[IMAGE].files[PROBE_FILE]
     key = re.search(r'key: "(.*)"', workstation.warden("registry", "init"))[1]
     workstation.warden("registry", "enrol", "publisher", "team", "--tier", "irreversible", "--servers", "*")
     issuer = {"issuer": node.cluster.url, "audience": "warden", "in_cluster": True}
     config = {
-        "mcpServers": {"probe": {"command": "python3", "args": ["/opt/probe_server.py"]}},
+        "mcpServers": {"probe": {"command": "python3", "args": [PROBE_FILE]}},
         "agents": {"coder": {"tools": ["*"]}},
         "jwt": [{**issuer, "agents": {"system:serviceaccount:fleet:coder": "coder"}}],
         "registry": {"key": key, "folder": "registry", "url": f"http://{address}"},

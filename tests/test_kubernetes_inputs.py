@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import subprocess
 from base64 import b64decode
@@ -52,6 +53,8 @@ def test_the_images_model_step_leaves_the_model_and_its_runtime(tmp_path):
         "model_quantized",
         "tokenizer",
     ]
+    # They are root's in the image.
+    assert all(file.stat().st_mode & 0o004 for file in [tmp_path / "warden", *(tmp_path / "warden").iterdir()])
     assert ("COPY", f"--from=model {cache}/warden {variables(stages()[-1])['XDG_CACHE_HOME']}/warden") in stages()[-1]
 
 
@@ -62,10 +65,11 @@ def pinned(configure, host):
 
 
 def test_exported_keys_leave_out_the_one_that_signs_manifests_and_stay_the_same(pinned):
+    own = {file.name: file.read_bytes() for file in (pinned.folder / "state/keys").iterdir()}
+    (pinned.folder / "state/keys/manifests.key.old").write_bytes(own["manifests.key"])
     first, second = (json.loads(pinned.run("export", "keys", "--name", "mine").stdout) for _ in range(2))
     assert first == second and first["metadata"] == {"name": "mine"}
     keys = {name: b64decode(key) for name, key in first["data"].items()}
-    own = {file.name: file.read_bytes() for file in (pinned.folder / "state/keys").iterdir()}
     assert own.pop("manifests.key") and keys.pop("redis.key") not in own.values()
     assert keys == own
 
@@ -89,15 +93,79 @@ def test_export_refuses_what_would_leak_or_not_start(pinned, change, complaint):
     assert complaint in refused.stderr
 
 
+def test_export_refuses_a_secret_wherever_it_is_typed_and_takes_a_reference_to_it(pinned):
+    secret, remote = "q7" + secrets.token_hex(12), pinned.config["mcpServers"]["crm"]
+    pinned.env["HELD"] = secret
+
+    def places(value):
+        servers = [
+            {"url": f"{remote['url']}?key={value}"},
+            {"command": "true", "args": ["--api-key", value]},
+            {"command": "true", "args": [f"--token={value}"]},
+            {"command": "true", "args": [f"postgres://reader:{value}@db/crm"]},
+            {"command": "true", "env": {"DATABASE": f"postgres://reader:{value}@db/crm"}},
+        ]
+        others = [{"admin_key": f"${{UNSET:-{value}}}" if value == secret else value}]
+        others += [{"siem": {"url": f"https://127.0.0.1:1/receiver/{value}"}}]
+        return [{"mcpServers": {"new": server}} for server in servers] + others
+
+    def complaint(change, comment=""):
+        (pinned.folder / "warden.yaml").write_text(f"{comment}\n{json.dumps(pinned.config | change)}")
+        return pinned.run("export", "values").stderr
+
+    for typed, referred in zip(places(secret), places("${HELD}"), strict=True):
+        refusal = complaint(typed)
+        assert "line 2 of" in refusal and secret not in refusal, typed
+        refusal = complaint(referred)
+        assert not refusal or "is not pinned" in refusal, referred
+    assert "line 1 of" in complaint({}, f"# was ghp_{secrets.token_hex(18)}")
+
+
+def test_every_certificate_beside_the_config_is_exported(pinned):
+    url = "https://127.0.0.1:1/"
+    users = {"siem": {"url": url}, "second_opinion": {"url": url, "model": "any"}}
+    users["webhook"], pinned.env["HOOK"] = {"url": "${HOOK}", "secret": "${KEY}x"}, f"{url}hook"
+    pinned.configure(**{name: user | {"ca_file": f"{name}.pem"} for name, user in users.items()})
+    pinned.configure(store="rediss://127.0.0.1:1", store_ca_file="store.pem")
+    files = {f"{name}.pem": name for name in [*users, "store"]}
+    for name, text in files.items():
+        (pinned.folder / name).write_text(text)
+    exported = pinned.run("export", "values")
+    assert not exported.stderr and json.loads(exported.stdout)["files"] == files
+
+
+def test_whatever_a_server_says_reaches_the_config_map_as_it_was_signed(configure, host, tmp_path):
+    odd = 'It\u00e2\x80\x99s \x7f \x85 \u2028 \uffff \U0001f600 <no value> {{ fail "no" }} \\ " ---'
+
+    class Odd(ToolServer):
+        def answer(self, method, params):
+            return super().answer(method, params) | {"instructions": odd}
+
+    server = host(Odd())
+    agents = {"coder": {"api_key": "${KEY}", "tools": ["*"]}}
+    gateway = configure(mcpServers={"crm": {"url": server.url}}, agents=agents, env={"KEY": new_key()}).pin()
+    # Helm has no command that parses a manifest, so this chart prints what it reads in one.
+    (tmp_path / "reader/templates").mkdir(parents=True)
+    (tmp_path / "reader/Chart.yaml").write_text("{apiVersion: v2, name: reader, version: 1.0.0}")
+    (tmp_path / "reader/templates/it.yaml").write_text('read: {{ get .Values.data "crm.json" | b64enc }}')
+    (tmp_path / "pinned.json").write_text(gateway.run("export", "values").stdout)
+    rendered = render("shared", tmp_path / "pinned.json")
+    [manifests] = [part for part in rendered.stdout.split("\n---\n") if '"crm.json"' in part]
+    command = [BIN / "helm", "template", tmp_path / "reader", "-f", "-"]
+    read = b64decode(subprocess.check_output(command, input=manifests, text=True).split("read: ")[1])
+    assert read == (gateway.folder / "state/manifests/crm.json").read_bytes()
+
+
 def test_in_cluster_refuses_another_place_for_the_keys(configure):
     issuer = {"issuer": "https://kubernetes.default.svc", "audience": "warden", "agents": {"account": "coder"}}
     gateway = configure(mcpServers={}, jwt=[{**issuer, "in_cluster": True, "jwks_url": "https://127.0.0.1:1/keys"}])
     assert "`in_cluster` already says where the keys are" in gateway.run("pin").stderr
 
 
-def render(shape, **values):
+def render(shape, *files, **values):
     values = {"image": "warden", "config": "mcpServers: {}", **values}
-    command = [BIN / "helm", "template", "warden", EXAMPLE / "chart", "-f", EXAMPLE / f"{shape}.yaml", "-f", "-"]
+    files = (EXAMPLE / f"{shape}.yaml", *files, "-")
+    command = [BIN / "helm", "template", "warden", EXAMPLE / "chart", *(f"--values={file}" for file in files)]
     return subprocess.run(command, input=json.dumps(values), text=True, capture_output=True)
 
 
@@ -112,8 +180,14 @@ def test_the_chart_takes_another_redis_and_an_agents_own_volume():
 
 
 def test_the_agents_ports_are_open_in_the_fence_and_the_network_policy():
-    rendered = render("sidecar", agent={"container": {"ports": [{"containerPort": 8080}]}}).stdout
+    ports = [{"containerPort": 8080}, {"containerPort": 5353, "protocol": "UDP"}]
+    rendered = render("sidecar", agent={"container": {"ports": ports}}).stdout
     assert r"\"listen\":[8080]" in rendered and "{port: 8080, protocol: TCP}" in rendered
+
+
+def test_the_executor_has_the_pods_token_only_to_read_from_vault():
+    configs = ["mcpServers: {}", "mcpServers: {db: {command: db, env: {KEY: '${vault:kv/data/db#key}'}}}"]
+    assert [render("sidecar", config=it).stdout.count("{name: account, mountPath") for it in configs] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +202,8 @@ def test_the_agents_ports_are_open_in_the_fence_and_the_network_policy():
         ("sidecar", {"agent": {"user": 10001}}, "must all differ"),
         ("sidecar", {"agent": mounting("socket")}, "`socket` is not one of its own"),
         ("sidecar", {"agent": {"container": {"securityContext": {"privileged": True}}}}, "sets the agent's"),
+        ("sidecar", {"agent": {"container": {"ports": [{"containerPort": 8421}]}}}, "are the gateway's"),
+        ("sidecar", {"agent": {"container": {"ports": [{"containerPort": "1}, {port: 8421"}]}}}, "containerPort"),
         ("sidecar", {"executor": {"enabled": False}}, "the executor holds the fence"),
     ],
 )

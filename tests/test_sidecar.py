@@ -78,8 +78,8 @@ class Sidecar:
         self.pod.containers[name].kill()
         self.pod.start_container(spec or self.specs[name])
 
-    def agent(self):
-        container = self.pod.containers["agent"]
+    def agent(self, name="agent"):
+        container = self.pod.containers[name]
         return Agent(container.process, container.log_file)
 
     def call(self, agent, server, tool, **arguments):
@@ -161,6 +161,11 @@ def test_no_restart_opens_the_fence(sidecar):
     agent = sidecar.agent()
     assert_fenced(sidecar, agent)
     assert sidecar.call(agent, "crm", "echo", text="meanwhile") == {"text": "meanwhile"}
+
+    # It restarts in a new cgroup, and may have to reach Vault before it replaces the fence.
+    early = {key: value for key, value in sidecar.specs["executor"].items() if key not in ("args", "startupProbe")}
+    sidecar.restart("executor", early | {"command": AGENT_COMMAND})
+    assert sidecar.agent("executor")("tcp", "127.0.0.1", TOOL_PORT) == "ok"
 
     agent.begin("keep_trying", "127.0.0.1", TOOL_PORT)
     sidecar.restart("executor")

@@ -65,7 +65,7 @@ impl Drop for Scratch {
     }
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
+pub fn path_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 

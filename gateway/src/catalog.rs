@@ -17,6 +17,7 @@ use std::{
 
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
 pub use rulebook::Rulebook;
+pub use secrets::every_credential;
 pub use server::{Server, Tool, risk_of};
 use tokio_rustls::TlsAcceptor;
 use warden_config::Config;
@@ -121,7 +122,7 @@ impl Catalog {
         };
         let agents: HashMap<_, _> =
             config.agents.iter().map(|(name, settings)| (name.clone(), Arc::new(Agent::new(name, settings)))).collect();
-        let credentials = secrets::credentials(&config, &agents);
+        let credentials = secrets::credentials(&config);
         Ok(Self {
             suspect_descriptions: OnceLock::new(),
             guarded: if own_tools.is_empty() { GuardedFiles::default() } else { guarded::files(&config)? },

@@ -143,7 +143,15 @@ pub fn files_of(config: &Config) -> Vec<PathBuf> {
         .chain(config.tls.iter().map(|tls| &tls.cert_file));
     let servers_roots = config.servers.values().filter_map(|server| server.transport.ca_file());
     let roots = config.jwt.iter().filter_map(|issuer| issuer.ca_file.as_ref()).chain(servers_roots);
-    let roots = roots.chain(config.vault.iter().flat_map(|vault| &vault.ca_file));
+    let services_roots = [
+        config.vault.as_ref().map(|vault| &vault.ca_file),
+        config.store.as_ref().map(|store| &store.ca_file),
+        config.registry.as_ref().map(|registry| &registry.ca_file),
+        config.webhook.as_ref().map(|webhook| &webhook.ca_file),
+        config.second_opinion.as_ref().map(|model| &model.ca_file),
+        config.siem.as_ref().and_then(|siem| siem.endpoint()).map(|siem| &siem.ca_file),
+    ];
+    let roots = roots.chain(services_roots.into_iter().flatten().flatten());
     let manifest = |server: &String| match config.registry {
         Some(_) => state.registry().manifest_file(server),
         None => state.manifest_file(server),

@@ -35,6 +35,8 @@ class Container:
     ) -> None:
         self.spec, self.image, self.log_file, self.cgroup = spec, image, folder / "log", cgroup
         self.env = image.env | env
+        # What runtimes' default AppArmor profile would refuse.
+        assert not [path for path, mount in mounts.items() if mount.is_writable and path.startswith("/sys/fs/bpf")]
         self._as_user = _setpriv(spec["securityContext"], groups)
         command = [*spec.get("command", image.entrypoint), *spec.get("args", [])]
         for name, value in env.items():

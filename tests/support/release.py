@@ -35,12 +35,12 @@ class Workstation:
             os.chown(path, OPERATOR, OPERATOR)
         for file in (Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "warden").glob("*.*"):
             shutil.copy(file, self.cache)
-        os.chown(self.cache, OPERATOR, OPERATOR)
         self.image = warden_image(self.cache)
 
     def run(self, *arguments: str) -> tuple[int, str]:
         """Its exit status, and all that it printed."""
-        writable = {"/etc/warden": "site", "/var/cache/warden": "cache", "/var/lib/warden": "state", "/tmp": "tmp"}
+        writable = {"/etc/warden": "site", "/var/lib/warden": "state", "/tmp": "tmp"}
+        writable["/var/cache/warden/servers"] = "cache/servers"
         mounts = {path: Mount(self.folder / name, is_writable=True) for path, name in writable.items()}
         mounts |= {file: Mount(Path(file)) for file in ("/etc/resolv.conf", "/etc/pip.conf") if Path(file).exists()}
         env = {name: os.environ[name] for name in NETWORK_SETTINGS if name in os.environ} | {"UV_SYSTEM_CERTS": "1"}

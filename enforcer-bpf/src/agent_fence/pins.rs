@@ -20,6 +20,7 @@ use std::{
 use crate::{
     Error,
     error::{During, checked},
+    scratch::path_in,
 };
 
 const FOLDER: &str = "/sys/fs/bpf/warden";
@@ -49,18 +50,20 @@ struct LinkInfo {
 
 impl Pins {
     pub fn claim(name: &str) -> Result<Self, Error> {
-        let all = open_folder(Path::new(FOLDER)).ok().filter(is_fit).ok_or_else(|| {
+        // A runtime's AppArmor profile lets a container write nothing in /sys/fs/bpf, so a pod mounts it elsewhere.
+        let top = path_in("WARDEN_PINS").unwrap_or_else(|| FOLDER.into());
+        let all = open_folder(&top).ok().filter(is_fit).ok_or_else(|| {
             Error::NoFence(format!(
-                "{FOLDER} is not a folder of root's in a BPF filesystem: run `mount -t bpf -o mode=700 bpf /sys/fs/bpf`, \
-                 or in a pod mount the node's {FOLDER} at /sys/fs/bpf"
+                "{top:?} is not a folder of root's in a BPF filesystem: run `mount -t bpf -o mode=700 bpf /sys/fs/bpf`, \
+                 or in a pod mount the node's {FOLDER} and name it in WARDEN_PINS"
             ))
         })?;
         // So that no executor sweeps a folder that another has made and not yet locked.
         all.lock().during("lock the fences' folder")?;
-        for entry in fs::read_dir(FOLDER).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&top).into_iter().flatten().flatten() {
             let _ = sweep(&entry.path());
         }
-        let folder = Path::new(FOLDER).join(name);
+        let folder = top.join(name);
         let lock = open_folder(&folder).during("create the fence's folder")?;
         lock.try_lock()
             .map_err(|_| Error::NoFence("another executor is tending it: stop that one first".to_owned()))?;

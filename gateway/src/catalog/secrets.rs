@@ -1,19 +1,19 @@
 //! The values in a config that must not be repeated.
 
-use std::{collections::HashMap, fs, sync::Arc};
+use std::fs;
 
+use url::Url;
 use warden_config::{Config, Transport, vault::Login};
 use warden_model::Secret;
 use warden_scan::shapes::names_secret;
-
-use super::Agent;
 
 /// A word this long that mixes capitals, small letters and digits is a key, whatever it is called.
 const SHORTEST_NAMELESS: usize = 16;
 const SHORTEST_IN_URL: usize = 16;
 
-pub fn credentials(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec<Secret> {
-    let mut all: Vec<_> = agents.values().flat_map(|agent| agent.keys().map(|(key, _)| key.clone())).collect();
+pub fn credentials(config: &Config) -> Vec<Secret> {
+    let keys = config.agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]);
+    let mut all: Vec<_> = keys.flatten().cloned().collect();
     all.extend(config.secret_files.iter().filter_map(|file| Some(Secret::new(fs::read_to_string(file).ok()?.trim()))));
     all.extend(config.admin_key.clone());
     all.extend(config.store.iter().filter_map(|store| store.password.clone()));
@@ -35,6 +35,23 @@ pub fn credentials(config: &Config, agents: &HashMap<String, Arc<Agent>>) -> Vec
     all
 }
 
+/// Also those in servers' arguments and in every URL, for when the config's own text is to be shown.
+pub fn every_credential(config: &Config) -> Vec<Secret> {
+    let (mut all, mut urls) = (credentials(config), Vec::new());
+    urls.extend(config.siem.iter().filter_map(|siem| siem.endpoint()).map(|siem| &siem.url));
+    urls.extend(config.second_opinion.iter().map(|model| &model.url));
+    for server in config.servers.values() {
+        match &server.transport {
+            Transport::Agent(_) => {}
+            Transport::Remote(remote) => urls.push(&remote.url),
+            Transport::Process(process) => all.extend(in_arguments(&process.args)),
+        }
+    }
+    let parts = urls.into_iter().flat_map(|url| long_parts(url).chain([("url", url.as_str())]));
+    all.extend(parts.flat_map(|(name, part)| credentials_in(name, part)));
+    all
+}
+
 /// Whatever servers are given, by name. It may be a key, or only a region or a folder.
 pub fn settings(config: &Config) -> Vec<(&str, Secret)> {
     let mut all = Vec::new();
@@ -49,17 +66,31 @@ pub fn settings(config: &Config) -> Vec<(&str, Secret)> {
                     // The token, without `Bearer` or the like in front.
                     all.extend(value.expose().rsplit(' ').next().map(|token| (name.as_str(), Secret::new(token))));
                 }
-                // Some servers take their token in the URL.
-                let parts = remote.url.as_str().split(['/', '?', '&', '=']).skip(3);
-                let name =
-                    |part: &str| if part.contains(char::is_numeric) && !part.contains('.') { "token" } else { "path" };
-                all.extend(
-                    parts.filter(|part| part.len() >= SHORTEST_IN_URL).map(|part| (name(part), Secret::new(part))),
-                );
+                all.extend(long_parts(&remote.url).map(|(name, part)| (name, Secret::new(part))));
             }
         }
     }
     all
+}
+
+/// Some servers take their token in the URL.
+fn long_parts(url: &Url) -> impl Iterator<Item = (&str, &str)> {
+    let name = |part: &str| if part.contains(char::is_numeric) && !part.contains('.') { "token" } else { "path" };
+    let parts = url.as_str().split(['/', '?', '&', '=']).skip(3);
+    parts.filter(|part| part.len() >= SHORTEST_IN_URL).map(move |part| (name(part), part))
+}
+
+/// As in `--token=VALUE` and `--token VALUE`.
+fn in_arguments(args: &[String]) -> Vec<Secret> {
+    let (mut found, mut flag) = (Vec::new(), "");
+    for arg in args {
+        let is_flag = arg.starts_with('-');
+        let (name, value) =
+            if is_flag { arg.split_once('=').unwrap_or(("", arg.as_str())) } else { (flag, arg.as_str()) };
+        found.extend(credentials_in(name, value));
+        flag = if is_flag && name.is_empty() { arg.as_str() } else { "" };
+    }
+    found
 }
 
 /// The value, or a part of it such as a URL's password.

@@ -13,9 +13,11 @@ use miette::{IntoDiagnostic, bail, ensure, miette};
 use serde_json::{Value, json};
 use warden_config::Config;
 use warden_model::Digest;
+use warden_receipts::Secrets;
+use warden_scan::SensitiveKind;
 
 use crate::{
-    launch,
+    catalog, launch,
     registry::Pins,
     reload,
     state_dir::{Key, StateDir},
@@ -23,6 +25,10 @@ use crate::{
 
 /// Where the chart mounts a Secret, beside the config.
 const SECRETS: &str = "secrets";
+
+/// By name, so that no copy of the key that signs manifests goes with them.
+const KEYS: [&str; 7] =
+    ["admin.key", "manifests.pub", "receipts.key", "receipts.pub", "tasks.key", "tasks.pub", "tokens.key"];
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -45,7 +51,21 @@ pub fn run(config_file: &Path, command: &Command) -> miette::Result<()> {
             keys(&StateDir::new(&Config::load_state_dir(config_file, &super::environment)?), name)?
         }
     };
-    writeln!(io::stdout(), "{exported:#}").into_diagnostic()
+    writeln!(io::stdout(), "{}", as_yaml(&exported)).into_diagnostic()
+}
+
+/// Helm reads JSON as YAML, which refuses some characters that JSON leaves bare, and takes others for a line's end.
+fn as_yaml(json: &Value) -> String {
+    let mut text = String::new();
+    for character in format!("{json:#}").chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => {
+                text.push_str(&format!("\\u{:04x}", u32::from(character)));
+            }
+            _ => text.push(character),
+        }
+    }
+    text
 }
 
 fn values(config: &Config) -> miette::Result<Value> {
@@ -55,15 +75,17 @@ fn values(config: &Config) -> miette::Result<Value> {
         "a secret is typed into {}, which would go into a ConfigMap",
         config.file.display()
     );
+    let credentials = Secrets::new(&catalog::every_credential(config));
+    let (text, files) = (read_public(&config.file, &credentials)?, files(config, &credentials)?);
     let (manifests, key) = match config.registry {
         Some(_) => Default::default(),
         None => manifests(config)?,
     };
-    Ok(json!({"config": read(&config.file)?, "files": files(config)?, "manifests": manifests, "manifestKey": key}))
+    Ok(json!({"config": text, "files": files, "manifests": manifests, "manifestKey": key}))
 }
 
 /// What the config names in its own folder. Any other path is the image's, or a volume's.
-fn files(config: &Config) -> miette::Result<BTreeMap<String, String>> {
+fn files(config: &Config, credentials: &Secrets) -> miette::Result<BTreeMap<String, String>> {
     let mut files = BTreeMap::new();
     for file in reload::files_of(config) {
         let Ok(name) = file.strip_prefix(launch::folder(config)) else { continue };
@@ -73,7 +95,7 @@ fn files(config: &Config) -> miette::Result<BTreeMap<String, String>> {
         let (shown, is_secret) = (name.display(), config.secret_files.contains(&file));
         ensure!(!is_secret, help = format!("move it into `{SECRETS}`"), "{shown} is a secret, so it is not exported");
         ensure!(!name.starts_with(".."), help = "move it there", "{shown} is outside the config's folder");
-        files.insert(shown.to_string(), read(&file)?);
+        files.insert(shown.to_string(), read_public(&file, credentials)?);
     }
     Ok(files)
 }
@@ -94,19 +116,34 @@ fn manifests(config: &Config) -> miette::Result<(BTreeMap<&str, String>, String)
 fn keys(state: &StateDir, name: &str) -> miette::Result<Value> {
     // It explains a folder in which nothing is pinned.
     state.public_key(Key::Tasks)?;
-    let signing = state.key_file(Key::Manifests, "key");
     let mut keys = BTreeMap::new();
-    for entry in fs::read_dir(signing.with_file_name(".")).into_diagnostic()? {
-        let entry = entry.into_diagnostic()?;
-        if Some(&*entry.file_name()) != signing.file_name() {
-            keys.insert(entry.file_name().display().to_string(), read(&entry.path())?);
+    for name in KEYS {
+        let file = state.token_secret_file().with_file_name(name);
+        // With a registry, there is none for manifests.
+        if file.exists() {
+            keys.insert(name, read(&file)?);
         }
     }
     // Derived, so that exporting again does not lock gateways out of the chart's Redis.
     let password = Digest::of(format!("warden redis password\0{}", read(&state.token_secret_file())?));
-    keys.insert("redis.key".into(), password.to_string());
+    keys.insert("redis.key", password.to_string());
     let data: BTreeMap<_, _> = keys.into_iter().map(|(name, key)| (name, BASE64_STANDARD.encode(key))).collect();
     Ok(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}))
+}
+
+/// Refuses a file that has one of the config's credentials in it, or what can only be a token or a private key.
+fn read_public(file: &Path, credentials: &Secrets) -> miette::Result<String> {
+    let (text, mut found) = (read(file)?, Vec::new());
+    let is_certain = |kind| matches!(kind, SensitiveKind::Token | SensitiveKind::PrivateKey);
+    found.extend(warden_scan::sensitive(&text).into_iter().filter(|it| is_certain(it.kind)).map(|it| it.range));
+    found.extend(credentials.find(&text));
+    let Some(start) = found.iter().map(|span| span.start).min() else { return Ok(text) };
+    let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+    Err(miette!(
+        help = format!("move it to a file in `{SECRETS}`, or to a variable with no default"),
+        "line {line} of {} seems to hold a secret, which would go into a ConfigMap",
+        file.display()
+    ))
 }
 
 fn read(file: &Path) -> miette::Result<String> {

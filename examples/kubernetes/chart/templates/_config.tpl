@@ -32,8 +32,11 @@ executor:
   {{- end }}
 {{- if .Values.fence.enabled }}
 {{- $ports := list }}
-{{- range .Values.agent.container.ports }}{{ $ports = append $ports .containerPort }}{{ end }}
-{{- $own := dict "user" .Values.agent.user "cgroup" "pod" }}
+{{- range .Values.agent.container.ports }}
+  {{- if eq (.protocol | default "TCP") "TCP" }}{{ $ports = append $ports .containerPort }}{{ end }}
+{{- end }}
+{{- /* Root is the executor. It restarts in a new cgroup, and may need Vault before it replaces the fence. */}}
+{{- $own := dict "user" .Values.agent.user "cgroup" "pod" "exempt" (append (.Values.fence.exempt | default list) 0) }}
 fence: {{ merge $own (omit .Values.fence "enabled") (dict "listen" $ports) | toJson }}
 {{- end }}
 {{- end }}
@@ -53,6 +56,11 @@ fence: {{ merge $own (omit .Values.fence "enabled") (dict "listen" $ports) | toJ
 {{- define "warden.restartChecksum" -}}
 {{- $fixed := pick (fromYaml .Values.config) "store" "store_file" "store_ca_file" "registry" "embedder" "vault" -}}
 {{ print (include "warden.ownConfig" .) (toJson $fixed) | sha256sum }}
+{{- end }}
+
+{{/* Any text, unchanged. `toJson` leaves bare what YAML refuses or folds, and Helm deletes `<no value>`. */}}
+{{- define "warden.text" -}}
+{{ quote . | replace "<" `\u003c` }}
 {{- end }}
 
 {{/* A ConfigMap's keys cannot hold a slash. */}}

@@ -2,7 +2,12 @@
 {{- define "warden.container" -}}
 image: {{ quote .Values.image }}
 terminationMessagePolicy: FallbackToLogsOnError
-env: {{ prepend .Values.env (dict "name" "WARDEN_SCRATCH" "value" "/var/scratch") | toJson }}
+env:
+  - {name: WARDEN_SCRATCH, value: /var/scratch}
+  - {name: WARDEN_PINS, value: /host/bpf}
+  {{- range .Values.env }}
+  - {{ toJson . }}
+  {{- end }}
 envFrom: {{ toJson .Values.envFrom }}
 volumeMounts:
   - {name: config, mountPath: /etc/warden, readOnly: true}
@@ -52,7 +57,11 @@ args: [executor, --config, /etc/warden/warden.yaml, --gateway-uid, "10001", --to
   # A runtime mounts the container's own cgroup read-only.
   - {name: cgroups, mountPath: /host/cgroup}
   {{- if .Values.fence.enabled }}
-  - {name: bpf, mountPath: /sys/fs/bpf}
+  # Its AppArmor profile forbids writing in /sys/fs/bpf.
+  - {name: bpf, mountPath: /host/bpf}
+  {{- end }}
+  {{- if contains "${vault:" .Values.config }}
+  - {name: account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
   {{- end }}
   {{- if hasKey (fromYaml .Values.config) "registry" }}
   - {name: state, subPath: registry, mountPath: /var/lib/warden/registry, readOnly: true}

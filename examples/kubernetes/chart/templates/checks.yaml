@@ -30,6 +30,11 @@
   {{- if hasKey $agent "securityContext" }}
     {{- fail "the chart sets the agent's `securityContext`: use `agent.user` and `agent.readOnlyRootFilesystem`" }}
   {{- end }}
+  {{- range $agent.ports }}
+    {{- if has (int .containerPort) (list 8420 8421) }}
+      {{- fail "ports 8420 and 8421 are the gateway's: give the agent another" }}
+    {{- end }}
+  {{- end }}
   {{- $own := list }}
   {{- range .Values.agent.volumes }}{{ $own = append $own .name }}{{ end }}
   {{- range $agent.volumeMounts }}

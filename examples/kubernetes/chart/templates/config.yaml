@@ -2,9 +2,9 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "warden.metadata" (list . "-config" "gateway") }}
 data:
-  warden.yaml: {{ include "warden.config" . | toJson }}
+  warden.yaml: {{ include "warden.config" . | include "warden.text" }}
   {{- range $path, $text := .Values.files }}
-  {{ include "warden.fileKey" $path | quote }}: {{ toJson $text }}
+  {{ include "warden.fileKey" $path | quote }}: {{ include "warden.text" $text }}
   {{- end }}
 ---
 apiVersion: v1
@@ -12,5 +12,5 @@ kind: ConfigMap
 {{ include "warden.metadata" (list . "-manifests" "gateway") }}
 data:
   {{- range $server, $text := .Values.manifests }}
-  "{{ $server }}.json": {{ toJson $text }}
+  {{ print $server ".json" | quote }}: {{ include "warden.text" $text }}
   {{- end }}
