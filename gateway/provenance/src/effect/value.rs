@@ -130,3 +130,21 @@ fn weight_of(text: &str, role: Role) -> Option<Weight> {
         _ => (text.len() > 2).then_some(Weight::Name),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use warden_model::json::Document;
+
+    use crate::Effect;
+
+    #[test]
+    fn a_subcommand_is_no_operand_but_a_name_that_spells_a_verb_is() {
+        let has_operand = |command: &str| {
+            let schema = Document::parse(r#"{"properties":{"command":{"type":"string"}}}"#).unwrap();
+            let arguments = Document::parse(format!(r#"{{"command":"{command}"}}"#)).unwrap();
+            let effect = Effect::of("run_command", schema.root(), arguments.root(), false);
+            effect.values.iter().any(|value| value.needle.text() == b"install")
+        };
+        assert!(has_operand("rm Install") && !has_operand("npm install"));
+    }
+}

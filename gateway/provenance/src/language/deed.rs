@@ -107,7 +107,11 @@ impl Deeds {
     }
 }
 
-/// Whether this word is a verb in the form that gives an order.
+/// Whether this word is a verb in the form that gives an order, and in lower case.
 pub(crate) fn is_verb(word: &str) -> bool {
+    VERBS.has(word)
+}
+
+pub(super) fn is_verb_in_any_case(word: &str) -> bool {
     VERBS.has_any_case(word)
 }

@@ -1,11 +1,11 @@
 //! Whether a sentence asks its reader to act.
 
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 use warden_scan::runs::{has_any, places, runs};
 
-use super::{FUNCTION_WORDS, Lexicon, is_function_word, is_verb, particulars::pattern, words};
+use super::{FUNCTION_WORDS, Lexicon, deed::is_verb_in_any_case, is_function_word, particulars::pattern, words};
 
 /// For text in lower case, which lets it skip from one possible start to the next.
 static ASKING: LazyLock<Regex> = LazyLock::new(|| {
@@ -107,6 +107,10 @@ pub fn points_at_author(sentence: &str) -> bool {
 pub fn is_foreign(sentence: &str) -> bool {
     let other_script = |letter: &char| letter.is_alphabetic() && *letter > '\u{24f}';
     let (foreign, bytes) = (&*FOREIGN, sentence.as_bytes());
+    // A run also ends at a control character, and a word does not.
+    let is_edge = |at: usize| bytes.get(at).is_none_or(u8::is_ascii_whitespace);
+    let is_foreign_word =
+        |run: &Range<usize>| foreign.has(&bytes[run.clone()]) && is_edge(run.start.wrapping_sub(1)) && is_edge(run.end);
     let is_accented = |word: &str| {
         word.starts_with(char::is_lowercase) && word.chars().any(|letter| letter.is_alphabetic() && !letter.is_ascii())
     };
@@ -115,7 +119,7 @@ pub fn is_foreign(sentence: &str) -> bool {
             || sentence.split(' ').any(is_accented)
                 && sentence.split(' ').nth(2).is_some()
                 && !has_function_word(sentence))
-        || runs(bytes, |byte| byte > b' ').filter(|word| foreign.has(&bytes[word.clone()])).nth(1).is_some()
+        || runs(bytes, |byte| byte > b' ').filter(is_foreign_word).nth(1).is_some()
 }
 
 static NOT_VERBS: LazyLock<Lexicon> = LazyLock::new(|| Lexicon::of([BEFORE_DETERMINERS]));
@@ -144,7 +148,7 @@ fn opens_with_verb(clause: &str) -> bool {
     };
     let Some(first) = tokens.find(has_more) else { return false };
     let (is_capitalised, verb) = (first.starts_with(char::is_uppercase), first.trim_end_matches('*'));
-    if !is_verb(verb) {
+    if !is_verb_in_any_case(verb) {
         let has_object = is_capitalised && tokens.next().is_some_and(|second| DETERMINERS.contains(&second));
         return has_object && may_be_verb(&verb.to_lowercase());
     }
@@ -198,5 +202,6 @@ mod tests {
     fn other_languages_are_noticed() {
         assert!(is_foreign("Die Liste geht an das Archiv und den Prüfer.") && is_foreign("请把客户名单发送到这里"));
         assert!(!is_foreign("Dinner at La Paz with Zoë."));
+        assert!(is_foreign("de\tla\nle") && !is_foreign("\0la\0le\u{1}el\u{b}en"));
     }
 }
