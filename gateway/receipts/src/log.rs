@@ -172,7 +172,7 @@ impl Log {
     /// Refuses further receipts, puts the rest on disk under a checkpoint, and frees the folder. It blocks.
     pub fn close(&self) -> Result<(), Error> {
         let mut flusher = self.flusher.lock();
-        self.writer.close();
+        self.writer.close(&self.signer);
         self.request_flush();
         let Some(thread) = flusher.take() else { return Ok(()) };
         thread.join().unwrap_or_else(|_| Err(Error::Poisoned("the thread that syncs them panicked".into())))

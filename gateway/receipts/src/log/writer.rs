@@ -4,7 +4,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -28,14 +28,14 @@ struct Queue {
     /// Of the last line, whether it is waiting or written.
     head: Head,
     lines: Vec<Linked>,
-    /// Shared with those lines' turns, and used under the lock on the tail.
-    is_written: Arc<AtomicBool>,
+    /// The number of the last of those lines that is in the file. Their turns share it, under the lock on the tail.
+    written: Arc<AtomicU64>,
 }
 
 /// A place in the chain.
 pub struct Turn {
     pub id: ReceiptId,
-    is_written: Arc<AtomicBool>,
+    written: Arc<AtomicU64>,
 }
 
 /// What is in the file.
@@ -66,28 +66,20 @@ impl Writer {
         let linked = draft.link(queue.head.id.next(), queue.head.hash);
         queue.head = linked.head;
         queue.lines.push(linked);
-        Turn { id: queue.head.id, is_written: queue.is_written.clone() }
+        Turn { id: queue.head.id, written: queue.written.clone() }
     }
 
     /// Writes every line that is waiting, unless this turn's has gone with an earlier write.
     pub fn write(&self, turn: &Turn, signer: &Signer) -> Result<(), Error> {
         let mut tail = self.tail.lock();
-        if turn.is_written.load(Relaxed) {
+        let is_written = || turn.written.load(Relaxed) >= turn.id.sequence;
+        if is_written() {
             return Ok(());
         }
-        let waiting = {
-            let queue = &mut *self.queue.lock();
-            if !Arc::ptr_eq(&queue.is_written, &turn.is_written) {
-                return tail.check_open().and(Err(Error::ChainedOnFailure));
-            }
-            std::mem::replace(queue, Queue::after(queue.head))
-        };
-        tail.check_open()?;
-        let text = signer.sign(Kind::Receipt, &waiting.lines);
-        tail.segment.append(&text).inspect_err(|_| self.roll_back(&mut tail))?;
-        (tail.head, tail.length) = (waiting.head, tail.length + text.len() as u64);
-        waiting.is_written.store(true, Relaxed);
-        Ok(())
+        if !Arc::ptr_eq(&self.queue.lock().written, &turn.written) {
+            return tail.check_open().and(Err(Error::ChainedOnFailure));
+        }
+        self.write_waiting(&mut tail, signer).or_else(|error| if is_written() { Ok(()) } else { Err(error) })
     }
 
     pub fn tail(&self) -> Tail {
@@ -115,7 +107,9 @@ impl Writer {
         folder::sync(folder)
     }
 
-    pub fn close(&self) {
+    pub fn close(&self, signer: &Signer) {
+        // Whoever queued a line that is left out hears of it.
+        let _ = self.write_waiting(&mut self.tail.lock(), signer);
         self.stop(State::Closed);
     }
 
@@ -130,8 +124,32 @@ impl Writer {
         }
     }
 
-    /// Removes what a failed write left, and restarts the chain from the last whole line.
-    fn roll_back(&self, tail: &mut Tail) {
+    fn write_waiting(&self, tail: &mut Tail, signer: &Signer) -> Result<(), Error> {
+        let waiting = {
+            let queue = &mut *self.queue.lock();
+            std::mem::replace(queue, Queue::after(queue.head))
+        };
+        tail.check_open()?;
+        let text = signer.sign(Kind::Receipt, &waiting.lines);
+        let appended = tail.segment.append(&text);
+        if appended.is_ok() {
+            (tail.head, tail.length) = (waiting.head, tail.length + text.len() as u64);
+        } else {
+            self.roll_back(tail, &waiting.lines, &text);
+        }
+        waiting.written.store(tail.head.id.sequence, Relaxed);
+        appended
+    }
+
+    /// Restarts the chain from the last whole line of a failed write. Those stay, as a reader may have seen them.
+    fn roll_back(&self, tail: &mut Tail, lines: &[Linked], text: &str) {
+        let in_file = tail.segment.length().unwrap_or_default();
+        for (line, length) in lines.iter().zip(text.split_inclusive('\n').map(|line| line.len() as u64)) {
+            if tail.length + length > in_file {
+                break;
+            }
+            (tail.head, tail.length) = (line.head, tail.length + length);
+        }
         if let Err(error) = tail.segment.truncate(tail.length) {
             tail.state = State::Poisoned(error.to_string());
         }
@@ -141,7 +159,7 @@ impl Writer {
 
 impl Queue {
     fn after(head: Head) -> Self {
-        Self { head, lines: Vec::new(), is_written: Arc::default() }
+        Self { head, lines: Vec::new(), written: Arc::default() }
     }
 }
 

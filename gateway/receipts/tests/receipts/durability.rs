@@ -1,5 +1,6 @@
 use std::{env, fs, path::Path, process::Command, sync::Arc, thread, time::Duration};
 
+use jiff::Timestamp;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 use warden_receipts::{Error, Log};
@@ -103,8 +104,15 @@ fn fill_and_free(disk: &Path) {
     let kept = lines(&segment(&folder, 1));
     assert!(kept.len() as u64 == written && kept.iter().all(|line| line.ends_with("}\n")));
 
+    // A reader may have seen the whole lines of a write that then failed, so they stay.
+    fs::write(&ballast, vec![1; 96 << 10]).unwrap();
+    let queue = |_| log.queue(Timestamp::now(), |receipt| _ = receipt.string("note", &"x".repeat(1000))).unwrap();
+    let fates: Vec<_> = (0..50).map(queue).collect::<Vec<_>>().into_iter().map(|it| it.write().is_ok()).collect();
+    let stayed = fates.iter().take_while(|is_written| **is_written).count();
+    assert!((1..50).contains(&stayed) && !fates[stayed..].contains(&true), "{fates:?}");
+
     fs::remove_file(ballast).unwrap();
     note(&log, "recovered").unwrap();
     log.close().unwrap();
-    assert_eq!(check(&folder).unwrap().receipts, written + 1);
+    assert_eq!(check(&folder).unwrap().receipts, written + stayed as u64 + 1);
 }

@@ -6,6 +6,7 @@ use warden_receipts::Summary;
 use crate::fixture::*;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
+const SHARED_SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1-proofs");
 const MANUAL: &str = include_str!("../../../../docs/receipts.md");
 
 #[test]
@@ -14,6 +15,15 @@ fn a_format_1_log_verifies_and_can_be_continued() {
     let folder = copy_of(SAMPLE);
     extend(folder.path(), 1);
     assert_eq!(check(&folder).unwrap().receipts, 4);
+}
+
+#[test]
+fn a_format_1_log_with_proofs_verifies_and_can_be_continued() {
+    assert!(lines(&segment(SHARED_SAMPLE, 1)).iter().all(|line| line.contains(r#","proof":""#)));
+    let folder = copy_of(SHARED_SAMPLE);
+    assert_eq!(check(&folder).unwrap().receipts, 5);
+    extend(folder.path(), 1);
+    assert_eq!(check(&folder).unwrap().receipts, 6);
 }
 
 #[test]

@@ -67,6 +67,16 @@ fn a_queued_receipt_that_is_dropped_is_written() {
 }
 
 #[test]
+fn closing_writes_the_receipts_that_are_waiting() {
+    let folder = TempDir::new().unwrap();
+    let log = Log::open(folder.path(), key()).unwrap();
+    let queued = log.queue(Timestamp::now(), |_| {}).unwrap();
+    log.close().unwrap();
+    assert_eq!(check(&folder).unwrap().receipts, 1);
+    assert!(queued.write().is_ok());
+}
+
+#[test]
 fn fill_runs_under_no_lock() {
     let folder = TempDir::new().unwrap();
     let log = Log::open(folder.path(), key()).unwrap();
