@@ -126,6 +126,22 @@ def test_replay_does_not_take_a_cut_list_of_paths_for_the_whole(serve, upstream)
     assert "Undecided: 40\n" in said
 
 
+def test_replay_judges_a_call_by_the_drift_that_followed_it(serve, upstream, tmp_path):
+    agent = new_agent()
+    gateway = serve(mcpServers={"crm": {"url": upstream.url}}, agents={"coder": agent})
+    token = open_task(gateway, agent["launcher_key"], objective="Fix the failing test for date parsing")["token"]
+    assert gateway.modern("crm", token).call("refund", {"note": "two pepperoni pizzas and garlic bread"}).text
+    gateway.stop()
+    [decision], [later] = gateway.receipts(), gateway.receipts("drift")
+    assert decision["drift"]["score"] < 0.01 < later["drift"]["score"]
+    strays = REFUND + 'when { context has drift && context.drift.greaterThan(decimal("0.01")) };'
+    assert "1  crm/refund: ALLOW → DENY" in replay(gateway, strays)
+
+    [segment] = (tmp_path / "state/receipts").glob("*.jsonl")
+    segment.write_text("".join(line for line in segment.read_text().splitlines(True) if '"kind":"drift"' not in line))
+    assert "1  crm/refund: `context.drift` is masked, cut or not recorded" in replay(gateway, strays)
+
+
 def test_a_learned_policy_permits_what_was_seen_and_no_more(gateway, serve, tmp_path):
     (tmp_path / "learned.cedar").write_text(output(gateway, "learn", "policy"))
     strict = serve(mcpServers=gateway.config["mcpServers"], policies=["learned.cedar"])

@@ -9,6 +9,7 @@ from base64 import urlsafe_b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from threading import Event
+from uuid import uuid4
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -90,6 +91,31 @@ def test_the_decision_is_on_file_when_the_server_gets_the_call(gateway, upstream
         assert receipt["arguments_digest"] == hashlib.sha256(b'{"text":"call %d"}' % number).hexdigest()
 
 
+def test_calls_that_run_together_share_signatures_and_each_is_on_file_first(gateway, upstream):
+    segment = gateway.folder / SEGMENT
+    upstream.call = lambda params: text(str(params["arguments"]["text"].encode() in segment.read_bytes()))
+
+    def call(_):
+        return gateway.modern("desk").call("echo", {"text": f"call {uuid4()}"}).text
+
+    def signatures_after_a_burst():
+        with ThreadPoolExecutor(16) as pool:
+            assert set(pool.map(call, range(64))) == {"True"}
+        signatures = [receipt["signature"] for receipt in gateway.receipts()]
+        return len(set(signatures)) < len(signatures)
+
+    eventually(signatures_after_a_burst)
+    gateway.stop()
+    assert len(gateway.receipts()) == len(gateway.receipts("outcome")) == len(upstream.calls)
+    lines = segment.read_text().splitlines(keepends=True)
+    assert f"{len(lines)} receipts" in gateway.run("receipts", "verify").stdout.replace(",", "")
+
+    shared = next(at for at, line in enumerate(lines) if '"proof":' in line and "ALLOW" in line)
+    lines[shared] = lines[shared].replace("ALLOW", "DEFER")
+    segment.write_text("".join(lines))
+    assert f"line {shared + 1}: changed" in refusal_to(gateway, "receipts", "verify")
+
+
 def test_each_forwarded_call_gets_its_outcome_and_none_is_sent_twice(gateway, upstream):
     client = gateway.modern("desk")
     answers = [client.call(name).last for name in ("echo", "fail", "absent", "vanish")]
@@ -151,6 +177,7 @@ def test_a_full_disk_refuses_calls_until_there_is_room(pinned, upstream, cleanup
     answers = [client.call("echo", {"text": "x" * 1000}).last for _ in range(100)]
     assert "cannot write a receipt" in answers[-1]["error"]["message"]
     assert len(upstream.calls) == len(pinned.receipts()) == 1 + sum("result" in answer for answer in answers)
+    assert total(pinned, "warden_decisions_total") == len(upstream.calls)
     assert "No space left" in pinned.log()
     assert total(pinned, "warden_receipts_unwritten_total") >= sum("error" in answer for answer in answers)
 

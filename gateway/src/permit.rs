@@ -66,17 +66,20 @@ impl<'a> Permit<'a> {
         call: Forward<'a>,
     ) -> Result<Result<(Self, Outcome<'static>), Refusal>, Unreceipted> {
         case.count_strike(&mut decision);
-        let queued = case.record(log, &decision)?;
         if let Some(finding) = decision.refusal() {
             return Ok(Err(Refusal {
                 hold: case.hold().cloned(),
                 verdict: decision.verdict(),
                 finding: finding.clone(),
-                receipt: queued.write().map_err(unreceipted)?.id(),
+                receipt: case.record(log, &decision)?,
             }));
         }
         let step = decision.plan.as_ref().and_then(|placement| placement.counted_at());
-        let (mut outcome, receipt) = Outcome::of(log, queued, step).await.map_err(unreceipted)?;
+        let span = telemetry::receipt_span();
+        let (mut outcome, receipt) = Outcome::of(log, case.queue(log, &decision)?, step).await.map_err(unreceipted)?;
+        // Only now, as the id of a receipt that is not written goes to another.
+        telemetry::decided(case, &decision, receipt.id());
+        drop(span);
         if decision.assessment.risk == Risk::Irreversible {
             let _span = telemetry::span("sync receipt");
             Box::pin(log.durable(&receipt)).await.map_err(unreceipted)?;

@@ -76,7 +76,7 @@ impl Case<'_> {
         decision.assessment.risk = self.tool.map(|tool| tool.action.risk).unwrap_or_default();
         self.count_strike(&mut decision);
         let finding = decision.refusal().cloned().unwrap_or(finding);
-        let receipt = self.record(log, &decision)?.write().map_err(unreceipted)?.id();
+        let receipt = self.record(log, &decision)?;
         Ok(Refusal { hold: None, verdict: decision.verdict(), finding, receipt })
     }
 
@@ -92,11 +92,15 @@ impl Case<'_> {
         }
     }
 
-    pub(super) fn record<'a>(&self, log: &'a Log, decision: &Decision<'_>) -> Result<Queued<'a>, Unreceipted> {
+    pub(super) fn record(&self, log: &Log, decision: &Decision<'_>) -> Result<ReceiptId, Unreceipted> {
         let _span = telemetry::receipt_span();
-        let queued = log.queue(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)?;
-        telemetry::decided(self, decision, queued.id());
-        Ok(queued)
+        let receipt = self.queue(log, decision)?.write().map_err(unreceipted)?.id();
+        telemetry::decided(self, decision, receipt);
+        Ok(receipt)
+    }
+
+    pub(super) fn queue<'a>(&self, log: &'a Log, decision: &Decision<'_>) -> Result<Queued<'a>, Unreceipted> {
+        log.queue(Timestamp::now(), |receipt| self.describe(receipt, decision)).map_err(unreceipted)
     }
 
     /// None if that would still show a secret: masking knows one by its shape, and one that is bare, split or encoded has none.
