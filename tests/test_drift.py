@@ -110,6 +110,20 @@ def test_a_policy_stops_a_task_that_strays(gateway):
     assert drift_after(gateway, new_token(gateway), *[OFF_TOPIC] * 6) > 0.5
 
 
+def test_a_policy_can_act_on_each_level_at_the_configured_thresholds(serve, servers, fetched, tmp_path):
+    rule = """@reason("{0}") @verdict("{1}") forbid (principal, action, resource)
+    when {{ context has drift_level && context.drift_level == "{0}" }};"""
+    (tmp_path / "team.cedar").write_text(rule.format("defer", "STEP_UP") + rule.format("deny", "DENY"))
+    settings = {"drift": {"warn": 0.05, "defer": 0.2, "deny": 0.6}, "embedder": {"folder": str(fetched)}}
+    gateway = serve(mcpServers=servers, agents={"coder": CODER}, policies=["team.cedar"], **settings)
+    client = gateway.modern("desk", new_token(gateway))
+    for _ in range(8):
+        assert client.call(*OFF_TOPIC).result
+    judged = [(receipt["drift"]["score"], receipt["verdict"]) for receipt in gateway.receipts()]
+    assert all(verdict == ("DENY" if it >= 0.6 else "STEP_UP" if it >= 0.2 else "ALLOW") for it, verdict in judged)
+    assert {verdict for _, verdict in judged} == {"ALLOW", "STEP_UP", "DENY"}
+
+
 def test_drift_survives_a_restart(gateway):
     token = new_token(gateway)
     drift_after(gateway, token, *[OFF_TOPIC] * 3)
