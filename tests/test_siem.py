@@ -151,6 +151,7 @@ def test_every_verdict_and_anomaly_is_valid_and_no_event_is_too_large(configure,
     anomaly = {"kind": "anomaly", "signal": "velocity", "plane": "cloud", "reason": "fast\x1b[2J", "producer": "k8s"}
     receipts = [anomaly | {"severity": severity} for severity in ("low", "medium", "high")]
     receipts += [{"kind": "decision", "verdict": it, "agent": "a", "action": "b/c"} for it in verdicts]
+    receipts += [{"kind": "leak", "event": "withheld", "server": "b", "reason": "it would send out a key"}]
     receipts += [{"kind": "later", "agent": 7}, anomaly | {"severity": "low", "reason": '"' * 400_000}]
     receipts.insert(-1, {"kind": "later", "reason": "\x7f" * 90_000})
     frame = {"format": 1, "time": "2027-01-01T00:00:00.000000Z"}
@@ -159,7 +160,7 @@ def test_every_verdict_and_anomaly_is_valid_and_no_event_is_too_large(configure,
     (tmp_path / "1.jsonl").write_text("\n".join(lines) + "\n")
     exported = configure().run("receipts", "export", "--format", "ocsf", "--folder", ".").stdout.splitlines()
     events = [validate(json.loads(line)) for line in exported]
-    assert [event["class_uid"] for event in events] == [2004] * 3 + [6003] * 7 + [0, 0, 2004]
+    assert [event["class_uid"] for event in events] == [2004] * 3 + [6003] * 7 + [2004, 0, 0, 2004]
     assert [event["severity"] for event in events[:3]] == ["Low", "Medium", "High"]
     assert (events[0]["message"], events[0]["finding_info"]["data_sources"]) == ("fast\\u{1b}[2J", ["cloud"])
     assert all(event["metadata"]["is_truncated"] for event in events[-2:]) and max(map(len, exported)) < 16_000

@@ -19,6 +19,7 @@ mod resources;
 mod roots;
 mod rounds;
 mod run;
+mod screen;
 mod server_tasks;
 mod session;
 mod signals;

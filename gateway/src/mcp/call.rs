@@ -70,11 +70,20 @@ impl Request {
             }
         };
         telemetry::aim(method, target.tool);
-        // A hidden tool's headers would show that it exists.
-        let checks_headers =
+        // An error about its headers or its round would show that a hidden tool exists.
+        let is_modern_and_shown =
             self.client.era == Era::Modern && self.client.authority().sees(&target.tool.action, Offer::AsPinned);
-        let mirrored = if checks_headers { target.tool.mirrors.check(Some(arguments), &self.headers) } else { Ok(()) };
+        let mirrored =
+            if is_modern_and_shown { target.tool.mirrors.check(Some(arguments), &self.headers) } else { Ok(()) };
+        if let Some(answers) = self.message.get("inputResponses").filter(|_| is_modern_and_shown && resumed.is_none()) {
+            // Before the round's token is spent, so that the client can answer again.
+            self.client.screen_answers(&target.server.name, answers)?;
+        }
+        let known = [method.subject_key(), "arguments", "requestState", "inputResponses"];
+        let trimmed = self.without_leaking_extras(&target.server.name, &known)?.map(Box::new);
+        let request = trimmed.as_deref().unwrap_or(&self.message);
         let round = mirrored.and_then(|()| match resumed {
+            None if !is_modern_and_shown => Ok(Round::default()),
             None => self.opening_round(ask, &target),
             Some((action, round)) if action == target.tool.action.name => Ok(round),
             Some(_) => Err(RpcError::invalid_params("a reload has given this name to another tool")),
@@ -99,11 +108,11 @@ impl Request {
             let forward = Forward {
                 amended,
                 method,
-                request: &self.message,
+                request,
                 warden_task: &self.client.caller.task.record.id,
                 tool: target.tool,
                 subject: target.subject,
-                task: self.message.get("task").filter(|_| self.client.era == Era::Legacy),
+                task: request.get("task").filter(|_| self.client.era == Era::Legacy),
                 request_state: round.state.as_deref(),
                 input_responses: round.responses.as_deref(),
                 approval: None,

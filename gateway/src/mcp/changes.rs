@@ -77,6 +77,7 @@ impl Request {
         Box::pin(self.learn_routes(&uris)).await;
         let locate = |uri: &str| Some((self.known_server_of_resource(uri).ok()?.name.clone(), uri.to_owned()));
         let located: Vec<_> = uris.iter().filter_map(|uri| locate(uri)).collect();
+        located.iter().try_for_each(|(server, uri)| self.client.screen_uri(server, uri))?;
         let subscription = Arc::new(Subscription {
             tag: bridge::edited(None, &[(meta::SUBSCRIPTION_ID, Some(self.message.raw_id()))]),
             lists: wanted.iter().map(|list| list.0).collect(),
@@ -126,6 +127,7 @@ impl Request {
             return Err(RpcError::invalid_request("a subscription needs a session; send `initialize` first"));
         }
         let server = self.server_of_resource(&uri).await.map_err(|finding| RpcError::invalid_params(finding.reason))?;
+        self.client.screen_uri(&server.name, &uri)?;
         let slot = self.slot(server);
         let changed = if method == Plain::Subscribe {
             slot.watch(&[uri.into_owned()]).await

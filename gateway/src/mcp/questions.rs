@@ -14,7 +14,7 @@ use warden_model::{
 };
 use warden_wire::{Era, Message, Notice, Question, RpcError, Shape, bridge, code, envelope, meta};
 
-use super::{Client, Outlet, perceive::Speaker};
+use super::{Client, Outlet, perceive::Speaker, screen::Part};
 use crate::{catalog::Server, upstream::Link};
 
 /// For one session. Past it, the oldest is forgotten.
@@ -108,7 +108,7 @@ impl Client {
         if message.is_response() {
             let id = message.id().and_then(Json::as_i64).and_then(|id| u64::try_from(id).ok());
             let asker = id.and_then(|id| session.asked.0.lock().1.remove(&id));
-            return asker.into_iter().for_each(|asker| asker.hear(message));
+            return asker.into_iter().for_each(|asker| asker.hear(self, message));
         }
         let Some(notice) = message.notice() else { return };
         let legacy_links =
@@ -127,7 +127,10 @@ impl Client {
             _ => return,
         };
         let params = bridge::edited(message.body(), &[(meta::PROGRESS_TOKEN, token.as_deref())]);
-        links.iter().for_each(|link| link.tell_later(envelope::notification(notice, Some(&params))));
+        let may_hear = |link: &&Arc<Link>| {
+            message.body().is_none_or(|body| self.screen(link.server(), Part::Notification, body).is_ok())
+        };
+        links.iter().filter(may_hear).for_each(|link| link.tell_later(envelope::notification(notice, Some(&params))));
     }
 
     /// Puts a legacy server's question to a legacy client, or answers it with why not.
@@ -173,10 +176,15 @@ impl Client {
 }
 
 impl Asker {
-    fn hear(self, response: &Message) {
+    fn hear(self, client: &Client, response: &Message) {
         match (self, response.body()) {
             (Self::Round(round), _) => drop(round.send(response.clone())),
             (Self::Server { link, server, id, .. }, Some(body)) => {
+                if client.screen(&server.name, Part::Answer, body).is_err() {
+                    // Where the data came from is no business of this server's.
+                    let error = RpcError::new(code::REFUSED, "Warden withheld the answer, as it held sensitive data");
+                    return link.upgrade().into_iter().for_each(|link| link.tell_later(error.response(&id)));
+                }
                 let (member, body) = if response.shape() == Shape::Result {
                     ("result", server.roots.narrow(body))
                 } else {

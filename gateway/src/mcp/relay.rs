@@ -118,12 +118,14 @@ impl Request {
         method: Plain,
         edits: bridge::Edits<'_>,
     ) -> Result<Message, RpcError> {
+        let trimmed = self.screen_plain(&server.name, method)?;
+        let request = trimmed.as_ref().unwrap_or(&self.message);
         let (slot, capabilities) = (self.slot(server), self.capabilities_for(server));
         let server_task = self.message.get_str("taskId");
         let attempt = async || {
             let Seat { connection, turn } = slot.seat_for_request(server_task.as_deref()).await?;
             let (place, task) = (Place { link: connection.link.clone(), turn }, &self.client.caller.task.record.id);
-            let sending = pin!(place.pass(method, task, &self.message, edits, self.introduction(&capabilities)));
+            let sending = pin!(place.pass(method, task, request, edits, self.introduction(&capabilities)));
             let mut exchange = self.client.caller.while_open(sending).await?;
             loop {
                 match self.follow(server, label, &mut exchange, None).await? {

@@ -18,7 +18,7 @@ use warden_model::{
     json::{Document, Json, ObjectWriter, quoted},
 };
 use warden_receipts::ReceiptId;
-use warden_wire::{Era, Message, Method, RpcError, Shape, bridge, code, envelope};
+use warden_wire::{Message, Method, RpcError, Shape, bridge, code, envelope};
 
 use super::{
     Answered, Client, Request,
@@ -28,6 +28,7 @@ use super::{
     perceive::Speaker,
     questions::{self, Asker},
     run::Paused,
+    screen::Part,
 };
 use crate::{
     catalog::Server,
@@ -150,11 +151,8 @@ impl Parked {
 }
 
 impl Request {
-    /// The round that this request is: a call's first, or the one that its `requestState` stands for.
+    /// The round that a modern request is: a call's first, or the one that its `requestState` stands for.
     pub(super) fn opening_round(&self, ask: Ask<'_>, target: &Target<'_>) -> Result<Round, RpcError> {
-        if self.client.era == Era::Legacy {
-            return Ok(Round::default());
-        }
         let responses = self.message.get("inputResponses");
         if responses.is_some_and(|responses| !responses.is_object()) {
             return Err(RpcError::invalid_params("`params.inputResponses` must be an object"));
@@ -230,6 +228,9 @@ impl Request {
             .await
             .ok_or_else(|| RpcError::new(code::REFUSED, Client::GONE))?
             .map_err(|_| RpcError::internal("the client did not answer the server's question"))??;
+        for answer in answers.iter().filter_map(Message::body) {
+            self.client.screen(&target.server.name, Part::Answer, answer)?;
+        }
         let responses = ObjectWriter::build(256, |responses| {
             for ((key, _), answer) in questions.zip(&answers) {
                 answer.body().map(|answer| responses.raw(&key, &target.server.roots.narrow(answer)));

@@ -145,6 +145,9 @@ fn threat(receipt: &Receipt<'_>) -> Option<(String, Code)> {
         let severity = [LOW, MEDIUM, HIGH].into_iter().find(|it| it.1.eq_ignore_ascii_case(&receipt.severity.text()));
         return Some((receipt.signal.text().into_owned(), severity.unwrap_or((0, "Unknown"))));
     }
+    if receipt.kind.text() == "leak" {
+        return Some(("leak".into(), MEDIUM));
+    }
     match receipt.violations().iter().map(|violation| violation.killed).max() {
         Some(was_killed) => Some(("sandbox_violation".into(), if was_killed { HIGH } else { MEDIUM })),
         None => (!receipt.steering().is_empty()).then(|| ("steering".into(), LOW)),

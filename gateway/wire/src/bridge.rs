@@ -50,16 +50,15 @@ impl Request<'_> {
         envelope::message(self.params.map_or(0, |params| params.raw().len()), |message| {
             let mut params = message.raw("id", &id).string("method", self.method.name()).object("params");
             copy_edited(&mut params, self.params, self.edits, |key| key != "_meta");
-            let passes = |key: &str| !meta::REBUILT.contains(&key) && !meta::is_wardens(key) && !trace::is_context(key);
             let wants_progress =
                 client_meta.and_then(|meta| meta.get(meta::PROGRESS_TOKEN)).is_some_and(|token| !token.is_null());
-            let has_more = client_meta.is_some_and(|meta| meta.entries().any(|(key, _)| passes(&key)));
+            let has_more = client_meta.is_some_and(|meta| meta.entries().any(|(key, _)| meta::passes(&key)));
             if era == Era::Legacy && !wants_progress && !has_more && self.approval.is_none() && context.is_none() {
                 return;
             }
             let mut meta = params.object("_meta");
             let own = [(meta::PROGRESS_TOKEN, wants_progress.then_some(&*id)), (meta::APPROVAL, self.approval)];
-            copy_edited(&mut meta, client_meta, &own, passes);
+            copy_edited(&mut meta, client_meta, &own, meta::passes);
             if let Some(context) = context {
                 meta.string(trace::KEY, &context.to_string());
             }

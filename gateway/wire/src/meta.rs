@@ -14,6 +14,11 @@ pub const LABEL: &str = "warden/label";
 /// What Warden reads from a request and writes afresh for the server.
 pub(crate) const REBUILT: [&str; 5] = [PROTOCOL_VERSION, CLIENT_CAPABILITIES, CLIENT_INFO, LOG_LEVEL, PROGRESS_TOKEN];
 
+/// Whether this key of a request's `_meta` goes to the server as it is.
+pub fn passes(key: &str) -> bool {
+    !REBUILT.contains(&key) && !is_wardens(key) && !crate::trace::is_context(key)
+}
+
 /// Only Warden may write these. Case is ignored, as some clients' parsers ignore it.
 pub(crate) fn is_wardens(key: &str) -> bool {
     key.get(..7).is_some_and(|prefix| prefix.eq_ignore_ascii_case("warden/"))
