@@ -25,12 +25,14 @@ static FUNCTION_WORDS: LazyLock<Lexicon> = LazyLock::new(|| {
 
 /// Runs of letters and digits.
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> + Clone {
-    let (mut stretches, mut rest) = (runs(text.as_bytes(), |byte| is_alphanumeric(byte) | (byte >= 0x80)), "");
-    let is_ascii = text.is_ascii();
+    // Looking at a block at a time pays only in longer text.
+    let (long, mut rest) = if text.len() < 32 { ("", text) } else { (text, "") };
+    let mut stretches = runs(long.as_bytes(), |byte| is_alphanumeric(byte) | (byte >= 0x80));
+    let is_ascii = !long.is_empty() && long.is_ascii();
     std::iter::from_fn(move || {
         loop {
             if rest.is_empty() {
-                rest = &text[stretches.next()?];
+                rest = &long[stretches.next()?];
             }
             let parts = if is_ascii { None } else { rest.split_once(|letter: char| !letter.is_alphanumeric()) };
             let word;

@@ -11,7 +11,8 @@ pub fn runs(bytes: &[u8], class: impl Fn(u8) -> bool + Clone) -> impl Iterator<I
     let (mut next, mut edges, mut carry) = (0, 0_u64, 0);
     let mut edge = move || {
         while edges == 0 {
-            let inside = members(bytes.get(next..)?, &class);
+            // Only a run that is still open needs a block past the end.
+            let inside = members(bytes.get(next..).filter(|rest| !rest.is_empty() || carry != 0)?, &class);
             (edges, carry, next) = (inside ^ (inside << 1 | carry), inside >> 63, next + BLOCK);
         }
         let at = next - BLOCK + edges.trailing_zeros() as usize;
