@@ -10,6 +10,16 @@ pub const MAX_TOKENS: usize = 256;
 /// Text past this many bytes is not even tokenized.
 pub const MAX_BYTES: usize = 16 * 1024;
 
+const STATES: &str = "last_hidden_state";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// A call is waiting.
+    Now,
+    /// It gives way to those.
+    Later,
+}
+
 /// The loaded model. It computes one embedding at a time, on one thread.
 pub struct Embedder(Network);
 
@@ -22,12 +32,12 @@ impl Embedder {
 
     /// Blocks. What lies past [`MAX_TOKENS`] or [`MAX_BYTES`] is ignored, so split a long text first.
     pub fn embed(&self, text: &str) -> Result<Embedding, Error> {
-        self.embed_start(text, MAX_TOKENS)
+        self.embed_start(text, MAX_TOKENS, Urgency::Now)
     }
 
     /// As [`Self::embed`], of at most this many word pieces. The time taken grows with their number.
-    pub fn embed_start(&self, text: &str, most_tokens: usize) -> Result<Embedding, Error> {
-        self.compute(&text[..text.floor_char_boundary(MAX_BYTES)], most_tokens).map_err(Error::Model)
+    pub fn embed_start(&self, text: &str, most_tokens: usize, urgency: Urgency) -> Result<Embedding, Error> {
+        self.compute(&text[..text.floor_char_boundary(MAX_BYTES)], most_tokens, urgency).map_err(Error::Model)
     }
 
     pub fn model(&self) -> &'static str {
@@ -39,12 +49,15 @@ impl Embedder {
         self.0.engine.name()
     }
 
-    fn compute(&self, text: &str, most_tokens: usize) -> Result<Embedding, Cause> {
+    fn compute(&self, text: &str, most_tokens: usize, urgency: Urgency) -> Result<Embedding, Cause> {
         let mut tokens = self.0.tokens(text)?;
         // The mark that ends the text stays.
         let end = tokens.len().saturating_sub(1);
         tokens.drain(most_tokens.saturating_sub(1).min(end)..end);
-        let states = self.0.engine.run(&tokens, "last_hidden_state")?;
+        let states = match urgency {
+            Urgency::Now => self.0.engine.run(&tokens, STATES)?,
+            Urgency::Later => self.0.engine.run_giving_way(&tokens, STATES)?,
+        };
         Ok(Embedding::pool(&states).ok_or("its output has no direction")?)
     }
 }

@@ -11,6 +11,11 @@ pub trait Engine: Send + Sync {
 
     /// The numbers of the output with this name, end to end.
     fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause>;
+
+    /// As [`Self::run`], but it stops and starts again if one of those comes meanwhile, where the engine can.
+    fn run_giving_way(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
+        self.run(tokens, output)
+    }
 }
 
 /// The input with this name, for one text with no padding, in the integer type that an engine wants.

@@ -16,7 +16,7 @@ mod telemetry;
 
 pub use assets::Assets;
 pub use classifier::Classifier;
-pub use embedder::{Embedder, MAX_BYTES, MAX_TOKENS};
+pub use embedder::{Embedder, MAX_BYTES, MAX_TOKENS, Urgency};
 pub use embedding::Embedding;
 pub use error::Error;
 pub use fetch::Fetched;

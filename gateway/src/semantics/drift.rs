@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use warden_embedder::{Embedder, Embedding};
+use warden_embedder::{Embedder, Embedding, Urgency};
 use warden_model::Digest;
 use warden_pipeline::interrogation::drift::Trajectory;
 use warden_receipts::{Log, ReceiptId};
@@ -28,7 +28,7 @@ const MOST_UNSETTLED: usize = 64;
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// In word pieces, each of which takes the model about 0.1 ms.
-pub(super) const LONGEST_CALL: usize = 16;
+pub(super) const LONGEST_CALL: usize = 12;
 
 /// A task's drift, and the calls that it does not yet account for.
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Course {
     }
 
     pub(super) fn embed(&self, embedder: &Embedder, text: &str, most_tokens: usize) -> Result<Embedding, String> {
-        self.remembered.embed(embedder, text, most_tokens)
+        self.remembered.embed(embedder, text, most_tokens, Urgency::Now)
     }
 
     /// Takes another replica's heading, unless this one is working on its own.
@@ -193,9 +193,10 @@ fn settle_now(
     calls.push_back(Uncounted { text: call, report: None });
     // A write now would hold up other calls' receipts on their way to the disk, and no verdict rests on this score.
     let can_wait = !matches!(backlog, Backlog::Each);
+    let urgency = if can_wait { Urgency::Later } else { Urgency::Now };
     for Uncounted { text, report } in calls {
         if let Some(text) = text {
-            heading.trajectory.advance(course.embed(embedder, &text, LONGEST_CALL)?.as_slice());
+            heading.trajectory.advance(course.remembered.embed(embedder, &text, LONGEST_CALL, urgency)?.as_slice());
         }
         course.is_unsaved.store(can_wait, Relaxed);
         report.into_iter().for_each(|report| report.write(reading(embedder, heading.trajectory.drift())));

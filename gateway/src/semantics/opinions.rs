@@ -10,7 +10,7 @@ use super::{Semantics, drift::LONGEST_CALL};
 use crate::store::Family;
 
 /// In word pieces. The call is waiting, and the cost grows with this.
-const LONGEST_PASSAGE: usize = 26;
+const LONGEST_PASSAGE: usize = 20;
 /// In all the passages that are embedded for one call, likeliest first.
 const MOST_WORDS: usize = LONGEST_PASSAGE;
 

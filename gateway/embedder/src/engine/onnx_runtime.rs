@@ -1,12 +1,23 @@
 use std::path::Path;
 
-use ort::{environment::Environment, session::Session, value::Tensor};
-use parking_lot::Mutex;
+use ort::{
+    environment::Environment,
+    session::{RunOptions, Session},
+    value::Tensor,
+};
+use parking_lot::{FairMutex, Mutex};
 
 use super::{Engine, input};
 use crate::error::Cause;
 
-pub struct OnnxRuntime(Mutex<Session>);
+/// After this many, a run that gives way keeps its turn, so that it does end.
+const MOST_INTERRUPTIONS: usize = 4;
+
+pub struct OnnxRuntime {
+    session: FairMutex<Session>,
+    /// For the runs that give way.
+    interruptible: RunOptions,
+}
 
 impl OnnxRuntime {
     pub fn load(library: &Path, model: &[u8]) -> Result<Self, Cause> {
@@ -15,7 +26,7 @@ impl OnnxRuntime {
             // With one thread there is no pool to spin: the work is done on the caller's.
             Session::builder(&environment)?.with_intra_threads(1)?.with_inter_threads(1)?.commit_from_memory(model)
         };
-        Ok(Self(Mutex::new(session()?)))
+        Ok(Self { session: FairMutex::new(session()?), interruptible: RunOptions::new()? })
     }
 }
 
@@ -25,14 +36,32 @@ impl Engine for OnnxRuntime {
     }
 
     fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
-        let (mut session, mut tensors) = (self.0.lock(), Vec::new());
-        for name in session.inputs().iter().map(|input| input.name()) {
-            tensors.push((name.to_owned(), Tensor::from_array(([1, tokens.len()], input::<i64>(name, tokens)?))?));
-        }
-        let outputs = session.run(tensors)?;
-        let value = outputs.get(output).ok_or_else(|| format!("it has no output named {output}"))?;
-        Ok(value.try_extract_tensor::<f32>()?.1.to_vec())
+        self.interruptible.terminate()?;
+        run(&mut self.session.lock(), tokens, output, None)
     }
+
+    fn run_giving_way(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
+        let attempt = |_| {
+            let mut session = self.session.lock();
+            self.interruptible.unterminate().ok()?;
+            run(&mut session, tokens, output, Some(&self.interruptible)).ok()
+        };
+        let last = || run(&mut self.session.lock(), tokens, output, None);
+        (0..MOST_INTERRUPTIONS).find_map(attempt).map_or_else(last, Ok)
+    }
+}
+
+fn run(session: &mut Session, tokens: &[u32], output: &str, options: Option<&RunOptions>) -> Result<Vec<f32>, Cause> {
+    let mut tensors = Vec::new();
+    for name in session.inputs().iter().map(|input| input.name()) {
+        tensors.push((name.to_owned(), Tensor::from_array(([1, tokens.len()], input::<i64>(name, tokens)?))?));
+    }
+    let outputs = match options {
+        Some(options) => session.run_with_options(tensors, options)?,
+        None => session.run(tensors)?,
+    };
+    let value = outputs.get(output).ok_or_else(|| format!("it has no output named {output}"))?;
+    Ok(value.try_extract_tensor::<f32>()?.1.to_vec())
 }
 
 /// A process gets one environment, once, so every embedder shares it.
