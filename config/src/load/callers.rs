@@ -35,7 +35,8 @@ pub fn agents(
         let launcher_key = key("launcher_key", &agent.launcher_key, &agent.launcher_key_file)?;
         let hook_key = key("hook_key", &agent.hook_key, &agent.hook_key_file)?;
         if api_key.is_none() && launcher_key.is_none() && !agent.card && !with_tokens.contains(&*name.value) {
-            let help = "give it an `api_key` or a `launcher_key`, or name it in the `agents` of a `jwt` issuer";
+            let help =
+                "give it an `api_key`, a `launcher_key` or `card: true`, or name it in the `agents` of a `jwt` issuer";
             return Err(name
                 .span
                 .problem(format!("{} has no way to sign in", naming("agent", &name.value)), help)

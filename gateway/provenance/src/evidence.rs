@@ -32,6 +32,7 @@ pub struct Evidence {
     text: String,
     pub(crate) passages: Vec<Passage>,
     pub(crate) sources: Vec<Source>,
+    #[serde(default, skip_serializing_if = "Forgotten::is_nothing")]
     pub(crate) forgotten: Forgotten,
     /// How many sources there have ever been.
     count: u64,

@@ -5,6 +5,8 @@ use std::{iter, ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
+use crate::runs::places;
+
 /// Every pattern matches within this many bytes of its secret's start, so a cut further on cannot hide one.
 pub const LOOKAHEAD: usize = 256;
 
@@ -85,8 +87,9 @@ pub fn names_secret(name: &str) -> bool {
 
 /// The spans may overlap.
 pub fn find(text: &str) -> impl Iterator<Item = (Shape, Range<usize>)> {
-    let mut from = 0;
+    let mut from = if may_hold_secret(text) { 0 } else { text.len() };
     iter::from_fn(move || {
+        text.as_bytes().get(from)?;
         // Groups cost an allocation, which most text can do without.
         let start = SECRET.find_at(text.as_bytes(), from)?.start();
         let groups = SECRET.captures_at(text.as_bytes(), start)?;
@@ -96,8 +99,45 @@ pub fn find(text: &str) -> impl Iterator<Item = (Shape, Range<usize>)> {
     })
 }
 
+/// Every pattern has a mark that plain words and sentences lack, and those are much of what there is to read.
+fn may_hold_secret(text: &str) -> bool {
+    let is_mark = |[a, b, c, d]: [u8; 4]| {
+        let is_joint = (a == b':') | (a == b'=') | (a == b'_') | (a == b'-') | (a == b'.') & (b > b' ');
+        let has_inner_capital = (a >= b'A') & (b.wrapping_sub(b'A') < 26);
+        let ends_bearer = (a | 0x20 == b'r') & (b | 0x20 == b'e') & (c | 0x20 == b'r') & (d == b' ');
+        is_joint | has_inner_capital | ends_bearer
+    };
+    places(text.as_bytes(), is_mark).next().is_some()
+}
+
 /// Without Unicode classes the patterns compile quickly, into little memory.
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile them")]
 pub(crate) fn compile(pattern: &str) -> Regex {
     Regex::new(&format!("(?-u){}", pattern.replace("NAME", NAME))).expect("a valid pattern")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, string::bytes_regex, test_runner::RngSeed};
+
+    use super::*;
+
+    fn secrets() -> impl Strategy<Value = Vec<u8>> {
+        let each = TOKENS.iter().chain(CONTEXTS).map(|pattern| {
+            let pattern = pattern.replace("NAME", NAME).replace(r"\b", "").replace("^|", "").replace("|$", "");
+            bytes_regex(&format!("(?-u){pattern}")).unwrap()
+        });
+        proptest::strategy::Union::new(each)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn no_pattern_is_skipped_for_want_of_a_mark(secret in secrets()) {
+            prop_assert!(may_hold_secret(&String::from_utf8_lossy(&secret)));
+        }
+    }
 }

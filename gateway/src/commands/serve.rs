@@ -163,7 +163,8 @@ fn announce(catalog: &Catalog, address: SocketAddr) {
     // The patterns that find secrets compile on first use, which should not be a call's.
     drop(warden_receipts::mask(Document::parse(r#"{"a":"b"}"#).unwrap_or_default().root(), &catalog.secrets, 64));
     let scheme = if catalog.tls.is_some() { "https" } else { "http" };
-    tracing::info!("Warden is serving {} servers at {scheme}://{address}/mcp", catalog.servers.len());
+    let (count, ending) = (catalog.servers.len(), if catalog.servers.len() == 1 { "" } else { "s" });
+    tracing::info!("Warden is serving {count} server{ending} at {scheme}://{address}/mcp");
     if !address.ip().is_loopback() && catalog.tls.is_none() && catalog.config.public_url.is_none() {
         tracing::warn!("keys will cross the network in the clear; set `tls`, or `public_url` if a proxy ends TLS");
     }

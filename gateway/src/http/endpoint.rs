@@ -94,16 +94,16 @@ impl Visit<'_> {
         if !is_http_sse && request.is_listen() {
             return Ok(deliver(Box::pin(request.answer_listen(held)), outlet, streams, era, None).await);
         }
-        let work = async move {
+        let work: Work = Box::pin(async move {
             let _held = held;
             request.answer().await
-        };
+        });
         if is_http_sse {
             tokio::spawn(async move { work.await.map(|reply| outlet.push(reply.text)) });
             return Ok(empty(StatusCode::ACCEPTED));
         }
         // A legacy client that disconnects has not cancelled.
-        let work: Work = if era == Era::Legacy { Box::pin(FinishAnyway::new(work)) } else { Box::pin(work) };
+        let work: Work = if era == Era::Legacy { Box::pin(FinishAnyway::new(work)) } else { work };
         let mut response = deliver(work, outlet, streams, era, session.as_deref()).await;
         if let Some(session) = session.filter(|_| opens_session) {
             response.headers_mut().extend(session.id.parse().ok().map(|id| (headers::SESSION_ID, id)));

@@ -16,7 +16,7 @@ use warden_model::Secret;
 use warden_oauth::{Subject, TokenSource};
 use warden_wire::headers::{EVENT_STREAM, JSON};
 
-use super::{Failure, leased, pool::Pool, root_cause};
+use super::{Failure, leased, pool::Pool};
 use crate::identity::SignIn;
 
 pub struct Remote {
@@ -88,7 +88,7 @@ impl Remote {
                 .insert(AUTHORIZATION, format!("Bearer {}", secret.expose()).parse().map_err(Failure::unreachable)?);
         }
         let response = match self.settled.get() {
-            Some(_) => self.transmit(request).await?,
+            Some(_) => self.pool.request(request).await?,
             None => Box::pin(self.first_contact(request)).await?,
         };
         if response.status() == StatusCode::UNAUTHORIZED
@@ -117,7 +117,7 @@ impl Remote {
     /// Frameworks often move `/mcp` to `/mcp/`. Only a redirect that says that nothing was done, and that keeps the
     /// credentials at the same origin, is followed.
     async fn first_contact(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
-        let response = self.transmit(request.clone()).await?;
+        let response = self.pool.request(request.clone()).await?;
         let location = response.headers().get(LOCATION).filter(|_| matches!(response.status().as_u16(), 307 | 308));
         let moved = location.and_then(|location| self.url.join(location.to_str().ok()?).ok());
         let Some(moved) = moved
@@ -130,23 +130,7 @@ impl Remote {
             return Ok(response);
         };
         *request.uri_mut() = self.settled.get_or_init(|| moved).clone();
-        self.transmit(request).await
-    }
-
-    async fn transmit(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
-        self.pool.request(request).await.map_err(|error| {
-            let cause = root_cause(&error);
-            let advice = if cause.contains("UnknownIssuer") {
-                "; if a private authority signed it, set the server's `ca_file`"
-            } else {
-                ""
-            };
-            if error.is_connect() {
-                Failure::Unreachable(format!("cannot connect: {cause}{advice}"))
-            } else {
-                Failure::Lost(cause)
-            }
-        })
+        self.pool.request(request).await
     }
 
     fn request(&self, method: Method, body: Bytes, accept: &'static str) -> Request<Full<Bytes>> {

@@ -16,7 +16,7 @@ const SOURCE_COST: usize = 160;
 const FILTER_WORDS: usize = 1 << 15;
 
 /// A Bloom filter of remnants.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Forgotten {
     bits: Vec<u64>,
     /// Some content left no remnant, so anything may have been in it.
@@ -118,6 +118,8 @@ impl Evidence {
     pub(super) fn only(&self, first: usize, is_kept: impl Fn(usize) -> bool) -> Self {
         let mut kept =
             Self { count: self.count, message: self.message, steering_left: self.steering_left, ..Self::default() };
+        let start = first.checked_sub(1).map_or(0, |before| self.passages[before].end);
+        kept.text.reserve(self.text.len() - start as usize);
         let mut skipped = Marks::empty();
         for (at, passage) in self.passages.iter().enumerate().skip(first) {
             if !is_kept(at) {
@@ -141,6 +143,10 @@ impl Evidence {
 }
 
 impl Forgotten {
+    pub(super) fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
+
     pub fn may_have(&self, remnant: Remnant<'_>) -> bool {
         self.everything || remnant.bits().all(|(word, bit)| self.bits.get(word).is_some_and(|word| word & bit != 0))
     }
