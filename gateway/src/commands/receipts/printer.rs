@@ -87,7 +87,8 @@ fn text(receipt: &Receipt<'_>, outcome: Option<&Receipt<'_>>) -> String {
     let mut subject = [receipt.subject(), receipt.signal.text(), receipt.server(), receipt.task.text()].into_iter();
     let subject = subject.find(|it| !it.is_empty()).unwrap_or_else(|| receipt.decision.text());
     let ending = outcome.map(|it| format!("({})", format!("{} {}", it.result(), it.reason()).trim_end()));
-    let reason = receipt.reason();
+    let is_waived = receipt.chief_finding().is_some_and(|finding| !finding.enforced);
+    let reason = format!("{}{}", if is_waived { "(released or observed) " } else { "" }, receipt.reason());
     let mut line = format!("{:.19}Z  {}  {what:<8}", receipt.time.text(), receipt.id.text());
     for part in [&*receipt.agent.text(), &*subject, &ending.unwrap_or_default(), &reason, receipt.arguments.json()] {
         let shown = &part[..part.floor_char_boundary(LONGEST_DETAIL)];
