@@ -176,7 +176,8 @@ fn environment(name: &str) -> Option<String> {
 fn runtime() -> miette::Result<Runtime> {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.enable_all().build().into_diagnostic()
+    // Looking for new events less often lets more calls that are ready share a write.
+    builder.event_interval(200).enable_all().build().into_diagnostic()
 }
 
 /// Waits for Ctrl-C, `SIGTERM` or the terminal's closing.

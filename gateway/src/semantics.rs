@@ -9,7 +9,10 @@ use std::sync::OnceLock;
 pub use drift::{Backlog, Course, Heading, Reading, Report, Uncounted};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 use warden_embedder::{Assets, Embedder, Embedding};
+
+use crate::idle::LastUse;
 
 pub struct Semantics {
     assets: Option<Assets>,
@@ -19,6 +22,10 @@ pub struct Semantics {
     loading: Mutex<()>,
     /// Calls that do not wait take turns, which leaves one that does at most one embedding to wait for.
     background: Semaphore,
+    catching_up: TaskTracker,
+    last_side_effect: LastUse,
+    /// There is no core for those that a call would not miss.
+    is_cramped: bool,
     /// The model runs one text at a time, so more threads would only wait, in the pool that reloads need.
     threads: Semaphore,
 }
@@ -31,6 +38,9 @@ impl Semantics {
             steering_examples: OnceLock::new(),
             loading: Mutex::default(),
             background: Semaphore::new(1),
+            catching_up: TaskTracker::new(),
+            last_side_effect: LastUse::default(),
+            is_cramped: std::thread::available_parallelism().is_ok_and(|cores| cores.get() <= 2),
             threads: Semaphore::new(4),
         }
     }

@@ -151,6 +151,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
     }
     gateway.finish_watch().await;
     gateway.hang_up();
+    gateway.semantics.wind_down().await;
     tokio::time::sleep(FAREWELL).await;
     gateway.leases.revoke_all().await;
     if lost_executor {

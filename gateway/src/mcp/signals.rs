@@ -88,8 +88,7 @@ impl Client {
     pub(super) fn count_drift(&self, call: &Call<'_>, case: &Case<'_>, decision: ReceiptId) {
         let (Some(objective), gateway, task) = (&case.uncounted, self.gateway, &self.caller.task) else { return };
         let text = (!case.is_repeat).then(|| drift::describe(&call.action.definition.name(), call.arguments));
-        let report =
-            || Report { log: &gateway.log, task: task.clone(), decision, _in_flight: gateway.in_flight.token() };
+        let report = || Report { log: &gateway.log, task: task.clone(), decision };
         let report = (call.action.risk > Risk::Read).then(report);
         gateway.semantics.note(&task.family, objective, Uncounted { text, report });
     }

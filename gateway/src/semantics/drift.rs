@@ -12,7 +12,6 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use warden_embedder::{Embedder, Embedding, Urgency};
 use warden_model::Digest;
 use warden_pipeline::interrogation::drift::Trajectory;
@@ -26,6 +25,9 @@ const MOST_READS: usize = 8;
 const MOST_UNSETTLED: usize = 64;
 /// Calls are embedded once their task has paused for this long, as it does whenever its model thinks.
 const PAUSE: Duration = Duration::from_millis(50);
+/// Between embeddings on a small machine, while side effects keep coming in other tasks.
+const BREATHER: Duration = Duration::from_millis(25);
+const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
 
 /// In word pieces, each of which takes the model about 0.1 ms.
 pub(super) const LONGEST_CALL: usize = 12;
@@ -55,8 +57,6 @@ pub struct Report {
     pub log: &'static Log,
     pub task: Arc<Task>,
     pub decision: ReceiptId,
-    /// A shutdown waits for it.
-    pub _in_flight: TaskTrackerToken,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,6 +120,9 @@ impl Semantics {
 
     /// Adds a call without waiting for it.
     pub fn note(&'static self, family: &Arc<Family>, objective: &str, call: Uncounted) {
+        if call.report.is_some() {
+            self.last_side_effect.touch();
+        }
         let mut unsettled = family.course.unsettled.lock();
         unsettled.push_back(call);
         let is_read = |call: &Uncounted| call.report.is_none();
@@ -129,8 +132,14 @@ impl Semantics {
         }
         family.course.is_busy.store(true, Relaxed);
         if !family.course.scheduled.swap(true, Relaxed) {
-            tokio::spawn(self.catch_up(family.clone(), objective.to_owned()));
+            self.catching_up.spawn(self.catch_up(family.clone(), objective.to_owned()));
         }
+    }
+
+    /// Gives the calls that are still uncounted a moment.
+    pub async fn wind_down(&self) {
+        self.catching_up.close();
+        let _done_or_not = tokio::time::timeout(LONGEST_FAREWELL, self.catching_up.wait()).await;
     }
 
     /// Embeds a new task's objective, so that its first side effect need not wait for that.
@@ -160,6 +169,9 @@ impl Semantics {
         course.scheduled.store(false, Relaxed);
         let is_behind = || !course.scheduled.load(Relaxed) && !course.unsettled.lock().is_empty();
         while is_behind() {
+            if self.is_cramped && self.last_side_effect.idle() < PAUSE {
+                tokio::time::sleep(BREATHER).await;
+            }
             // After an error, the task's next side effect meets the same one, and is refused with it.
             if self.settle(&family, &objective, Backlog::Oldest, None).await.is_err() {
                 course.unsettled.lock().clear();

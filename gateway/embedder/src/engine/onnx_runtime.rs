@@ -1,22 +1,31 @@
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
 use ort::{
     environment::Environment,
     session::{RunOptions, Session},
     value::Tensor,
 };
-use parking_lot::{FairMutex, Mutex};
+use parking_lot::Mutex;
 
 use super::{Engine, input};
 use crate::error::Cause;
 
 /// After this many, a run that gives way keeps its turn, so that it does end.
 const MOST_INTERRUPTIONS: usize = 4;
+/// A call that needs one run often needs another.
+const STAND_ASIDE: Duration = Duration::from_millis(10);
 
 pub struct OnnxRuntime {
-    session: FairMutex<Session>,
+    session: Mutex<Session>,
     /// For the runs that give way.
     interruptible: RunOptions,
+    /// How many of the others have begun and not ended.
+    urgent: AtomicUsize,
 }
 
 impl OnnxRuntime {
@@ -26,7 +35,7 @@ impl OnnxRuntime {
             // With one thread there is no pool to spin: the work is done on the caller's.
             Session::builder(&environment)?.with_intra_threads(1)?.with_inter_threads(1)?.commit_from_memory(model)
         };
-        Ok(Self { session: FairMutex::new(session()?), interruptible: RunOptions::new()? })
+        Ok(Self { session: Mutex::new(session()?), interruptible: RunOptions::new()?, urgent: AtomicUsize::new(0) })
     }
 }
 
@@ -36,14 +45,20 @@ impl Engine for OnnxRuntime {
     }
 
     fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
-        self.interruptible.terminate()?;
-        run(&mut self.session.lock(), tokens, output, None)
+        self.urgent.fetch_add(1, SeqCst);
+        let stopped = self.interruptible.terminate().map_err(Cause::from);
+        let numbers = stopped.and_then(|()| run(&mut self.session.lock(), tokens, output, None));
+        self.urgent.fetch_sub(1, SeqCst);
+        numbers
     }
 
     fn run_giving_way(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {
-        let attempt = |_| {
+        let attempt = |number| {
+            if number > 0 {
+                thread::sleep(STAND_ASIDE);
+            }
             let mut session = self.session.lock();
-            self.interruptible.unterminate().ok()?;
+            self.interruptible.unterminate().ok().filter(|()| self.urgent.load(SeqCst) == 0)?;
             run(&mut session, tokens, output, Some(&self.interruptible)).ok()
         };
         let last = || run(&mut self.session.lock(), tokens, output, None);
