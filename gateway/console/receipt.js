@@ -11,7 +11,9 @@ import { clock, duration } from "./time.js";
 
 const GIST_LENGTH = 160;
 /** What a row shows elsewhere, or has no use for. */
-const FRAME = "format time event verdict agent task action server source decision key id prev proof signature".split(" ");
+const FRAME = "format time event verdict agent task action server source decision key id prev proof signature".split(
+  " ",
+);
 
 /** @param {Feed} feed @param {() => void} [onDraw] */
 export function receiptList(feed, onDraw) {
