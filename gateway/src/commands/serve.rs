@@ -151,9 +151,8 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
     }
     gateway.finish_watch().await;
     gateway.hang_up();
-    gateway.semantics.wind_down().await;
     tokio::time::sleep(FAREWELL).await;
-    gateway.leases.revoke_all().await;
+    tokio::join!(gateway.leases.revoke_all(), gateway.semantics.wind_down());
     if lost_executor {
         bail!("the executor has died, and a gateway with no privileges cannot start another");
     }

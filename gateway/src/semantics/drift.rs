@@ -139,7 +139,9 @@ impl Semantics {
     /// Gives the calls that are still uncounted a moment.
     pub async fn wind_down(&self) {
         self.catching_up.close();
-        let _done_or_not = tokio::time::timeout(LONGEST_FAREWELL, self.catching_up.wait()).await;
+        if tokio::time::timeout(LONGEST_FAREWELL, self.catching_up.wait()).await.is_err() {
+            tracing::warn!("the latest calls of {} tasks are not counted in their drift", self.catching_up.len());
+        }
     }
 
     /// Embeds a new task's objective, so that its first side effect need not wait for that.
@@ -169,8 +171,12 @@ impl Semantics {
         course.scheduled.store(false, Relaxed);
         let is_behind = || !course.scheduled.load(Relaxed) && !course.unsettled.lock().is_empty();
         while is_behind() {
-            if self.is_cramped && self.last_side_effect.idle() < PAUSE {
+            let has_room = course.unsettled.lock().len() < MOST_UNSETTLED / 2;
+            if self.is_cramped && has_room && self.last_side_effect.idle() < PAUSE {
                 tokio::time::sleep(BREATHER).await;
+                if !is_behind() {
+                    break;
+                }
             }
             // After an error, the task's next side effect meets the same one, and is refused with it.
             if self.settle(&family, &objective, Backlog::Oldest, None).await.is_err() {
@@ -189,6 +195,11 @@ fn settle_now(
 ) -> Result<Reading, String> {
     let course = &family.course;
     let basis = Digest::of([embedder.model(), embedder.engine(), objective].join("\n"));
+    // Ahead of the lock, which the task's next call may need. It is then remembered.
+    let oldest = || course.unsettled.lock().front()?.text.clone();
+    if let Some(text) = matches!(backlog, Backlog::Oldest).then(oldest).flatten() {
+        course.remembered.embed(embedder, &text, LONGEST_CALL, Urgency::Later)?;
+    }
     let mut heading = course.heading.lock();
     let heading = match heading.take().filter(|heading| heading.basis == basis) {
         Some(kept) => heading.insert(kept),
@@ -205,10 +216,9 @@ fn settle_now(
     calls.push_back(Uncounted { text: call, report: None });
     // A write now would hold up other calls' receipts on their way to the disk, and no verdict rests on this score.
     let can_wait = !matches!(backlog, Backlog::Each);
-    let urgency = if can_wait { Urgency::Later } else { Urgency::Now };
     for Uncounted { text, report } in calls {
         if let Some(text) = text {
-            heading.trajectory.advance(course.remembered.embed(embedder, &text, LONGEST_CALL, urgency)?.as_slice());
+            heading.trajectory.advance(course.embed(embedder, &text, LONGEST_CALL)?.as_slice());
         }
         course.is_unsaved.store(can_wait, Relaxed);
         report.into_iter().for_each(|report| report.write(reading(embedder, heading.trajectory.drift())));
