@@ -42,10 +42,8 @@ impl Gateway {
     ) -> Result<(), Unreceipted> {
         let written = self.log.append(Timestamp::now(), |receipt| {
             receipt.string("kind", "task").string("event", event);
-            receipt.string("agent", &task.family.identity.agent).string("task", &task.record.id);
-            if task.record.parent.is_some() {
-                receipt.string("root_task", &task.family.id);
-            }
+            receipt.string("agent", &task.family.identity.agent);
+            task.name_in(receipt);
             if let Some(chain) = &task.record.cards {
                 receipt.value("card_chain", chain);
             }

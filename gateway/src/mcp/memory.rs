@@ -124,7 +124,7 @@ impl Client {
         let written = self.gateway.log.append(Timestamp::now(), |receipt| {
             receipt.string("kind", "withholding").string("task", &self.caller.task.record.id);
             if let Some((decision, _)) = speaker.call {
-                receipt.string("decision", &decision.to_string());
+                receipt.plain("decision", decision);
             }
             receipt.string("source", speaker.name).value("withheld", &withheld);
             if let Some(clearance) = clearance {

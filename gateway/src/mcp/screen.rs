@@ -128,10 +128,8 @@ impl Client {
     fn record_leak(&self, describe: impl FnOnce(&mut ObjectWriter<'_>)) {
         let (identity, task) = (self.caller.identity(), &self.caller.task);
         let written = self.gateway.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "leak").string("agent", &identity.agent).string("task", &task.record.id);
-            if task.record.parent.is_some() {
-                receipt.string("root_task", &task.family.id);
-            }
+            receipt.string("kind", "leak").string("agent", &identity.agent);
+            task.name_in(receipt);
             describe(receipt);
         });
         if let Err(error) = written {

@@ -48,12 +48,12 @@ impl Client {
             self.examine(&mut prepared, server, case)
         });
 
-        if prepared.drift_need() != DriftNeed::None {
+        let (need, doubtful) = (prepared.drift_need(), prepared.doubtful().collect::<Vec<_>>());
+        if need != DriftNeed::None {
             telemetry::enter(Stage::Interrogation);
         }
         let unavailable = |error| Finding::new(Stage::Interrogation, Cause::Unavailable, error);
         let described = || drift::describe(&call.action.definition.name(), call.arguments);
-        let (need, doubtful) = (prepared.drift_need(), prepared.doubtful().collect::<Vec<_>>());
         (case.drift, case.uncounted) = (None, None);
         if let Some(objective) = anchor.filter(|_| need != DriftNeed::None) {
             let settled = match need {

@@ -118,10 +118,7 @@ impl Case<'_> {
         if let Some(user) = &identity.user {
             receipt.string("user", &user.name).string("issuer", &user.issuer);
         }
-        receipt.string("task", &task.record.id);
-        if task.record.parent.is_some() {
-            receipt.string("root_task", &task.family.id);
-        }
+        task.name_in(receipt);
         if let Some(chain) = &task.record.cards {
             receipt.value("card_chain", chain);
         }

@@ -234,10 +234,8 @@ fn settle_now(
 impl Report {
     fn write(self, drift: Reading) {
         let written = self.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "drift").string("task", &self.task.record.id);
-            if self.task.record.parent.is_some() {
-                receipt.string("root_task", &self.task.family.id);
-            }
+            receipt.string("kind", "drift");
+            self.task.name_in(receipt);
             receipt.plain("decision", self.decision).value("drift", &drift);
         });
         if let Err(error) = written {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
-use warden_model::Scope;
+use warden_model::{Scope, json::ObjectWriter};
 use warden_registry::{
     CardChain,
     delegation::{Link, SlotKey, Term},
@@ -54,6 +54,14 @@ pub(super) struct Slot {
 impl Task {
     pub fn is_implicit(&self) -> bool {
         self.record.is_implicit
+    }
+
+    /// Adds its id, and for a child its root's, to a receipt.
+    pub fn name_in(&self, receipt: &mut ObjectWriter<'_>) {
+        receipt.string("task", &self.record.id);
+        if self.record.parent.is_some() {
+            receipt.string("root_task", &self.family.id);
+        }
     }
 
     /// None for an implicit task, which only ends idle.
