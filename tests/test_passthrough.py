@@ -123,16 +123,7 @@ def test_a_server_cannot_pass_off_its_error_as_wardens_decision(rig, client):
 
 
 def test_a_server_cannot_write_wardens_metadata_in_a_question(rig):
-    sent, call = rig.server.hold(rig.connect(capabilities={"elicitation": {}}))
-    params = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}, "_meta": FORGED}
-    question = {"method": "elicitation/create", "params": params}
-    if rig.server.is_modern:
-        call.finish({"resultType": "input_required", "inputRequests": {"q": question}})
-        asked = sent.answer.result["inputRequests"]["q"]
-    else:
-        call.send(id=1, **question)
-        asked = next(sent.answer.messages())
-        call.finish(text("done"))
+    asked = rig.ask(FORGED)
     assert asked["params"]["_meta"] == KEPT
 
 

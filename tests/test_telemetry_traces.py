@@ -15,7 +15,7 @@ from support.otlp import PROTOCOLS, Collector, Receiver, attributes, exporting_t
 from support.puppet import HOLD, Puppet
 from support.review import Desk, reviewers
 from support.rig import KINDS, Rig, only
-from support.server import ECHO, ToolServer, text, tool
+from support.server import ECHO, ToolServer, tool
 
 pytest_plugins = ["support.rig_fixtures"]
 
@@ -210,17 +210,8 @@ def test_baggage_and_tracestate_pass_in_neither_direction_and_arguments_are_unto
 
 
 def test_a_servers_question_keeps_its_parent_for_the_client(rig):
-    sent, call = rig.server.hold(rig.connect(capabilities={"elicitation": {}}))
-    parent, schema = Parent(), {"type": "object", "properties": {}}
-    params = {"message": "Sure?", "requestedSchema": schema, "_meta": {**parent.meta, "baggage": "a=b"}}
-    question = {"method": "elicitation/create", "params": params}
-    if rig.server.is_modern:
-        call.finish({"resultType": "input_required", "inputRequests": {"q": question}})
-        asked = sent.answer.result["inputRequests"]["q"]
-    else:
-        call.send(id=1, **question)
-        asked = next(sent.answer.messages())
-        call.finish(text("done"))
+    parent = Parent()
+    asked = rig.ask({**parent.meta, "baggage": "a=b"})
     assert asked["params"]["_meta"] == parent.meta
 
 

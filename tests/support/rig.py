@@ -8,6 +8,7 @@ import pytest
 from .client import LEGACY, MODERN, Answer, Client, LegacyClient
 from .gateway import Gateway
 from .puppet import Puppet
+from .server import text
 
 KINDS = {
     "http-modern": ("http", MODERN),
@@ -26,6 +27,19 @@ class Rig:
     def connect(self, merged: bool = False, **options: Any) -> Client:
         connect = self.gateway.modern if self.server.is_modern else self.gateway.legacy
         return connect(None if merged else self.name, **options)
+
+    def ask(self, meta: dict[str, Any]) -> dict[str, Any]:
+        """Has the server put a question with this `_meta`, and gives it as the client gets it."""
+        sent, call = self.server.hold(self.connect(capabilities={"elicitation": {}}))
+        params = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}, "_meta": meta}
+        question = {"method": "elicitation/create", "params": params}
+        if self.server.is_modern:
+            call.finish({"resultType": "input_required", "inputRequests": {"q": question}})
+            return sent.answer.result["inputRequests"]["q"]
+        call.send(id=1, **question)
+        asked = next(sent.answer.messages())
+        call.finish(text("done"))
+        return asked
 
     def outcome(self, decision: str) -> str | None:
         outcomes = self.gateway.receipts("outcome")
