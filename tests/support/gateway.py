@@ -17,7 +17,7 @@ from .paths import WARDEN
 
 # Below those that the kernel hands out, and apart for each worker, so that nothing takes one before its gateway does.
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-PORTS = itertools.cycle(range(12_000 + 5_000 * WORKER, 17_000 + 5_000 * WORKER))
+PORTS = itertools.cycle(range(12_000 + 2_000 * WORKER, 14_000 + 2_000 * WORKER))
 
 
 def unused_port() -> int:
