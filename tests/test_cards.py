@@ -78,6 +78,13 @@ def test_a_card_is_one_more_layer_and_its_chain_is_in_each_receipt(gateway, regi
     assert "card_chain" not in gateway.receipts()[-1]
 
 
+def test_a_card_can_state_an_objective_so_it_needs_the_model(configure, registry):
+    agents = {"coder": {"card": True, "tools": ["*"]}}
+    gateway = configure(env=registry.env, mcpServers={}, registry=registry.settings(url=None), agents=agents).pin()
+    gateway.configure(embedder={"folder": "empty"})
+    assert "the embedding model is missing" in refusal_to(gateway, "serve")
+
+
 def test_a_card_cannot_widen_the_operators_grant(gateway, registry):
     token = token_of(registry.sign_in(gateway, registry.card("clerk", "*")))
     assert gateway.modern("crm", token).tool_names() == ["find", "note", "refund"]

@@ -124,6 +124,14 @@ def test_a_result_is_redacted_only_where_a_policy_says(gateway, connect, era):
     assert (whole.text, whole.result["structuredContent"]) == (json.dumps(RECORD, indent=2), RECORD)
 
 
+def test_what_was_found_and_redacted_for_a_child_names_its_root(gateway):
+    root = open_task(gateway, AGENTS["coder"]["launcher_key"])
+    child = open_task(gateway, root["token"])
+    assert gateway.modern("db", child["token"]).call("person").text
+    for kind in ("perception", "redaction"):
+        assert gateway.receipts(kind)[-1].items() >= {"task": child["id"], "root_task": root["id"]}.items()
+
+
 def test_a_redacted_tool_promises_no_output_schema(connect):
     assert not any("outputSchema" in tool for tool in connect().request("tools/list").result["tools"])
 

@@ -1,6 +1,7 @@
 //! Who a request is from.
 
 use std::{
+    borrow::Cow,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -13,6 +14,7 @@ use jiff::Timestamp;
 use warden_model::{Digest, Secret, Stages};
 use warden_oauth::Rejection;
 use warden_pipeline::Authority;
+use warden_provenance::Dossier;
 
 use crate::{
     cards,
@@ -167,6 +169,12 @@ impl Caller {
     /// The launcher's, or else the operator's. The agent never states its own.
     pub fn objective(&self) -> Option<&str> {
         self.task.family.objective.as_deref().or(self.agent.settings.purpose.as_deref())
+    }
+
+    /// The launcher's, or else the latest prompt that a hook reported, or else the operator's.
+    pub fn latest_objective(&self, dossier: &Dossier) -> Option<Cow<'_, str>> {
+        let prompt = dossier.latest_prompt().filter(|_| self.task.family.objective.is_none());
+        prompt.map(|prompt| prompt.to_owned().into()).or(self.objective().map(Into::into))
     }
 
     /// Resolves when a stream that this caller holds open has to end.

@@ -192,7 +192,7 @@ impl<T> ByEra<T> {
 /// Whether any task can come to have an objective, or the operator has a classifier to work beside it.
 pub fn needs_model(config: &Config) -> bool {
     let has_objective = |agent: &warden_config::Agent| {
-        agent.purpose.is_some() || agent.launcher_key.is_some() || agent.hook_key.is_some()
+        agent.purpose.is_some() || agent.launcher_key.is_some() || agent.hook_key.is_some() || agent.card
     };
     config.stages.interrogation != Mode::Disabled
         && (config.classifier.is_some() || config.agents.values().any(has_objective))

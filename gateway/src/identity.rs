@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use warden_model::Secret;
+use warden_model::{Secret, json::ObjectWriter};
 
 /// An agent and the end user that it acts for. Nothing of a server's state is shared between two of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +31,14 @@ impl Identity {
     pub fn for_launched_user(&self, name: &str) -> Self {
         let user = User { issuer: format!("the launcher of {}", self.agent), name: format!("launcher:{name}") };
         Self { agent: self.agent.clone(), user: Some(Arc::new(user)) }
+    }
+
+    /// Adds the agent, and any end user, to a receipt.
+    pub fn name_in(&self, receipt: &mut ObjectWriter<'_>) {
+        receipt.string("agent", &self.agent);
+        if let Some(user) = &self.user {
+            receipt.string("user", &user.name).string("issuer", &user.issuer);
+        }
     }
 
     /// The command that does `verb` to this caller. A user's name is not ours to put in a command line.

@@ -5,8 +5,12 @@ mod outcome;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use warden_model::{Grant, Redaction, Risk, json::Json};
+use warden_model::{
+    Grant, Redaction, Risk,
+    json::{Json, ObjectWriter},
+};
 use warden_pipeline::{Cause, Decision};
 use warden_receipts::{Log, ReceiptId, Written};
 use warden_wire::{Governed, Message};
@@ -107,6 +111,14 @@ impl Modification {
             (!reasons.is_empty()).then(|| format!("Warden changed this call's arguments: {}.", reasons.join("; ")));
         (note.is_some() || !decision.redaction.is_empty())
             .then(|| Arc::new(Self { receipt: receipt.to_string(), redaction: decision.redaction.clone(), note }))
+    }
+}
+
+/// Writes a receipt on which nothing waits.
+pub fn note(log: &Log, kind: &str, fill: impl FnOnce(&mut ObjectWriter<'_>)) {
+    if let Err(error) = log.append(Timestamp::now(), |receipt| fill(receipt.string("kind", kind))) {
+        telemetry::UNWRITTEN_RECEIPTS.add(1, &[]);
+        tracing::error!("cannot write a receipt of the kind `{kind}`: {error}");
     }
 }
 

@@ -1,27 +1,26 @@
 //! `tools/call`, `resources/read` and `prompts/get`, from the client's request to the server's last word.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use warden_model::{
-    Mode, Stage, Verdict, Violation,
-    json::{Document, Json, ObjectWriter},
+    Mode, Stage,
+    json::{Document, Json},
 };
 use warden_pipeline::{Cause, Finding, admittance::Offer};
 use warden_receipts::ReceiptId;
-use warden_wire::{Era, Governed, Message, Method, RpcError, bridge, code, meta};
+use warden_wire::{Era, Governed, Message, Method, RpcError, bridge, code};
 
 use super::{
     Answered, Client, Request, hold,
-    judge::{Allowed, Ask},
-    own,
     perceive::Speaker,
     rounds::{self, Round},
+    ruling::{Allowed, Ask},
     run::{self, Ran},
 };
 use crate::{
     catalog::{Server, Tool},
-    permit::{Case, Ending, Forward, Modification, Refusal},
+    permit::{Case, Ending, Forward, Modification},
     telemetry,
     trust::Ended,
     upstream::Failure,
@@ -89,7 +88,7 @@ impl Request {
             Some(_) => Err(RpcError::invalid_params("a reload has given this name to another tool")),
         });
         let (mut round, mut may_retry) = (round.inspect_err(|error| self.record_mismatch(ask, &target, error))?, true);
-        let (_context, mut rounds_run) = (hold::Context(&self.client.caller.task.family.bell), 0);
+        let (_ring, mut rounds_run) = (hold::RingOnEnd(&self.client.caller.task.family.bell), 0);
         while rounds_run < MOST_ROUNDS {
             // A person may have taken a long time to answer.
             if (rounds_run > 0 || round.held.is_some())
@@ -118,7 +117,7 @@ impl Request {
                 approval: None,
             };
             let Allowed { link, permit, outcome, in_progress: _in_progress } = match self
-                .judge(judged, target.server, forward, round.continues, round.held.as_deref())
+                .rule(judged, target.server, forward, round.continues, round.held.as_deref())
                 .await
                 .map_err(RpcError::internal)?
             {
@@ -164,7 +163,7 @@ impl Request {
                 }
             };
         }
-        Err(RpcError::internal("the server asked for input more than 16 times"))
+        Err(RpcError::internal(format!("the server asked for input more than {MOST_ROUNDS} times")))
     }
 
     fn call_renewed<'a>(&'a self, method: Governed, action: &'a str, round: Round) -> BoxFuture<'a, Answered> {
@@ -248,82 +247,4 @@ impl Request {
         let speaker = Speaker { call: Some((receipt, ask.arguments)), ..target.speaker() };
         self.relay_modified(Method::Governed(ask.method), speaker, response, modification.as_ref()).await
     }
-
-    async fn refusal(&self, ask: Ask<'_>, tool: Option<&Tool>, refusal: &Refusal) -> Answered {
-        let name = tool.map_or(ask.subject, |tool| &tool.action.name);
-        self.client.gateway.count_refusal(&self.client.caller, name, ask.arguments, refusal);
-        let decision = decision_meta(refusal.verdict, &refusal.receipt, refusal.hold_id());
-        // An agent knows of its own tools already.
-        if self.own.is_some() || !refusal.finding.hides_the_tool() {
-            let mut text = match refusal.verdict.waits() {
-                true => hold::notice(refusal),
-                false => format!("Warden refused this call: {}.", refusal.finding.reason.trim_end_matches('.')),
-            };
-            if self.client.suspend_for(refusal).await {
-                text += " The task has ended. Stop, and tell the person you work for.";
-            }
-            return match self.own {
-                Some(_) => Ok(own::refused(refusal, &text).into()),
-                None => self.tool_error(ask.method, &text, decision),
-            };
-        }
-        let name: Cow<'_, str> = ask.subject[..ask.subject.floor_char_boundary(2048)].into();
-        let (code, message) = match (ask.method, self.client.era) {
-            (Governed::CallTool, _) => (code::INVALID_PARAMS, format!("Unknown tool: {}", name.escape_default())),
-            (Governed::GetPrompt, _) => (code::INVALID_PARAMS, format!("Unknown prompt: {}", name.escape_default())),
-            (Governed::ReadResource, Era::Modern) => (code::INVALID_PARAMS, "Resource not found".into()),
-            (Governed::ReadResource, Era::Legacy) => (code::LEGACY_RESOURCE_NOT_FOUND, "Resource not found".into()),
-        };
-        Err(RpcError::new(code, message).with_data(decision))
-    }
-
-    async fn failure(
-        &self,
-        method: Governed,
-        target: &Target<'_>,
-        receipt: ReceiptId,
-        failure: &Failure,
-        violations: &[Violation],
-    ) -> Answered {
-        let server = target.server;
-        let mut text = match failure {
-            Failure::Lost(cause) => format!(
-                "The outcome of this call is unknown: it was sent to `{}`, but {cause}. Check whether it ran before you repeat it.",
-                server.name
-            ),
-            Failure::Refused(reason) => format!("This call did not run: {reason}."),
-            _ => format!("This call did not run: {}.", super::unavailable(server, failure)),
-        };
-        if !violations.is_empty() {
-            // The account quotes the tool.
-            let account = run::account(server, violations);
-            let quoted = Document::parse(warden_model::json::quoted(&account)).map_err(RpcError::internal)?;
-            self.client.perceive(target.speaker(), Some(quoted.root())).await?;
-            text = format!("{account}\n{text}");
-        }
-        self.tool_error(method, &text, decision_meta(Verdict::Allow, &receipt, None))
-            .map_err(|error| RpcError { code: code::INTERNAL, ..error })
-    }
-
-    /// A result that the model reads, where the method has one, and an error where it does not.
-    fn tool_error(&self, method: Governed, text: &str, meta: String) -> Answered {
-        if method != Governed::CallTool {
-            return Err(RpcError::new(code::REFUSED, text).with_data(meta));
-        }
-        telemetry::tool_failed();
-        let result = self.answer_as(Method::Governed(method)).compose(text.len(), |result| {
-            result.raw("content", &bridge::text_content(text)).raw("isError", "true").raw("_meta", &meta);
-        });
-        Ok(result.into())
-    }
-}
-
-fn decision_meta(verdict: Verdict, receipt: &impl ToString, hold: Option<&str>) -> String {
-    ObjectWriter::build(96, |meta| {
-        let mut decision = meta.object(meta::DECISION);
-        decision.value("verdict", &verdict).string("receipt", &receipt.to_string());
-        if let Some(hold) = hold {
-            decision.string("hold", hold);
-        }
-    })
 }

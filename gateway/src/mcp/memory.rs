@@ -8,7 +8,12 @@ use warden_receipts::ReceiptId;
 use warden_wire::{Message, RpcError, Shape, envelope};
 
 use super::{Client, call::Target, perceive::Speaker};
-use crate::{catalog::Server, long_work, permit::Modification, store::StoreError};
+use crate::{
+    catalog::Server,
+    long_work,
+    permit::{self, Modification},
+    store::StoreError,
+};
 
 /// What memory made of a response.
 pub(super) struct Remembered {
@@ -121,8 +126,8 @@ impl Client {
     }
 
     fn record_withholding(&self, speaker: Speaker<'_>, withheld: Withheld, clearance: Option<Label>) {
-        let written = self.gateway.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "withholding").string("task", &self.caller.task.record.id);
+        permit::note(&self.gateway.log, "withholding", |receipt| {
+            self.caller.task.name_in(receipt);
             if let Some((decision, _)) = speaker.call {
                 receipt.plain("decision", decision);
             }
@@ -131,9 +136,6 @@ impl Client {
                 receipt.value("clearance", &clearance);
             }
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write what was withheld from `{}`: {error}", speaker.name);
-        }
     }
 }
 

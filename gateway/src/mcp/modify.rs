@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use jiff::Timestamp;
 use warden_model::{
     Verdict,
     json::{Document, ObjectWriter},
@@ -10,8 +9,11 @@ use warden_model::{
 use warden_pipeline::Amendment;
 use warden_wire::{Message, Method, RpcError, Shape, bridge, envelope};
 
-use super::{Answered, Request, judge::Ask, perceive::Speaker, rounds};
-use crate::{catalog::Tool, permit::Modification};
+use super::{Answered, Request, perceive::Speaker, rounds, ruling::Ask};
+use crate::{
+    catalog::Tool,
+    permit::{self, Modification},
+};
 
 impl Request {
     pub(super) fn amend(&self, ask: Ask<'_>, tool: &Tool, continues: bool) -> Option<Amendment> {
@@ -69,13 +71,10 @@ impl Request {
         let Some((text, redacted)) = redaction.and_then(|it| warden_provenance::redact(message.json(), it)) else {
             return Ok(Cow::Borrowed(message));
         };
-        let written = self.client.gateway.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "redaction").string("task", &self.client.caller.task.record.id);
+        permit::note(&self.client.gateway.log, "redaction", |receipt| {
+            self.client.caller.task.name_in(receipt);
             receipt.string("decision", &modification.receipt).value("redacted", &redacted);
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write what was redacted for {}: {error}", modification.receipt);
-        }
         Message::from_server(text).map(Cow::Owned).map_err(|_| "its answer is not valid once it is redacted".into())
     }
 }

@@ -12,7 +12,7 @@ use warden_pipeline::{Cause, Finding, owed::Owed};
 use warden_receipts::ReceiptId;
 use warden_wire::{Era, Governed, Message, Method, RpcError, envelope};
 
-use super::{Answered, Client, Request, call::Target, judge::Ask};
+use super::{Answered, Client, Request, call::Target, ruling::Ask};
 use crate::permit::{Ending, HandedOver, Outcome, Permit, Refusal};
 
 const LONGEST_QUOTED_NAME: usize = 160;

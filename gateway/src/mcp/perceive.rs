@@ -1,13 +1,12 @@
 //! Perception: whatever a server says is read, labelled and recorded before any of it reaches the agent.
 
-use jiff::Timestamp;
 use warden_model::{Label, json::Json};
 use warden_provenance::{Arrival, Perceived, memory::Recall};
 use warden_receipts::ReceiptId;
 use warden_wire::RpcError;
 
 use super::Client;
-use crate::catalog::Server;
+use crate::{catalog::Server, permit};
 
 /// Who is speaking, and in answer to what.
 #[derive(Clone, Copy)]
@@ -58,15 +57,12 @@ impl Client {
     }
 
     fn record_findings(&self, arrival: Arrival<'_>, perceived: &Perceived) {
-        let written = self.gateway.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "perception").string("task", &self.caller.task.record.id);
+        permit::note(&self.gateway.log, "perception", |receipt| {
+            self.caller.task.name_in(receipt);
             if let Some(decision) = arrival.receipt {
                 receipt.string("decision", decision);
             }
             receipt.string("source", arrival.name).value("label", &perceived.label).value("found", &perceived.findings);
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write what was found in `{}`: {error}", arrival.name);
-        }
     }
 }

@@ -24,9 +24,9 @@ use super::{
     Answered, Client, Request,
     call::Target,
     hold,
-    judge::Ask,
     perceive::Speaker,
     questions::{self, Asker},
+    ruling::Ask,
     run::Paused,
     screen::Part,
 };

@@ -2,7 +2,6 @@
 //!
 //! None of it is held: an approval covers only arguments, and most of it is no call at all.
 
-use jiff::Timestamp;
 use warden_model::{
     Mode,
     json::{Document, Json, ObjectWriter, quoted},
@@ -11,7 +10,7 @@ use warden_provenance::Leak;
 use warden_wire::{Message, Plain, RpcError, code, envelope, meta};
 
 use super::{Client, Request};
-use crate::long_work;
+use crate::{long_work, permit};
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -127,14 +126,11 @@ impl Client {
 
     fn record_leak(&self, describe: impl FnOnce(&mut ObjectWriter<'_>)) {
         let (identity, task) = (self.caller.identity(), &self.caller.task);
-        let written = self.gateway.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "leak").string("agent", &identity.agent);
+        permit::note(&self.gateway.log, "leak", |receipt| {
+            receipt.string("agent", &identity.agent);
             task.name_in(receipt);
             describe(receipt);
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write that sensitive data was on its way out: {error}");
-        }
     }
 }
 

@@ -130,8 +130,7 @@ impl Client {
         dossier.supposing_unexamined(unreported, |dossier| {
             prepared.examine(Task { dossier, objective, seen: case.seen, outputs: &outputs });
         });
-        let prompt = dossier.latest_prompt().filter(|_| family.objective.is_none());
-        prompt.map(|prompt| prompt.to_owned().into()).or(objective.map(Into::into))
+        self.caller.latest_objective(&dossier)
     }
 }
 

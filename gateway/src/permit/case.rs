@@ -114,10 +114,8 @@ impl Case<'_> {
 
     fn describe(&self, receipt: &mut ObjectWriter<'_>, decision: &Decision<'_>) {
         let (identity, task, secrets) = (self.caller.identity(), &self.caller.task, &self.catalog.secrets);
-        receipt.string("kind", "decision").value("verdict", &decision.verdict()).string("agent", &identity.agent);
-        if let Some(user) = &identity.user {
-            receipt.string("user", &user.name).string("issuer", &user.issuer);
-        }
+        receipt.string("kind", "decision").value("verdict", &decision.verdict());
+        identity.name_in(receipt);
         task.name_in(receipt);
         if let Some(chain) = &task.record.cards {
             receipt.value("card_chain", chain);

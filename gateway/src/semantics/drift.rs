@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warden_embedder::{Embedder, Embedding, Urgency};
@@ -233,14 +232,10 @@ fn settle_now(
 
 impl Report {
     fn write(self, drift: Reading) {
-        let written = self.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "drift");
+        crate::permit::note(self.log, "drift", |receipt| {
             self.task.name_in(receipt);
             receipt.plain("decision", self.decision).value("drift", &drift);
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write the drift of {}: {error}", self.decision);
-        }
     }
 }
 

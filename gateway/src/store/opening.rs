@@ -110,7 +110,7 @@ impl Store {
         let entries = [Entry::new(journal::FAMILIES, root.id.clone(), Some(&record)), slot.entry(&root.id)];
         if let Some(shared) = &self.shared {
             let entries = entries.into_iter().collect::<Result<Vec<_>, _>>().map_err(journal::failed)?;
-            shared.found(&root.id, entries).await?;
+            shared.create_book(&root.id, entries).await?;
             shared.opened.lock().insert(root.id.clone());
             drop(self.journal.put(shared::OPENED, [(root.id.clone(), Some(&()))]));
             let task = self.task(&root.id).ok_or(OpenError::Orphan)?;

@@ -22,10 +22,8 @@ pub(super) const VIOLATIONS: &str = "warden.sandbox.violations";
 const BUCKETS: [f64; 18] =
     [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
 
-pub static UNWRITTEN_RECEIPTS: Counter = Counter::new(
-    "warden.receipts.unwritten",
-    "Receipts of decisions, outcomes, holds and tasks that could not be written",
-);
+pub static UNWRITTEN_RECEIPTS: Counter =
+    Counter::new("warden.receipts.unwritten", "Receipts that could not be written");
 
 pub(super) static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();

@@ -6,7 +6,6 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use warden_model::Violation;
 use warden_receipts::Log;
@@ -86,18 +85,12 @@ impl Link {
 
     pub(super) fn record_strays(&self, violations: &[Violation]) {
         let Some(log) = LOG.get().filter(|_| !violations.is_empty()) else { return };
-        let written = log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "violation").string("server", self.server());
+        crate::permit::note(log, "violation", |receipt| {
+            receipt.string("server", self.server());
             if let Some(sign_in) = &self.hello.sign_in {
-                receipt.string("agent", &sign_in.identity.agent);
-                if let Some(user) = &sign_in.identity.user {
-                    receipt.string("user", &user.name).string("issuer", &user.issuer);
-                }
+                sign_in.identity.name_in(receipt);
             }
             receipt.value("violations", &violations);
         });
-        if let Err(error) = written {
-            tracing::error!(server = self.server(), "cannot write the receipt of a violation: {error}");
-        }
     }
 }

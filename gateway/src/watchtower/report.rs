@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_pipeline::watchtower::{Anomaly, Severity, Signal};
 use warden_registry::Plane;
 
 use crate::{
     gateway::Gateway,
+    permit,
     store::Subject,
     telemetry::{self, Counter},
     terminal::printable,
@@ -57,8 +57,8 @@ impl Gateway {
         let (signal, severity) = (anomaly.signal.as_str(), anomaly.severity.as_str());
         ANOMALIES.add(1, &[("signal", signal), ("severity", severity)]);
         let Some(suppressed) = self.watchtower.allowances.lock().take(&anomaly) else { return };
-        let written = self.log.append(Timestamp::now(), |receipt| {
-            receipt.string("kind", "anomaly").string("signal", signal).string("severity", severity);
+        permit::note(&self.log, "anomaly", |receipt| {
+            receipt.string("signal", signal).string("severity", severity);
             receipt.string("plane", anomaly.plane.as_str()).string("reason", &anomaly.reason);
             let task = anomaly.task.as_deref();
             let names = [
@@ -74,9 +74,6 @@ impl Gateway {
                 receipt.value("suppressed", &suppressed);
             }
         });
-        if let Err(error) = written {
-            tracing::error!("cannot write an anomaly's receipt: {error}");
-        }
         if let Some(subject) = subject.filter(|_| anomaly.is_worst && anomaly.severity == Severity::High) {
             let (agent, reason) = (subject.agent(), printable(&anomaly.reason));
             tracing::warn!(target: telemetry::LOCAL, "a high anomaly of `{agent}`: {reason}; see `warden watchtower`");

@@ -66,7 +66,11 @@ pub async fn quarantine(
         receipt.string("kind", "quarantine").string("event", if is_quarantined { "quarantined" } else { "released" });
         receipt.string("source", &gateway.catalog.load().secrets.mask_text(&source)).value("ids", &ids);
     });
-    gateway.log.durable(&written.map_err(unavailable)?).await.map_err(unavailable)?;
+    gateway
+        .log
+        .durable(&written.map_err(crate::permit::unreceipted).map_err(unavailable)?)
+        .await
+        .map_err(unavailable)?;
     blocking(move || gateway.store.memory.set_quarantined(&ids, is_quarantined)).await?;
     chosen.iter_mut().for_each(|report| report.is_quarantined = is_quarantined);
     found(&chosen)

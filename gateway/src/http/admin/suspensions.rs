@@ -44,11 +44,11 @@ pub(super) fn record(
     fill: impl FnOnce(&mut ObjectWriter<'_>),
 ) -> Result<(), Box<Response>> {
     let written = gateway.log.append(Timestamp::now(), |receipt| {
-        receipt.string("kind", kind).string("agent", &caller.agent);
-        if let Some(user) = &caller.user {
-            receipt.string("user", &user.name).string("issuer", &user.issuer);
-        }
+        caller.name_in(receipt.string("kind", kind));
         fill(receipt);
     });
-    written.map(drop).map_err(|error| problem(StatusCode::SERVICE_UNAVAILABLE, error).into())
+    written
+        .map(drop)
+        .map_err(crate::permit::unreceipted)
+        .map_err(|error| problem(StatusCode::SERVICE_UNAVAILABLE, error).into())
 }

@@ -71,7 +71,7 @@ impl Shared {
             let id = kin_id(&name[..ID_LENGTH]);
             let root = TaskRecord { id: id.clone(), root: id.clone(), ..TaskRecord::implicit() };
             let entry = Entry::new(journal::FAMILIES, id.clone(), Some(&Record::new(identity.clone(), None, root)));
-            let id = self.found(&id, vec![entry.map_err(failed)?]).await?;
+            let id = self.create_book(&id, vec![entry.map_err(failed)?]).await?;
             // After the book is there, so that a suspension is either seen here or pointed to there.
             self.desk.refresh().await?;
             if let Some(task) = store.task(&id).filter(|task| task.family.identity == *identity) {
@@ -82,7 +82,7 @@ impl Shared {
     }
 
     /// Makes a book and copies it. If another family has its place, it copies that one. Gives the root's id.
-    pub async fn found(&self, root: &str, entries: Vec<Entry>) -> Result<String, StoreError> {
+    pub async fn create_book(&self, root: &str, entries: Vec<Entry>) -> Result<String, StoreError> {
         let (common, place) = (self.common, place_of(root).ok_or_else(|| failed("a task's id is malformed"))?);
         let (birth, arguments) = (root.to_owned(), entries.iter().flat_map(Entry::pair).collect::<Vec<_>>());
         let founding = common.runtime.spawn(async move {

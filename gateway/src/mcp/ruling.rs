@@ -41,7 +41,7 @@ pub(super) struct Allowed<'a> {
 }
 
 impl Request {
-    pub(super) async fn judge<'a>(
+    pub(super) async fn rule<'a>(
         &'a self,
         ask: Ask<'a>,
         server: &'a Arc<Server>,
