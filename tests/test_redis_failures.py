@@ -4,7 +4,9 @@ import binascii
 import hashlib
 import itertools
 import json
+import re
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -14,7 +16,7 @@ import pytest
 
 from support.certificate import Certificate
 from support.client import http
-from support.gateway import eventually
+from support.gateway import eventually, unused_port
 from support.launcher import close_task, new_agent, open_task, works
 from support.lifecycle import everything_written, refusal_to
 from support.redis import PASSWORD, Cluster, Redis, Wire
@@ -177,6 +179,55 @@ def test_a_cluster_may_grow_and_lose_the_node_that_the_config_names_first(on_clu
     eventually(lambda: all(attempt(replica, "free") == "ran" for replica in replicas))
     for task in tasks:
         assert [attempt(replica, "twice", task["token"]) for replica in replicas] == ["ran", "refused", "refused"]
+
+
+def test_a_cluster_that_announces_addresses_may_have_one_certificate_for_its_name(tmp_path, keep, start):
+    certificate = Certificate(tmp_path, "redis", "DNS:localhost").cert
+    options = ["--cluster-enabled", "yes", "--tls-cluster", "yes", "--cluster-announce-ip", "127.0.0.1"]
+    node = keep(Redis(*options, "--cluster-port", str(unused_port()), secure=certificate))
+    node.ask("CLUSTER", "ADDSLOTSRANGE", "0", "16383")
+    eventually(lambda: "cluster_state:ok" in node.ask("CLUSTER", "INFO"))
+    [gateway] = start(1, store=node.url.replace("127.0.0.1", "localhost"), store_ca_file=str(certificate))
+    assert attempt(gateway, "twice") == "ran"
+    gateway.stop()
+    gateway.configure(store=node.url)
+    assert "NotValidForName" in refusal_to(gateway, "serve")
+
+
+def test_a_link_that_is_only_partly_made_leaves_no_connection_behind(start, redis, keep):
+    def ask(command):
+        admin.sendall(f"{command}\r\nECHO done\r\n".encode())
+        return b"".join(iter(replies.readline, b"done\r\n")).decode()
+
+    def count(name):
+        return int(re.search(rf"{name}:(\d+)", ask("INFO"))[1])
+
+    [gateway] = start(1, store=redis.url)
+    admin = keep(socket.create_connection(("127.0.0.1", redis.port)))
+    replies, usual = admin.makefile("rb"), 1 + 3
+    eventually(lambda: count("connected_clients") == usual)
+    # One too few, as a scout is connected while a link is made.
+    ask(f"CONFIG SET maxclients {usual}\r\nCLIENT KILL USER default")
+    eventually(lambda: count("rejected_connections") >= 8)
+    ask("CONFIG SET maxclients 100")
+    eventually(lambda: attempt(gateway, "free") == "ran")
+    eventually(lambda: count("connected_clients") == usual, 10)
+
+
+def test_a_replica_of_redis_that_is_behind_is_not_taken_for_lost_data(start, redis, keep):
+    [gateway] = start(1, store=redis.url)
+    follower = keep(redis.follower())
+    assert attempt(gateway, "twice") == "ran"
+    follower.ask("REPLICAOF", "127.0.0.1", str(unused_port()))
+    eventually(lambda: not redis.has_replica())
+    assert attempt(gateway, "twice") == "ran"
+    gateway.stop()
+    part = part_of_the_task(redis)
+    follower.ask("CONFIG", "SET", "replica-read-only", "no")
+    assert len({it.ask("HGET", f"warden:{{{part}}}:seal", "writes") for it in (redis, follower)}) == 2
+    gateway.configure(store=follower.url)
+    assert "it is a replica" in refusal_to(gateway, "serve")
+    assert follower.ask("HGET", f"warden:{{{part}}}:seal", "id") != "broken"
 
 
 def test_killing_a_gateway_lets_nothing_extra_through(start, redis, upstream):

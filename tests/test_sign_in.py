@@ -3,11 +3,11 @@
 import json
 import re
 import time
-from base64 import urlsafe_b64encode
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from mcp import Client
 from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
 
@@ -18,6 +18,7 @@ from support.lifecycle import serving
 from support.listener import Listener
 from support.probe import Probe, probe_server
 from support.provider import AUDIENCE, CLIENT, Provider, claims_of
+from support.review import unpadded
 from support.sdk import QUIET
 from support.server import ECHO, ToolServer
 
@@ -76,7 +77,7 @@ def gateway(provider, second_provider, server, tmp_path_factory):
 
 
 def encoded(value):
-    return urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
+    return unpadded(json.dumps(value).encode())
 
 
 def assert_refused(gateway, server, token):
@@ -150,6 +151,43 @@ def test_a_caller_with_no_token_is_led_to_the_issuer_by_the_public_url(gateway, 
 def test_the_metadata_is_also_at_the_root_with_the_exact_resource(gateway):
     for path in "", "/mcp", "/mcp/":
         assert http("GET", gateway.url + METADATA + path).last["resource"] == AUDIENCE
+
+
+def test_a_token_for_one_servers_endpoint_signs_in_only_there(serve, provider, server):
+    def statuses(token):
+        ask = [gateway.modern(name, token).request("tools/list").status for name in ("crm", "payroll", None)]
+        return [*ask, http("GET", f"{gateway.url}/v1/results", token).status]
+
+    # A public URL may itself look like a server's endpoint.
+    base = "https://warden.test/mcp/gateway"
+    entries = {name: provider.entry(audience=f"{base}/mcp/{name}", scopes=[name]) for name in ("crm", "payroll")}
+    servers = {name: {"url": server.url} for name in entries}
+    gateway = serve(mcpServers=servers, public_url=base, jwt=[*entries.values(), provider.entry(audience=base)])
+    crm, payroll = (entry["audience"] for entry in entries.values())
+    assert statuses(provider.token("alice", base)) == [200, 200, 200, 200]
+    assert statuses(provider.token("alice", crm, "crm payroll")) == [200, 401, 401, 401]
+    assert statuses(provider.token("alice", scope="crm payroll", aud=[crm, payroll])) == [200, 200, 401, 401]
+    assert statuses(provider.token("alice", scope="crm", aud=[crm, payroll])) == [200, 403, 401, 401]
+
+    for name, entry in entries.items():
+        metadata = http("GET", f"{gateway.url}{METADATA}/mcp/{name}").last
+        assert (metadata["resource"], metadata["scopes_supported"]) == (entry["audience"], [name])
+        assert f'scope="{name}"' in http("POST", gateway.endpoint(name), body={}).headers["www-authenticate"]
+    assert http("GET", gateway.url + METADATA).last["resource"] == base
+
+
+def test_a_key_may_lack_an_id_and_name_its_algorithm_by_its_curve(serve, provider, server):
+    def signed(key, **header):
+        message = f"{encoded(header)}.{encoded(claims)}"
+        return f"{message}.{unpadded(key.sign(message.encode()))}"
+
+    key, claims = Ed25519PrivateKey.generate(), claims_of(provider.token("alice"))
+    public = {"kty": "OKP", "crv": "Ed25519", "alg": "Ed25519", "x": unpadded(key.public_key().public_bytes_raw())}
+    provider.control("override", path="/curve", status=200, body={"keys": [public]})
+    gateway = serve(mcpServers={"crm": {"url": server.url}}, jwt=[provider.entry(jwks_url=f"{provider.issuer}/curve")])
+    for header in {"alg": "Ed25519"}, {"alg": "EdDSA", "kid": "2027"}:
+        assert gateway.modern("crm", signed(key, **header)).call("echo").status == 200
+        assert gateway.modern("crm", signed(Ed25519PrivateKey.generate(), **header)).call("echo").status == 401
 
 
 @pytest.mark.anyio

@@ -151,3 +151,15 @@ def test_a_failing_provider_is_reported_without_its_words_and_then_tried_again(w
     assert "invalid_grant" in reason and "shh" not in reason + gateway.log()
     eventually(lambda: not client.call("echo").result.get("isError"))
     assert server.ran == 1
+
+
+def test_the_resource_may_be_another_or_be_left_out(serve, host, provider):
+    """With no resource, this provider gives an opaque token."""
+    servers, oauth = (
+        {"api://crm": host(Guarded()), "none": host(Guarded())},
+        {**CLIENT, "token_url": provider.token_url},
+    )
+    settings = [{"url": it.url, "oauth": {**oauth, "resource": resource}} for resource, it in servers.items()]
+    gateway = serve(mcpServers=dict(zip("ab", settings, strict=True)))
+    assert gateway.modern("a").call("echo").text == gateway.modern("b").call("echo").text == "done"
+    assert claims_of(servers["api://crm"].last_token)["aud"] == "api://crm" and "." not in servers["none"].last_token

@@ -21,8 +21,7 @@ pub use document::json_schema;
 pub use error::ConfigError;
 pub use fence::{Fence, Fenced};
 pub use load::{
-    DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Operator, Reporter, default_state_dir, is_loopback,
-    is_reviewer_name,
+    DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Operator, Reporter, default_state_dir, is_loopback, is_plain_name,
 };
 pub use plan_file::read_plan;
 pub use profile::MEMORY_VARIABLE;

@@ -40,7 +40,7 @@ use self::reader::Reader;
 pub use self::{
     access::{Launcher, Operator, Reporter},
     address::is_loopback,
-    review::is_reviewer_name,
+    review::is_plain_name,
 };
 pub(crate) use self::{
     address::reachable,

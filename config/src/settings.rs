@@ -278,6 +278,15 @@ pub struct OAuth {
     pub client_secret: Secret,
     pub scopes: Vec<String>,
     pub audience: Option<String>,
+    pub resource: Resource,
+}
+
+/// What a request for a token names as `resource` (RFC 8707).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resource {
+    ServerUrl,
+    Named(String),
+    Omitted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -319,6 +328,8 @@ pub struct Issuer {
     /// Compared with `iss` exactly.
     pub issuer: String,
     pub audience: String,
+    /// The server whose endpoint `audience` is. Its tokens sign in nowhere else.
+    pub server: Option<String>,
     /// Found by OpenID discovery when left out.
     pub jwks_url: Option<Url>,
     pub ca_file: Option<PathBuf>,

@@ -12,7 +12,7 @@ use std::{
 use http::{HeaderMap, header::AUTHORIZATION};
 use jiff::Timestamp;
 use warden_model::{Digest, Secret, Stages};
-use warden_oauth::Rejection;
+use warden_oauth::{Destination, Rejection};
 use warden_pipeline::Authority;
 use warden_provenance::Dossier;
 
@@ -74,12 +74,14 @@ pub async fn authenticate(
     gateway: &Gateway,
     catalog: &Catalog,
     headers: &HeaderMap,
+    at: Destination<'_>,
 ) -> Result<Bearer, Option<Rejection>> {
-    recognise(gateway, catalog, bearer_token(headers).ok_or(None)?).await.map_err(Some)
+    recognise(gateway, catalog, bearer_token(headers).ok_or(None)?, at).await.map_err(Some)
 }
 
+/// For a token that a report names.
 pub async fn identify(gateway: &Gateway, catalog: &Catalog, token: &str) -> Result<Bearer, Rejection> {
-    let mut bearer = recognise(gateway, catalog, token).await?;
+    let mut bearer = recognise(gateway, catalog, token, Destination::Report).await?;
     if let Bearer::Agent(caller) = &mut bearer {
         caller.catch_up(gateway).await?;
     }
@@ -101,7 +103,12 @@ async fn task_of_token(gateway: &Gateway, token: &str) -> Result<Option<Arc<Task
     }
 }
 
-async fn recognise(gateway: &Gateway, catalog: &Catalog, token: &str) -> Result<Bearer, Rejection> {
+async fn recognise(
+    gateway: &Gateway,
+    catalog: &Catalog,
+    token: &str,
+    at: Destination<'_>,
+) -> Result<Bearer, Rejection> {
     let digest = Digest::of(token);
     let agent_named = |name: &str| catalog.agents.get(name).cloned().ok_or_else(invalid);
     let (agent, task, credential) = match catalog.keys.get(&digest) {
@@ -115,7 +122,7 @@ async fn recognise(gateway: &Gateway, catalog: &Catalog, token: &str) -> Result<
             Some(task) => (agent_named(&task.family.identity.agent)?, task, Credential::TaskToken),
             None if catalog.config.jwt.is_empty() || !token.contains('.') => return Err(invalid()),
             None => {
-                let verified = Box::pin(catalog.verifier.verify(token, Timestamp::now())).await?;
+                let verified = Box::pin(catalog.verifier.verify(token, at, Timestamp::now())).await?;
                 let agent = agent_named(&verified.agent)?;
                 let user = User { issuer: verified.issuer.clone(), name: verified.user.clone() };
                 let identity = Identity { agent: agent.identity.agent.clone(), user: Some(Arc::new(user)) };

@@ -50,6 +50,10 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
     let uri = std::mem::take(&mut head.uri);
     let route = Route::of(uri.path());
     let awaits_body = head.method == Method::POST && matches!(route, Some(Route::Mcp(_) | Route::OwnTools(_)));
+    let at = match route {
+        Some(Route::Mcp(Some(server))) => warden_oauth::Destination::Server(server),
+        _ => warden_oauth::Destination::Gateway,
+    };
     let mut response = match route {
         None => problem(StatusCode::NOT_FOUND, "nothing is here; MCP is at /mcp and /mcp/SERVER"),
         Some(_) if head.method == Method::OPTIONS => origin::preflight(&head.headers),
@@ -59,34 +63,35 @@ async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Respo
             Box::pin(events::respond(gateway, &catalog, &head, body)).await.unwrap_or_else(|refusal| *refusal)
         }
         Some(Route::Proofs) => Box::pin(proofs::respond(gateway, &head, body)).await.unwrap_or_else(|refusal| *refusal),
-        Some(route) => match (route, sign_in::require(gateway, &catalog, &head.headers, uri.path(), awaits_body).await)
-        {
-            (_, Err(challenge)) => challenge,
-            (Route::Tasks(id), Ok(bearer)) => Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body))
-                .await
-                .unwrap_or_else(|refusal| *refusal),
-            (Route::Prompts, Ok(bearer)) => Box::pin(prompts::respond(gateway, &catalog, &bearer, &head, body))
-                .await
-                .unwrap_or_else(|refusal| *refusal),
-            (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
-                if caller.task.is_implicit() {
-                    crate::vault::Leases::open(gateway, &catalog, &caller.task);
-                }
-                let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
-                let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
-                visit.respond(body).await.unwrap_or_else(|refusal| *refusal)
-            }
-            (Route::OwnTools(step), Ok(Bearer::Agent(caller))) => {
-                Box::pin(own_tools::respond(gateway, catalog, caller, step, &head, body))
+        Some(route) => {
+            match (route, sign_in::require(gateway, &catalog, &head.headers, uri.path(), at, awaits_body).await) {
+                (_, Err(challenge)) => challenge,
+                (Route::Tasks(id), Ok(bearer)) => Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body))
                     .await
-                    .unwrap_or_else(|refusal| *refusal)
+                    .unwrap_or_else(|refusal| *refusal),
+                (Route::Prompts, Ok(bearer)) => Box::pin(prompts::respond(gateway, &catalog, &bearer, &head, body))
+                    .await
+                    .unwrap_or_else(|refusal| *refusal),
+                (Route::Mcp(server), Ok(Bearer::Agent(caller))) => {
+                    if caller.task.is_implicit() {
+                        crate::vault::Leases::open(gateway, &catalog, &caller.task);
+                    }
+                    let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
+                    let visit = endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head };
+                    visit.respond(body).await.unwrap_or_else(|refusal| *refusal)
+                }
+                (Route::OwnTools(step), Ok(Bearer::Agent(caller))) => {
+                    Box::pin(own_tools::respond(gateway, catalog, caller, step, &head, body))
+                        .await
+                        .unwrap_or_else(|refusal| *refusal)
+                }
+                (_, Ok(Bearer::Hook(_))) => problem(StatusCode::FORBIDDEN, "a hook key only reports prompts"),
+                (_, Ok(_)) => problem(
+                    StatusCode::FORBIDDEN,
+                    "a launcher key only opens and closes tasks; call tools with a task's token",
+                ),
             }
-            (_, Ok(Bearer::Hook(_))) => problem(StatusCode::FORBIDDEN, "a hook key only reports prompts"),
-            (_, Ok(_)) => problem(
-                StatusCode::FORBIDDEN,
-                "a launcher key only opens and closes tasks; call tools with a task's token",
-            ),
-        },
+        }
     };
     if let Some(origin) = allowed_origin {
         origin::expose(&mut response, origin);

@@ -1,5 +1,6 @@
 //! Warden, an MCP security gateway. This crate does all of its I/O; `docs/architecture.md` is the map.
 
+mod bounded;
 mod caller;
 mod cards;
 mod catalog;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use warden_pipeline::second_opinion::Answer;
 
-use crate::{tls, upstream::root_cause};
+use crate::{bounded, tls, upstream::root_cause};
 
 const INSTRUCTIONS: &str = include_str!("second_opinion/instructions.txt");
 const MOST_AT_ONCE: usize = 8;
@@ -65,17 +65,12 @@ impl Adviser {
         if let Some(key) = &self.settings.api_key {
             request = request.bearer_auth(key.expose());
         }
-        let (mut response, mut body) = (request.send().await.map_err(unsent)?, Vec::new());
+        let mut response = request.send().await.map_err(unsent)?;
         if !response.status().is_success() {
             return Err(format!("HTTP {}; check its `url`, `model` and `api_key`", response.status()));
         }
-        while let Some(chunk) = response.chunk().await.map_err(unsent)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > LARGEST_RESPONSE {
-                return Err(format!("its response is over {} KiB", LARGEST_RESPONSE / 1024));
-            }
-        }
-        Ok(body)
+        let body = bounded::read(&mut response, LARGEST_RESPONSE).await.map_err(unsent)?;
+        body.ok_or_else(|| format!("its response is over {} KiB", LARGEST_RESPONSE / 1024))
     }
 
     fn request(&self, question: &str) -> Value {

@@ -131,11 +131,17 @@ fn scope() -> InstrumentationScope {
 fn resource() -> Resource {
     let given = Resource::builder().build();
     let given = given.iter().filter(|(_, value)| !value.as_str().starts_with("unknown_service"));
+    // The SDK leaves the values in `OTEL_RESOURCE_ATTRIBUTES` encoded. `OTEL_SERVICE_NAME` is plain text.
+    let plain = std::env::var("OTEL_SERVICE_NAME").ok();
+    let decoded = |text: &str| match &plain {
+        Some(name) if name == text => name.clone(),
+        _ => percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
+    };
     Resource::builder_empty()
         .with_service_name("warden")
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
         .with_attribute(KeyValue::new("service.instance.id", crate::random::id()))
-        .with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), value.clone())))
+        .with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), decoded(&value.as_str()))))
         .build()
 }
 

@@ -92,7 +92,7 @@ impl Leases {
                 (Ok(_), false) => tracing::info!("signed in to Vault again"),
                 _ => {}
             }
-            // Vault locks a role out after a few sign-ins that it refuses.
+            // Each refusal is a line in Vault's audit log.
             let is_refused = matches!(token, Err(Error::SignIn(_)));
             let _either = tokio::time::timeout(TEND_EVERY * if is_refused { 30 } else { 1 }, reloads.changed()).await;
         }

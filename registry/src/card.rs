@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use warden_model::{Digest, Pattern, Scope};
+use warden_model::{Digest, Scope};
 
-use crate::{Distrust, PublicKey, Purpose, Signature, Signer, SigningKey, VerifiedRoster, statement::digest_of};
+use crate::{Distrust, PublicKey, Purpose, Signature, Signer, SigningKey, VerifiedRoster, key::digest_of};
 
 const FORMAT: u32 = 1;
 
@@ -158,14 +158,4 @@ impl CardChain {
         }
         Ok(())
     }
-}
-
-/// The tools that both allow. Two patterns either share no tool, or one covers the other.
-pub fn intersection(one: &Scope, other: &Scope) -> Scope {
-    let is_within = |scope: &Scope, pattern: &Pattern| scope.0.iter().any(|held| held.covers(pattern));
-    let mut shared: Vec<_> = one.0.iter().filter(|pattern| is_within(other, pattern)).cloned().collect();
-    shared.extend(other.0.iter().filter(|pattern| is_within(one, pattern)).cloned());
-    shared.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-    shared.dedup();
-    Scope(shared)
 }

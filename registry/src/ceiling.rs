@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use warden_model::{HostPattern, Hosts, Network, Sandbox};
+use warden_model::{HostPattern, Network, Sandbox};
 
 const ANY_HOST: &str = "any";
 
@@ -22,7 +22,7 @@ impl SandboxCeiling {
             Network::Any => vec![ANY_HOST.to_owned()],
             Network::Only(endpoints) => endpoints.iter().map(ToString::to_string).collect(),
         };
-        network.extend(always.ceiling.network.iter().map(spelled));
+        network.extend(always.ceiling.network.iter().map(HostPattern::to_string));
         Self::Confined {
             read: [&always.read[..], &always.ceiling.read[..]].concat(),
             write: [&always.write[..], &always.ceiling.write[..]].concat(),
@@ -61,14 +61,4 @@ impl SandboxCeiling {
 
 fn covers(folder: &Path, path: &Path) -> bool {
     path.strip_prefix(folder).is_ok_and(|rest| rest.components().all(|step| step != Component::ParentDir))
-}
-
-fn spelled(pattern: &HostPattern) -> String {
-    let port = pattern.port.map_or("*".into(), |port| port.to_string());
-    match &pattern.hosts {
-        Hosts::Public => format!("*:{port}"),
-        Hosts::Beneath(parent) => format!("*.{parent}:{port}"),
-        Hosts::Name(name) => format!("{name}:{port}"),
-        Hosts::Addresses(range) => format!("[{range}]:{port}"),
-    }
 }

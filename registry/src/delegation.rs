@@ -13,6 +13,8 @@ use warden_model::{Pattern, Scope};
 
 /// No config allows more levels below a root.
 pub const DEEPEST: usize = 32;
+/// A root and the open tasks below it.
+pub const LARGEST_FAMILY: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caps {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_model::{Digest, Integrity, Risk, Verdict, json::Json};
 
-use crate::statement::digest_of;
+use crate::key::digest_of;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

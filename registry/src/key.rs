@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::{Engine, display::Base64Display, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use warden_model::{Digest, Secret};
+use warden_model::{Digest, Secret, json::Document};
 
 pub struct SigningKey(Ed25519KeyPair);
 
@@ -36,6 +36,13 @@ pub enum Purpose {
 #[derive(Debug, thiserror::Error)]
 #[error("not a valid Ed25519 {0}")]
 pub struct KeyError(pub(crate) &'static str);
+
+/// What is signed for a value: the digest of its canonical JSON, so that other languages can compute it.
+#[expect(clippy::expect_used, reason = "what nests freely was read by serde_json, which allows no more depth")]
+pub(crate) fn digest_of(value: &impl Serialize) -> Digest {
+    let document = serde_json::to_vec(value).ok().and_then(|json| Document::parse(json).ok());
+    document.expect("plain data is JSON").root().digest()
+}
 
 impl SigningKey {
     /// `seed` is 32 random bytes in unpadded base64url.

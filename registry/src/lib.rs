@@ -15,7 +15,7 @@ mod statement;
 mod task_grant;
 
 pub use approval::{Answer, Approval, ApprovalError, Received, Resolution};
-pub use card::{Card, CardChain, CardError, SignedCard, intersection};
+pub use card::{Card, CardChain, CardError, SignedCard};
 pub use ceiling::SandboxCeiling;
 pub use event::{Event, Plane, SignedEvent};
 pub use hold::{Arguments, Concern, Grounds, HeldCall, Hold, Passage, Route, Status};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use warden_model::{Digest, Installation, Risk, json::Document};
 
-use crate::{PublicKey, Purpose, SandboxCeiling, Signature, Signer, SigningKey, statement};
+use crate::{PublicKey, Purpose, SandboxCeiling, Signature, Signer, SigningKey};
 
 const FORMAT: u32 = 1;
 
@@ -116,7 +116,7 @@ impl Manifest {
 
 impl Publication {
     fn digest_with(&self, manifest: Digest) -> Digest {
-        statement::digest_of(&(manifest, self))
+        crate::key::digest_of(&(manifest, self))
     }
 }
 

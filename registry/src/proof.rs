@@ -5,7 +5,7 @@ use std::num::NonZero;
 use serde::{Deserialize, Serialize};
 use warden_model::Scope;
 
-use crate::{Purpose, Signature, SignedCard, SigningKey, statement::digest_of};
+use crate::{Purpose, Signature, SignedCard, SigningKey, key::digest_of};
 
 /// What the holder asks of one gateway, once.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use warden_model::{Digest, Risk};
 
-use crate::{Claim, PublicKey, Purpose, Signature, SigningKey, statement::digest_of};
+use crate::{Claim, PublicKey, Purpose, Signature, SigningKey, key::digest_of};
 
 const FORMAT: u32 = 1;
 

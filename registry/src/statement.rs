@@ -3,9 +3,9 @@
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
-use warden_model::{Digest, json::Document};
+use warden_model::Digest;
 
-use crate::{ApprovalError, Purpose, Reviewers, SigningKey};
+use crate::{ApprovalError, Purpose, Reviewers, SigningKey, key::digest_of};
 
 pub trait Statement: Serialize {
     const PURPOSE: Purpose;
@@ -58,11 +58,4 @@ impl<T> Deref for Verified<'_, T> {
     fn deref(&self) -> &T {
         &self.0.statement
     }
-}
-
-/// Of the canonical JSON, so that other languages can compute it.
-#[expect(clippy::expect_used, reason = "this crate's types are shallow, and hold only text, numbers and lists")]
-pub(crate) fn digest_of(value: &impl Serialize) -> Digest {
-    let document = serde_json::to_vec(value).ok().and_then(|json| Document::parse(json).ok());
-    document.expect("plain data is JSON").root().digest()
 }

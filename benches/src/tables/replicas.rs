@@ -2,12 +2,13 @@
 
 use std::{process::Command, time::Instant};
 
+use futures_util::future::try_join_all;
 use tempfile::TempDir;
 
 use super::{ALONE, BUSY, Bench, new_folder, serve_echo};
 use crate::{
     Result,
-    load::{Figures, Subject, Workload, median},
+    load::{Subject, Workload, median},
     process::{Process, free_addresses},
     report::{self, figure, micros},
 };
@@ -57,19 +58,11 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
 /// For each call: round trips, and microseconds of Warden's CPU and of Redis's.
 async fn round(bench: &Bench, redis: &Redis, replicas: &[Subject], workload: Workload) -> Result<[f64; 3]> {
     let (trips, cpu, started) = (redis.round_trips()?, redis.process.cpu_seconds()?, Instant::now());
-    let each = together(bench, replicas, workload).await?;
+    let each = try_join_all(replicas.iter().map(|replica| replica.round(workload, bench.round))).await?;
     let (seconds, rate) = (started.elapsed().as_secs_f64(), each.iter().map(|it| it.calls_a_second).sum::<f64>());
     let own = each.iter().map(|it| it.cpu.unwrap_or_default() * it.calls_a_second).sum::<f64>() / rate;
     let calls = rate * seconds;
     Ok([(redis.round_trips()? - trips) / calls, own, (redis.process.cpu_seconds()? - cpu) * 1e6 / calls])
-}
-
-async fn together(bench: &Bench, replicas: &[Subject], workload: Workload) -> Result<Vec<Figures>> {
-    let Some((first, rest)) = replicas.split_first() else { return Ok(Vec::new()) };
-    let (one, mut all) =
-        tokio::try_join!(first.round(workload, bench.round), Box::pin(together(bench, rest, workload)))?;
-    all.push(one);
-    Ok(all)
 }
 
 impl Redis {

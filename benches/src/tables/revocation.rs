@@ -4,7 +4,7 @@ use std::{
     fs,
     net::SocketAddr,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -119,8 +119,7 @@ impl Site<'_> {
     /// Gives what it printed.
     fn run(&self, words: &str) -> Result<String> {
         let mut command = self.command(words);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let output = self.bench.cores.spawn(&mut command, Core::Both)?.wait_with_output()?;
+        let output = self.bench.cores.spawn(crate::process::piped(&mut command), Core::Both)?.wait_with_output()?;
         if !output.status.success() {
             return Err(format!("`warden {words}` failed:\n{}", String::from_utf8_lossy(&output.stderr)).into());
         }

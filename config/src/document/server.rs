@@ -79,6 +79,8 @@ pub struct OAuth {
     #[serde(default, deserialize_with = "or_empty")]
     pub scopes: Vec<Text>,
     pub audience: Option<Text>,
+    /// What requests for a token name as `resource`: a URI, or `none`. Default: the server's `url`.
+    pub resource: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]

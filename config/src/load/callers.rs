@@ -69,6 +69,7 @@ pub fn admin_key(
 }
 
 pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, Problem> {
+    let public_url = reader.optional(&document.public_url, address::public_url)?.map(String::from).unwrap_or_default();
     let agents: Vec<&str> = document.agents.keys().map(|name| &*name.value).collect();
     let known: HashSet<&str> = agents.iter().copied().collect();
     let agent = |claimed: &Text, text: &Text| match reader.string(text)? {
@@ -80,7 +81,7 @@ pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, 
     };
     let mut seen = HashSet::new();
     let read = |written: &document::Issuer| {
-        let issuer = issuer(reader, written, by_name(&written.agents, agent)?)?;
+        let issuer = issuer(reader, written, by_name(&written.agents, agent)?, &public_url)?;
         if !seen.insert((issuer.issuer.clone(), issuer.audience.clone())) {
             return Err(written
                 .issuer
@@ -111,6 +112,7 @@ fn issuer(
     reader: &Reader<'_>,
     written: &document::Issuer,
     agents: BTreeMap<String, String>,
+    public_url: &str,
 ) -> Result<Issuer, Problem> {
     let url = |reader: &Reader<'_>, text: &Text| address::guarded_url(reader, text, written.allow_http);
     let claim = |text| Ok(reader.optional(text, Reader::filled)?.unwrap_or_else(|| "sub".to_owned()));
@@ -125,9 +127,11 @@ fn issuer(
             .span
             .problem("this issuer signs no agent in", "add `CLAIM_VALUE: AGENT` to its `agents`"));
     }
+    let audience = reader.filled(&written.audience)?;
     let issuer = Issuer {
         issuer,
-        audience: reader.filled(&written.audience)?,
+        server: server_at(&audience, public_url).map(str::to_owned),
+        audience,
         jwks_url: reader.optional(&written.jwks_url, url)?,
         ca_file: reader.optional(&written.ca_file, Reader::path)?,
         jwks_token_file: reader.optional(&written.jwks_token_file, Reader::secret_path)?,
@@ -137,6 +141,13 @@ fn issuer(
         scopes: reader.each(&written.scopes, remote::scope)?,
     };
     if written.in_cluster { super::cluster::complete(reader, written, issuer) } else { Ok(issuer) }
+}
+
+/// The `SERVER` of an audience that ends in `/mcp/SERVER`. A path that is part of `public_url` names none.
+fn server_at<'a>(audience: &'a str, public_url: &str) -> Option<&'a str> {
+    let path = audience.strip_prefix(public_url.trim_end_matches('/')).unwrap_or(audience).trim_end_matches('/');
+    let (rest, server) = path.strip_suffix("/sse").unwrap_or(path).rsplit_once('/')?;
+    (rest.ends_with("/mcp") && !rest.ends_with("://mcp")).then_some(server)
 }
 
 pub fn scope(reader: &Reader<'_>, patterns: &[Text], servers: &Servers) -> Result<Scope, Problem> {

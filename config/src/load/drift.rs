@@ -1,18 +1,10 @@
 use warden_model::DriftThresholds;
 
 use super::Reader;
-use crate::{
-    document::{Drift, Text},
-    error::Problem,
-};
+use crate::{document::Drift, error::Problem};
 
 pub fn thresholds(reader: &Reader, written: &Drift) -> Result<DriftThresholds, Problem> {
-    let score = |text: &Option<Text>| {
-        reader.optional(text, |reader, text| {
-            let parse = |text: &str| text.parse().ok().filter(|score| (0.0..=1.0).contains(score));
-            reader.parse(text, "a score from 0 to 1", "write it as in `0.55`", parse)
-        })
-    };
+    let score = |text| reader.within(text, "a score", 0.0..=1.0, 0.55);
     let default = DriftThresholds::default();
     let thresholds = DriftThresholds {
         warn: score(&written.warn)?.unwrap_or(default.warn),

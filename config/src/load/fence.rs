@@ -9,6 +9,7 @@ use crate::{
     error::Problem,
 };
 
+/// The eBPF programs have 16 places, and the gateway takes one.
 const MOST_EXEMPT: usize = 15;
 const MOST_ENTRIES: usize = 256;
 

@@ -19,10 +19,7 @@ pub fn read(
     };
     let names = |tools: &Option<Vec<Text>>| reader.optional(tools, |reader, tools| reader.each(tools, Reader::filled));
     let (write, read, known) = (names(&written.write)?, names(&written.read)?, known.unwrap_or_default());
-    let tolerance = reader.optional(&written.tolerance, |reader, text| {
-        let parse = |text: &str| text.parse().ok().filter(|share| (0.0..=0.5).contains(share));
-        reader.parse(text, "a share from 0 to 0.5", "write it as in `0.25`", parse)
-    })?;
+    let tolerance = reader.within(&written.tolerance, "a share", 0.0..=0.5, 0.25)?;
     let memory = Memory {
         named: write.iter().chain(&read).flatten().cloned().collect(),
         write: write.unwrap_or(known.write),

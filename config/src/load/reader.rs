@@ -3,8 +3,11 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
+    fmt::Display,
     io,
+    ops::RangeInclusive,
     path::{Path, PathBuf},
+    str::FromStr,
     time::Duration,
 };
 
@@ -84,6 +87,21 @@ impl<'a> Reader<'a> {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<T, Problem> {
         parse(&self.string(text)?).ok_or_else(|| text.span.problem(format!("expected {what}"), help).shown())
+    }
+
+    /// A number that may be left out. `noun` is such as "a score", and `example` is one that is in range.
+    pub fn within<T: FromStr + PartialOrd + Display>(
+        &self,
+        written: &Option<Text>,
+        noun: &str,
+        range: RangeInclusive<T>,
+        example: T,
+    ) -> Result<Option<T>, Problem> {
+        self.optional(written, |reader, text| {
+            let what = format!("{noun} from {} to {}", range.start(), range.end());
+            let parse = |text: &str| text.parse().ok().filter(|number| range.contains(number));
+            reader.parse(text, &what, &format!("write it as in `{example}`"), parse)
+        })
     }
 
     pub fn duration(&self, text: &Text) -> Result<Duration, Problem> {

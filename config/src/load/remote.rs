@@ -2,7 +2,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::{Reader, address};
 use crate::{
-    Grant, OAuth, Remote,
+    Grant, OAuth, Remote, Resource,
     document::{self, Located, Text},
     error::Problem,
 };
@@ -70,6 +70,14 @@ fn oauth(reader: &Reader<'_>, written: &Located<document::OAuth>, allow_http: bo
         client_secret: client_secret.ok_or_else(no_secret)?.value,
         scopes: reader.each(&oauth.scopes, scope)?,
         audience: reader.optional(&oauth.audience, Reader::filled)?,
+        resource: reader.optional(&oauth.resource, resource)?.unwrap_or(Resource::ServerUrl),
+    })
+}
+
+fn resource(reader: &Reader<'_>, text: &Text) -> Result<Resource, Problem> {
+    reader.parse(text, "a URI or `none`", "write it as in `api://crm`", |text| match text {
+        "none" => Some(Resource::Omitted),
+        _ => url::Url::parse(text).ok().map(|_| Resource::Named(text.to_owned())),
     })
 }
 

@@ -12,14 +12,15 @@ use crate::{
 const LONGEST_NAME: usize = 64;
 const SHORTEST_SECRET: usize = 24;
 
-pub fn is_reviewer_name(name: &str) -> bool {
+/// Fit to name a reviewer, a producer or a member of a registry.
+pub fn is_plain_name(name: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte))
 }
 
 pub fn reviewers(reader: &Reader<'_>, written: &Entries<Text>) -> Result<Reviewers, Problem> {
     by_name(written, |name, key| {
-        if !is_reviewer_name(&name.value) {
+        if !is_plain_name(&name.value) {
             return Err(name.span.problem("not a reviewer's name", "use up to 64 letters, digits and `-_.@`"));
         }
         // Not shown, in case the passphrase was typed in its place.

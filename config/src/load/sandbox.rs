@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// As many as one caller may have of a server.
-const LARGEST_POOL: u32 = 64;
+const LARGEST_POOL: usize = 64;
 const MOST_PROCESSES: u32 = 1 << 22;
 const LEAST_MEMORY: ByteSize = ByteSize::mb(16);
 
@@ -50,7 +50,7 @@ pub fn read(reader: &Reader<'_>, written: &Written) -> Result<Sandbox, Problem> 
 
 pub fn pool(reader: &Reader<'_>, written: Option<&Written>) -> Result<Option<usize>, Problem> {
     let Some(WordOr::Full(grants)) = written.map(|written| &written.value) else { return Ok(None) };
-    reader.optional(&grants.pool, |reader, text| Ok(count(reader, text, LARGEST_POOL)? as usize))
+    reader.within(&grants.pool, "a whole number", 1..=LARGEST_POOL, 4)
 }
 
 fn network(reader: &Reader<'_>, written: &Located<WordOr<Reach, Vec<Text>>>) -> Result<Network, Problem> {
@@ -116,14 +116,8 @@ fn limits(reader: &Reader<'_>, written: &document::Resources) -> Result<Resource
     Ok(Resources {
         memory: reader.optional(&written.memory, memory)?.unwrap_or(usual.memory),
         processes: reader
-            .optional(&written.processes, |reader, text| count(reader, text, MOST_PROCESSES))?
+            .within(&written.processes, "a whole number", 1..=MOST_PROCESSES, 64)?
             .unwrap_or(usual.processes),
         time: reader.optional(&written.time, Reader::duration)?.unwrap_or(usual.time),
-    })
-}
-
-fn count(reader: &Reader<'_>, text: &Text, most: u32) -> Result<u32, Problem> {
-    reader.parse(text, &format!("a whole number from 1 to {most}"), "write digits only", |text| {
-        text.parse().ok().filter(|count| (1..=most).contains(count))
     })
 }

@@ -8,7 +8,7 @@ use std::{
 
 use warden_model::Secret;
 
-use super::{Reader, address};
+use super::{Reader, address, cluster::TOKEN_FILE};
 use crate::{
     document::{self, Located, Text},
     error::{Problem, Span, naming, suggest},
@@ -17,7 +17,6 @@ use crate::{
 };
 
 const DEFAULT_REFRESH: Duration = Duration::from_mins(5);
-const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 /// The block is checked only once a value needs it, so a process that needs no secret needs no way into Vault.
 #[derive(Default)]
@@ -89,7 +88,7 @@ pub fn note_files(reader: &Reader<'_>, written: &Located<document::Vault>) {
     let files = token_file.iter().chain(approle.iter().flat_map(|approle| &approle.secret_id_file));
     files.chain(kubernetes.iter().flat_map(|pod| &pod.token_file)).for_each(|file| drop(reader.secret_path(file)));
     if kubernetes.as_ref().is_some_and(|pod| pod.token_file.is_none()) {
-        drop(reader.note_secret_file(POD_TOKEN, written.span));
+        drop(reader.note_secret_file(TOKEN_FILE, written.span));
     }
 }
 
@@ -112,8 +111,8 @@ fn login(reader: &Reader<'_>, vault: &document::Vault, span: Span) -> Result<Log
             role: reader.filled(&pod.role)?,
             jwt: match &pod.token_file {
                 Some(file) => content(file)?,
-                None => Secret::new(reader.file_content(POD_TOKEN.into(), pod.role.span).map_err(|_| {
-                    pod.role.span.problem(format!("there is no token at {POD_TOKEN}"), "set `token_file` beside this")
+                None => Secret::new(reader.file_content(TOKEN_FILE.into(), pod.role.span).map_err(|_| {
+                    pod.role.span.problem(format!("there is no token at {TOKEN_FILE}"), "set `token_file` beside this")
                 })?),
             },
         }),

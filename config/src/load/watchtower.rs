@@ -1,13 +1,13 @@
 //! `watchtower`, and its producers.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use warden_registry::Plane;
 
 use super::{
     Reader,
     callers::{Servers, scope},
-    is_reviewer_name,
+    is_plain_name,
     reader::by_name,
 };
 use crate::{
@@ -26,17 +26,13 @@ pub fn read(
     servers: &Servers,
     agents: &BTreeMap<String, Agent>,
 ) -> Result<WatchTower, Problem> {
-    let count = |text: &Option<Text>, range: RangeInclusive<usize>| {
-        let what = format!("a number from {} to {}", range.start(), range.end());
-        let parse = |text: &str| text.parse().ok().filter(|count| range.contains(count));
-        reader.optional(text, |reader, text| reader.parse(text, &what, "write digits only", parse))
-    };
+    let count = |text, range| reader.within(text, "a whole number", range, 8);
     Ok(WatchTower {
         mode: reader.choice(&written.mode)?.unwrap_or_default(),
         crossings: count(&written.crossings, 1..=64)?.unwrap_or(DEFAULT_CROSSINGS),
         queue: count(&written.queue, 1..=1 << 22)?.unwrap_or(DEFAULT_QUEUE),
         producers: by_name(&written.producers, |name, written| {
-            if !is_reviewer_name(&name.value) {
+            if !is_plain_name(&name.value) {
                 return Err(name.span.problem("not a producer's name", "use up to 64 letters, digits and `-_.@`"));
             }
             Ok((name.value.to_string(), producer(reader, written, servers, agents)?))

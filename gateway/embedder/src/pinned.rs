@@ -26,6 +26,8 @@ pub const TOKENIZER: Pinned = Pinned {
     sha256: "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
 };
 
+/// As receipts record it.
+pub const RUNTIME_NAME: &str = "onnxruntime 1.32.0";
 pub const RUNTIME_REQUIREMENT: &str = "onnxruntime==1.32.0";
 /// The library does not use Python, so one wheel serves whichever version the machine has.
 pub const WHEEL_PYTHON: &str = "3.12";

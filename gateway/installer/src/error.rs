@@ -71,8 +71,3 @@ fn without_credentials(text: &str) -> String {
     });
     pieces.collect::<Vec<_>>().join("://")
 }
-
-/// A path as an argument or a variable.
-pub(crate) fn text(path: &Path) -> Result<String, Error> {
-    path.to_str().map(str::to_owned).ok_or_else(|| Error::NotUtf8(path.to_owned()))
-}

@@ -111,3 +111,8 @@ pub fn file_name(path: &Path) -> &str {
 pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
+
+/// A path as an argument or a variable.
+pub fn utf8(path: &Path) -> Result<String, Error> {
+    path.to_str().map(str::to_owned).ok_or_else(|| Error::NotUtf8(path.to_owned()))
+}

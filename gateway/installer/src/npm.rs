@@ -10,8 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     Error,
-    error::text,
-    host::{is_executable, real_path},
+    host::{is_executable, real_path, utf8},
     invocation::NpmRequest,
     settings::{Settings, entries},
     site::{Installed, Site},
@@ -35,7 +34,7 @@ pub fn install(request: &NpmRequest<'_>, site: &Site<'_>) -> Result<Installed, E
     let project = site.tree().join("package.json");
     fs::write(&project, r#"{"name": "server", "private": true}"#).map_err(Error::at(&project))?;
 
-    let cache = format!("--cache={}/npm", text(site.scratch())?);
+    let cache = format!("--cache={}/npm", utf8(site.scratch())?);
     let flags: Vec<_> = FIXED_FLAGS.split(' ').chain([cache.as_str()]).collect();
     let fetch = [&["install", "--ignore-scripts"], &flags[..], &["--"], &request.packages].concat();
     site.run("npm", npm.clone(), &fetch, &download)?;

@@ -9,8 +9,7 @@ use walkdir::WalkDir;
 
 use crate::{
     Error,
-    error::text,
-    host::{Host, file_name},
+    host::{Host, file_name, utf8},
     invocation::PythonRequest,
     settings::Settings,
     site::{Installed, Site},
@@ -49,7 +48,7 @@ fn with_uv(request: &PythonRequest<'_>, site: &Site<'_>, uv: &Path, python: Opti
     ["/etc/uv/uv.toml", "/etc/xdg/uv/uv.toml"].iter().try_for_each(|file| settings.add_file(site, Path::new(file)))?;
     settings.add_user_file(site, ".config/uv/uv.toml")?;
     // A Python that uv downloads becomes part of the tree.
-    settings.set(site, "UV_PYTHON_INSTALL_DIR", &text(&site.tree().join("python"))?)?;
+    settings.set(site, "UV_PYTHON_INSTALL_DIR", &utf8(&site.tree().join("python"))?)?;
     // uv searches upwards for a project's settings. This ends the search before it leaves the tree.
     let boundary = site.tree().join("uv.toml");
     fs::write(&boundary, "").map_err(Error::at(&boundary))?;
@@ -60,7 +59,7 @@ fn with_uv(request: &PythonRequest<'_>, site: &Site<'_>, uv: &Path, python: Opti
         read.iter().for_each(|path| uv.grants.read(path));
         exec.iter().for_each(|path| uv.grants.exec(path));
     }
-    let python = python.map_or_else(|| Ok(request.python.unwrap_or("3").to_owned()), text)?;
+    let python = python.map_or_else(|| Ok(request.python.unwrap_or("3").to_owned()), utf8)?;
     site.run("uv", uv.clone(), &["venv", "--no-cache", "--no-project", "--python", &python, VENV], &settings)?;
     let install = ["pip", "install", "--no-cache", "--link-mode=copy", "--compile-bytecode", "--python", VENV];
     site.run("uv", uv, &with_requirements(&install, request), &settings)

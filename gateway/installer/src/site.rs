@@ -11,8 +11,7 @@ use warden_model::{Allowlist, Digest, Installation, Network, Package};
 
 use crate::{
     Error, Run, Step,
-    error::text,
-    host::{Host, file_name, real_path},
+    host::{Host, file_name, real_path, utf8},
     settings::Settings,
     startup::Startup,
     tree, verify,
@@ -87,7 +86,7 @@ impl<'a> Site<'a> {
         settings.files.iter().for_each(|path| startup.grants.read(path));
 
         let Installation { program, leading_args, mut env, read, exec, .. } = startup.into_installation();
-        let scratch = text(self.scratch())?;
+        let scratch = utf8(self.scratch())?;
         env.extend(settings.env.clone());
         env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.clone())));
         let step = Step {

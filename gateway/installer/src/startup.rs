@@ -15,8 +15,7 @@ pub use self::grants::Grants;
 use self::shebang::Shebang;
 use crate::{
     Error,
-    error::text,
-    host::{Host, file_name, real_path},
+    host::{Host, file_name, real_path, utf8},
 };
 
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
@@ -55,7 +54,7 @@ impl<'a> Startup<'a> {
         if let Some(shebang) = shebang {
             startup.add_interpreter()?;
             startup.add_script(program)?;
-            startup.leading_args = shebang.args.into_iter().chain([text(program)?]).collect();
+            startup.leading_args = shebang.args.into_iter().chain([utf8(program)?]).collect();
         } else if INTERPRETERS.contains(&language(program)) {
             startup.add_interpreter()?;
             script_among(args, host.folder()).map_or(Ok(()), |script| startup.add_script(&script))?;
@@ -68,7 +67,7 @@ impl<'a> Startup<'a> {
     }
 
     pub fn add_to_path(&mut self, folder: &Path) -> Result<(), Error> {
-        let folder = text(folder)?;
+        let folder = utf8(folder)?;
         if !SYSTEM_PATH.contains(&folder.as_str()) && !self.own_path.contains(&folder) {
             self.own_path.push(folder);
         }
@@ -99,7 +98,7 @@ impl<'a> Startup<'a> {
             && user_packages.is_dir()
         {
             self.grants.read(user_packages);
-            self.env.insert("PYTHONUSERBASE".into(), text(&user_base)?);
+            self.env.insert("PYTHONUSERBASE".into(), utf8(&user_base)?);
         }
         Ok(())
     }

@@ -114,6 +114,19 @@ impl HostPattern {
     }
 }
 
+/// Manifests are signed over this spelling.
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port.map_or("*".into(), |port| port.to_string());
+        match &self.hosts {
+            Hosts::Public => write!(f, "*:{port}"),
+            Hosts::Beneath(parent) => write!(f, "*.{parent}:{port}"),
+            Hosts::Name(name) => write!(f, "{name}:{port}"),
+            Hosts::Addresses(range) => write!(f, "[{range}]:{port}"),
+        }
+    }
+}
+
 impl FromStr for HostPattern {
     type Err = HostPatternError;
 

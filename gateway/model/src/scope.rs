@@ -85,6 +85,16 @@ impl Scope {
     pub fn first_excess<'a>(&self, other: &'a Self) -> Option<&'a Pattern> {
         other.0.iter().find(|wanted| !self.0.iter().any(|held| held.covers(wanted)))
     }
+
+    /// The tools that both allow. Two patterns either share no tool, or one covers the other.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let is_within = |scope: &Self, pattern: &Pattern| scope.0.iter().any(|held| held.covers(pattern));
+        let mut shared: Vec<_> = self.0.iter().filter(|pattern| is_within(other, pattern)).cloned().collect();
+        shared.extend(other.0.iter().filter(|pattern| is_within(self, pattern)).cloned());
+        shared.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        shared.dedup();
+        Self(shared)
+    }
 }
 
 impl FromStr for Pattern {

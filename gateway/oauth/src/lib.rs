@@ -11,4 +11,4 @@ mod verifier;
 
 pub use error::Error;
 pub use source::{Subject, TokenSource};
-pub use verifier::{Identity, Rejection, Verifier};
+pub use verifier::{Destination, Identity, Rejection, Verifier};

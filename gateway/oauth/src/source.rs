@@ -33,14 +33,14 @@ pub struct Subject<'a> {
 }
 
 impl TokenSource {
-    /// `resource` is the tool server's URL. Nothing is read or sent until a token is wanted.
-    pub fn new(oauth: &OAuth, resource: &Url, ca_file: Option<&Path>) -> Result<Self, Error> {
-        Ok(Self {
+    /// Nothing is read or sent until a token is wanted.
+    pub fn new(oauth: &OAuth, server: &Url, ca_file: Option<&Path>) -> Self {
+        Self {
             grant: oauth.grant,
-            endpoint: Arc::new(Endpoint::new(oauth, resource, ca_file)?),
+            endpoint: Arc::new(Endpoint::new(oauth, server, ca_file)),
             gateway: Slot::default(),
             callers: Cache::new(MAX_CACHED_CALLERS),
-        })
+        }
     }
 
     /// The token for a request that is made on `subject`'s behalf.

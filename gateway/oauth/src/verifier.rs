@@ -21,7 +21,27 @@ const MAX_CACHED_TOKENS: usize = 20_000;
 
 pub struct Verifier {
     issuers: Vec<Trusted>,
-    verified: Cache<Digest, Verified>,
+    /// A token with several audiences may sign in by another entry at another endpoint.
+    verified: Cache<(Digest, Candidates), Verified>,
+}
+
+/// Where a token is presented.
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    /// `/mcp/SERVER`.
+    Server(&'a str),
+    /// Any other route.
+    Gateway,
+    /// It only says whom a report is about, and gains its bearer nothing.
+    Report,
+}
+
+/// Stands for the entries that a destination takes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Candidates {
+    All,
+    /// Those for no one server, and those for the same server as the entry at this index.
+    Beside(Option<usize>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,29 +90,47 @@ impl Verifier {
         Ok(Self { issuers, verified: Cache::new(MAX_CACHED_TOKENS) })
     }
 
-    pub async fn verify(&self, token: &str, now: Timestamp) -> Result<Arc<Identity>, Rejection> {
-        let digest = Digest::of(token);
-        if let Some(verified) = self.verified.get(&digest) {
+    pub async fn verify(&self, token: &str, at: Destination<'_>, now: Timestamp) -> Result<Arc<Identity>, Rejection> {
+        let known_as = (Digest::of(token), self.candidates(at));
+        if let Some(verified) = self.verified.get(&known_as) {
             verified.validity.check(now)?;
             if self.issuers[verified.issuer].keyring.holds(verified.key, now) {
                 return Ok(verified.identity);
             }
         }
         // Boxed, so that the future of a repeat stays small.
-        let verified = Box::pin(self.examine(token, now)).await?;
-        self.verified.insert(digest, verified.clone());
+        let verified = Box::pin(self.examine(token, at, now)).await?;
+        self.verified.insert(known_as, verified.clone());
         Ok(verified.identity)
     }
 
-    async fn examine(&self, token: &str, now: Timestamp) -> Result<Verified, Rejection> {
+    fn candidates(&self, at: Destination<'_>) -> Candidates {
+        let is_own = |trusted: &Trusted| trusted.settings.server.is_some() && at.takes(&trusted.settings);
+        match at {
+            Destination::Report => Candidates::All,
+            Destination::Server(_) | Destination::Gateway => Candidates::Beside(self.issuers.iter().position(is_own)),
+        }
+    }
+
+    async fn examine(&self, token: &str, at: Destination<'_>, now: Timestamp) -> Result<Verified, Rejection> {
         let jwt = Jwt::parse(token)?;
-        let issuer = claims::choose_issuer(&jwt.claims, self.issuers.iter().map(|trusted| &trusted.settings))?;
+        let issuer = claims::choose_issuer(&jwt.claims, at, self.issuers.iter().map(|trusted| &trusted.settings))?;
         let Trusted { settings, keyring } = &self.issuers[issuer];
         let key = keyring.signer(&jwt, now).await?;
         let validity = Validity::of(&jwt.claims)?;
         validity.check(now)?;
         let identity = claims::identify(&jwt.claims, settings, validity)?;
         Ok(Verified { identity: Arc::new(identity), validity, issuer, key })
+    }
+}
+
+impl Destination<'_> {
+    fn takes(self, entry: &Issuer) -> bool {
+        match (self, &entry.server) {
+            (Self::Report, _) | (_, None) => true,
+            (Self::Server(server), Some(only)) => server == only,
+            (Self::Gateway, Some(_)) => false,
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub enum Kept {
 pub fn prune(folder: &Path, key: SigningKey, keys: &[PublicKey], bounds: Bounds) -> Result<Pruned, Error> {
     let _turn = take_turn(folder)?;
     let (newest, signer) = ([key.public()], Signer::new(key));
-    let own = Statement::Reached.path(folder);
+    let own = checkpoint::path(folder);
     let reached = checkpoint::read(&own, &newest).map_err(|problem| Fault::in_file(&own, problem))?;
     let mut gone = checkpoint::read_pruned(folder, &newest)?;
     let mut pruned = Pruned { files: 0, bytes: 0, through: 0, kept: Kept::Latest };

@@ -16,10 +16,11 @@ use warden_registry::{Hold, Resolution, Signed, TaskGrant};
 use warden_wire::headers::JSON;
 
 use super::api;
-use crate::{state_dir::StateDir, terminal::printable, upstream::root_cause};
+use crate::{bounded, state_dir::StateDir, terminal::printable, upstream::root_cause};
 
 pub const KEY_VARIABLE: &str = "WARDEN_ADMIN_KEY";
 const TIMEOUT: Duration = Duration::from_secs(30);
+const LARGEST_ANSWER: usize = 1 << 30;
 
 #[derive(Args, Default)]
 #[group(skip)]
@@ -107,8 +108,10 @@ impl Admin {
         };
         let url = format!("{}{path}", self.url.as_str().trim_end_matches('/'));
         let request = self.client.request(method, url).header(CONTENT_TYPE, JSON);
-        let response = request.body(body.unwrap_or_default()).send().await.map_err(unreachable)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
+        let mut response = request.body(body.unwrap_or_default()).send().await.map_err(unreachable)?;
+        let body = bounded::read(&mut response, LARGEST_ANSWER).await.map_err(unreachable)?;
+        let body = Bytes::from(body.ok_or_else(|| miette!("the gateway's answer is over 1 GiB"))?);
+        let status = response.status();
         if status.is_success() {
             return Ok(body);
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use url::Url;
 use warden_model::Secret;
 
-use crate::{terminal::printable, tls, upstream::root_cause};
+use crate::{bounded, terminal::printable, tls, upstream::root_cause};
 
 /// Clients' configs read the agent's credential from here.
 pub const KEY_VARIABLE: &str = "WARDEN_API_KEY";
@@ -71,12 +71,10 @@ impl Api {
     /// The answer is null unless it is JSON.
     pub async fn send(&self, request: RequestBuilder, expected: StatusCode) -> Result<Value, Failure> {
         let silent = |error: reqwest::Error| Failure::Silent { base: self.base.clone(), cause: root_cause(&error) };
-        let (mut response, mut body) = (request.send().await.map_err(silent)?, Vec::new());
-        while body.len() < LARGEST_ANSWER
-            && let Some(chunk) = response.chunk().await.map_err(silent)?
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let mut response = request.send().await.map_err(silent)?;
+        let Some(body) = bounded::read(&mut response, LARGEST_ANSWER).await.map_err(silent)? else {
+            return Err(Failure::Refused { status: response.status(), reason: "its answer is over 1 MiB".into() });
+        };
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         // Closing a task answers with a report, and not with nothing, if it had a plan.
         if response.status() == expected || expected == StatusCode::NO_CONTENT && answer["receipt"].is_string() {

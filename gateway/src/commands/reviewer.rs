@@ -49,7 +49,7 @@ pub fn run(Command::Keygen { name, passphrase_stdin }: &Command) -> miette::Resu
 }
 
 pub fn generate(name: &str, from_stdin: bool) -> miette::Result<ReviewerKey> {
-    ensure!(warden_config::is_reviewer_name(name), "a reviewer's name has only letters, digits and `-_.@`");
+    ensure!(warden_config::is_plain_name(name), "a reviewer's name has only letters, digits and `-_.@`");
     let typed = read(from_stdin, &format!("A passphrase for {name}, of five or more unrelated words: "))?;
     let key = ReviewerKey::generate(name, &Passphrase::new(&typed), random::bytes()).into_diagnostic()?;
     ensure!(from_stdin || read(false, "Once more: ")? == typed, "the two passphrases differ");
@@ -69,7 +69,7 @@ impl SignIn {
             Some(name) => reviewers.get_key_value(name),
             None => reviewers.first_key_value().filter(|_| reviewers.len() == 1),
         };
-        let found = found.filter(|(name, _)| warden_config::is_reviewer_name(name));
+        let found = found.filter(|(name, _)| warden_config::is_plain_name(name));
         let (name, key) = found.ok_or_else(|| miette!("give `--reviewer` one of the gateway's reviewers: {names}"))?;
         let key: ReviewerKey = key.parse().into_diagnostic()?;
         let typed = read(self.passphrase_stdin, &format!("To sign as {name}, type the passphrase: "))?;

@@ -9,7 +9,7 @@ use url::Url;
 use warden_config::Config;
 use warden_model::Scope;
 use warden_oauth::Rejection;
-use warden_registry::{CardChain, Proof, SignedCard, Terms, delegation::Caps, intersection};
+use warden_registry::{CardChain, Proof, SignedCard, Terms, delegation::Caps};
 
 use super::{
     read_json,
@@ -52,7 +52,7 @@ pub async fn respond(gateway: &'static Gateway, head: &Parts, body: Incoming) ->
     if *peer == card.card.agent || !cards::takes_cards(catalog, peer) {
         return Err(forbidden("`peer` must name another agent that has `card: true`"));
     }
-    let party = Party { card: card.clone(), tools: intersection(&own, &agent.settings.tools) };
+    let party = Party { card: card.clone(), tools: own.intersection(&agent.settings.tools) };
     let met = gateway.stopping.run_until_cancelled(gateway.meetings.meet(party.clone(), peer)).await;
     let met = met.ok_or_else(|| problem(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping"))?;
     let other = met.map_err(|missed| match missed {
@@ -122,7 +122,7 @@ fn own_scope(agent: &Agent, signed: &SignedCard, terms: &Terms) -> Result<Scope,
 }
 
 fn narrow(scope: &Scope, layer: &Scope, name: &str) -> Result<Scope, Box<Response>> {
-    let shared = intersection(scope, layer);
+    let shared = scope.intersection(layer);
     if shared.0.is_empty() { Err(forbidden(format!("{name} leaves this task no tool"))) } else { Ok(shared) }
 }
 

@@ -1,7 +1,7 @@
 //! The challenges and metadata by which a client learns how to sign in.
 
 use http::{HeaderMap, HeaderValue, StatusCode, header::WWW_AUTHENTICATE};
-use warden_oauth::Rejection;
+use warden_oauth::{Destination, Rejection};
 
 use super::{
     origin::base_url,
@@ -22,9 +22,10 @@ pub async fn require(
     catalog: &Catalog,
     headers: &HeaderMap,
     path: &str,
+    at: Destination<'_>,
     awaits_body: bool,
 ) -> Result<Bearer, Response> {
-    let mut signed_in = caller::authenticate(gateway, catalog, headers).await;
+    let mut signed_in = caller::authenticate(gateway, catalog, headers, at).await;
     if let Ok(Bearer::Agent(caller)) = &mut signed_in
         && !awaits_body
         && let Err(rejection) = caller.catch_up(gateway).await
@@ -42,9 +43,9 @@ pub async fn require(
             }
             Some(Rejection::Unavailable(reason)) => return problem(StatusCode::SERVICE_UNAVAILABLE, reason),
         };
-        let metadata_url =
-            format!("{}{METADATA_PATH}{}", base_url(&catalog.config, headers), path.trim_end_matches('/'));
-        let challenge = catalog.verifier.challenge(&metadata_url, rejection.as_ref());
+        let (base, path) = (base_url(&catalog.config, headers), path.trim_end_matches('/'));
+        let (endpoint, metadata_url) = (format!("{base}{path}"), format!("{base}{METADATA_PATH}{path}"));
+        let challenge = catalog.verifier.challenge(&endpoint, &metadata_url, rejection.as_ref());
         response.headers_mut().extend(challenge.parse().ok().map(|challenge| (WWW_AUTHENTICATE, challenge)));
         response
     })
@@ -67,15 +68,7 @@ pub async fn catch_up(gateway: &Gateway, caller: &mut Caller) -> Result<(), Box<
 /// It is the same whether or not a server has that name, so it reveals none.
 pub fn metadata(catalog: &Catalog, headers: &HeaderMap, path: &str) -> Response {
     let endpoint = base_url(&catalog.config, headers) + if path.is_empty() { "/mcp" } else { path };
-    // Clients ask for tokens for this resource, and accept any that is a prefix of their URL.
-    let covers = |audience: &&String| {
-        endpoint
-            .strip_prefix(audience.trim_end_matches('/'))
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
-    let audience =
-        catalog.config.jwt.iter().map(|issuer| &issuer.audience).filter(covers).max_by_key(|audience| audience.len());
-    match catalog.verifier.resource_metadata(audience.unwrap_or(&endpoint)) {
+    match catalog.verifier.resource_metadata(&endpoint) {
         Some(metadata) => json(StatusCode::OK, metadata),
         None => problem(StatusCode::NOT_FOUND, "this gateway takes API keys and task tokens; it has no `jwt` issuer"),
     }

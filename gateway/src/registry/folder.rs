@@ -96,7 +96,7 @@ impl Folder {
 
     /// Whether it can be part of a file's name, and be printed as it is.
     pub fn is_name(name: &str) -> bool {
-        warden_config::is_reviewer_name(name) && !name.starts_with('.')
+        warden_config::is_plain_name(name) && !name.starts_with('.')
     }
 
     /// None if there is no such file.

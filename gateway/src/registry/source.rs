@@ -6,11 +6,12 @@ use http::{
     HeaderValue, StatusCode,
     header::{ETAG, IF_NONE_MATCH},
 };
-use miette::{IntoDiagnostic, bail, ensure, miette};
+use miette::{IntoDiagnostic, bail, miette};
 use url::Url;
 
 use super::{Bundle, Folder};
 use crate::{
+    bounded,
     reload::{Stamps, stamps},
     tls,
     upstream::root_cause,
@@ -96,11 +97,8 @@ async fn fetch(client: &reqwest::Client, url: &str, seen: &mut Option<HeaderValu
         StatusCode::NOT_MODIFIED if seen.is_some() => return Ok(None),
         status => bail!("the registry at {url} answered {status}"),
     }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        ensure!(body.len() + chunk.len() <= Bundle::LARGEST, "the registry at {url} sent more than 128 MiB");
-        body.extend_from_slice(&chunk);
-    }
+    let body = bounded::read(&mut response, Bundle::LARGEST).await.map_err(unreachable)?;
+    let body = body.ok_or_else(|| miette!("the registry at {url} sent more than 128 MiB"))?;
     let tag = response.headers().get(ETAG).cloned();
     let bundle = tag.as_ref().and_then(|_| serde_json::from_slice::<Bundle>(&body).ok());
     *seen = tag;

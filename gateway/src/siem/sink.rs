@@ -19,7 +19,7 @@ use warden_model::{Digest, json::quoted};
 use warden_wire::headers::JSON;
 
 use super::ocsf::Event;
-use crate::{terminal::printable, tls, upstream::root_cause};
+use crate::{bounded, terminal::printable, tls, upstream::root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 4 << 20;
@@ -125,12 +125,8 @@ async fn post(client: &Client, url: &Url, format: SiemFormat, events: &[Event]) 
 }
 
 async fn read_answer(mut response: Response) -> miette::Result<Vec<u8>> {
-    let mut answer = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(without_url)? {
-        ensure!(answer.len() + chunk.len() <= LARGEST_ANSWER, "its answer is too long");
-        answer.extend_from_slice(&chunk);
-    }
-    Ok(answer)
+    let answer = bounded::read(&mut response, LARGEST_ANSWER).await.map_err(without_url)?;
+    answer.ok_or_else(|| miette!("its answer is too long"))
 }
 
 /// The URL may hold a token.

@@ -16,7 +16,7 @@ use warden_pipeline::{
     watchtower::{Pulse, Watch},
 };
 use warden_provenance::{Arrival, Perceived, memory::Recall};
-use warden_registry::delegation::Caps;
+use warden_registry::delegation::{Caps, LARGEST_FAMILY};
 
 use super::{
     Bell, OpenError, Task, TaskRecord,
@@ -32,7 +32,6 @@ use crate::{
     semantics::{Course, Heading},
 };
 
-const LARGEST_FAMILY: usize = 1024;
 const MOST_SERVER_TASKS: usize = 1024;
 
 pub struct Family {

@@ -73,7 +73,7 @@ impl Destination {
         };
         let timeout = option("TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT), |timeout| {
             let milliseconds = timeout.value.parse().ok().filter(|milliseconds| *milliseconds > 0);
-            milliseconds.map(Duration::from_millis).ok_or_else(|| timeout.wrong("a number of milliseconds"))
+            milliseconds.map(Duration::from_millis).ok_or_else(|| timeout.wrong("a number of milliseconds above 0"))
         })?;
         let file = |name| option(name).map(|path| path.pem()).transpose();
         let (roots, certificate, key) = (file("CERTIFICATE")?, file("CLIENT_CERTIFICATE")?, file("CLIENT_KEY")?);

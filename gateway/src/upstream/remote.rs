@@ -53,7 +53,7 @@ impl Remote {
             headers,
             name: name.to_owned(),
             leased: settings.leased.clone(),
-            tokens: tokens.transpose().into_diagnostic()?,
+            tokens,
         })
     }
 

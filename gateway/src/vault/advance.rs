@@ -9,12 +9,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Leases, Wallet, api::Error, lease};
+use super::{Leases, Wallet, lease};
 use crate::{catalog::Catalog, gateway::Gateway, store::Task};
 
 const REST: Duration = Duration::from_secs(5);
-/// Vault locks a role out after a few sign-ins that it refuses.
-const REST_IF_SIGNED_OUT: Duration = Duration::from_secs(30);
 
 static WAITING: Semaphore = Semaphore::const_new(1000);
 static TAKERS: Semaphore = Semaphore::const_new(4);
@@ -53,8 +51,7 @@ impl Rests {
         }
         let Err(error) = wallet.lease(server, path).await else { return };
         if !wallet.ended.is_cancelled() {
-            let rest = if matches!(error, Error::SignIn(_)) { REST_IF_SIGNED_OUT } else { REST };
-            self.0.lock().insert(path.to_owned(), Instant::now() + rest);
+            self.0.lock().insert(path.to_owned(), Instant::now() + REST);
             tracing::warn!("cannot lease `{path}` as a task opens, so its first call will try: {error}");
         }
     }

@@ -8,10 +8,11 @@ use serde_json::{Map, Value};
 use warden_config::vault::{Fields, Vault};
 use warden_model::Secret;
 
-use crate::{tls, upstream::root_cause};
+use crate::{bounded, tls, upstream::root_cause};
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 2 << 20;
+const CATCH_UP_PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(300), Duration::from_secs(1)];
 const LONGEST_LIFE: Duration = Duration::from_hours(10 * 366 * 24);
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -51,6 +52,17 @@ impl Api {
 
     /// With a `body` it is a POST, and without one a GET.
     pub async fn send(&self, token: Option<&Secret>, path: &str, body: Option<&Value>) -> Result<Answer, Error> {
+        // A standby node answers 412, having done nothing, until it has heard of a new token.
+        for pause in CATCH_UP_PAUSES {
+            match self.send_once(token, path, body).await {
+                Err(error) if error.is(StatusCode::PRECONDITION_FAILED) => tokio::time::sleep(pause).await,
+                outcome => return outcome,
+            }
+        }
+        self.send_once(token, path, body).await
+    }
+
+    async fn send_once(&self, token: Option<&Secret>, path: &str, body: Option<&Value>) -> Result<Answer, Error> {
         let mut url = self.settings.url.clone();
         if let Ok(mut steps) = url.path_segments_mut() {
             steps.pop_if_empty().push("v1").extend(path.split('/'));
@@ -73,13 +85,8 @@ impl Api {
         if !response.status().is_success() {
             return Err(Error::Refused(response.status()));
         }
-        let mut text = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            text.extend_from_slice(&chunk);
-            if text.len() > LARGEST_ANSWER {
-                return Err(Error::Unusable("Vault sent more than 2 MiB".into()));
-            }
-        }
+        let text = bounded::read(&mut response, LARGEST_ANSWER).await.map_err(unreachable)?;
+        let text = text.ok_or_else(|| Error::Unusable("Vault sent more than 2 MiB".into()))?;
         let answer = if text.is_empty() { Ok(Answer::default()) } else { serde_json::from_slice(&text) };
         answer.map_err(|_| Error::Unusable("`vault.url` did not answer as Vault does".into()))
     }
@@ -119,6 +126,11 @@ impl Error {
         Self::Unusable(format!("Warden cannot ask Vault: {cause}"))
     }
 
+    /// Whether Vault has judged the request, so that the same one would fare no better later.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.is_client_error() && !matches!(status.as_u16(), 408 | 412 | 429))
+    }
+
     pub fn is(&self, status: StatusCode) -> bool {
         matches!(self, Self::Refused(own) if *own == status)
     }
@@ -129,6 +141,7 @@ fn advice(status: StatusCode) -> &'static str {
         300..=399 => "; set `vault.url` to the active node, or to one that forwards",
         400 | 404 => "; check the path",
         403 => "; Warden's policy in Vault does not allow it",
+        429 => "; a quota limits how often Warden may ask",
         503 => "; it may be sealed",
         _ => "; its log has the cause",
     }

@@ -12,7 +12,7 @@ pub struct Rotation(Instant);
 
 pub fn fetch(settings: &Vault, path: &str) -> Result<Fields, String> {
     let read = async {
-        let session = Session::updated(settings);
+        let session = Session::on_trial(settings);
         let (answer, _) = session.send(path, None).await?;
         if answer.lease_id.is_empty() {
             return Ok(answer.fields());

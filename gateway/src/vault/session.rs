@@ -15,13 +15,22 @@ use super::api::{Answer, Api, Error, TIMEOUT};
 
 const LOOKUP: &str = "auth/token/lookup-self";
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// Vault locks an AppRole out after five refusals, and forgets them only after 15 minutes with none.
+const REFUSAL_STANDS: Duration = Duration::from_mins(16);
 
 /// A config is read before there is a gateway to own its session.
 static SESSIONS: Mutex<Vec<Arc<Session>>> = Mutex::new(Vec::new());
 
 pub struct Session {
     api: ArcSwap<Api>,
-    held: tokio::sync::Mutex<Option<Held>>,
+    standing: Arc<tokio::sync::Mutex<Standing>>,
+}
+
+#[derive(Default)]
+struct Standing {
+    held: Option<Held>,
+    /// The AppRole credentials that Vault has refused, and when.
+    refused: Vec<(Login, Instant)>,
 }
 
 #[derive(Clone)]
@@ -44,13 +53,23 @@ impl Session {
         let mut sessions = SESSIONS.lock();
         let is_same = |api: &Api| (&api.settings.url, &api.settings.namespace) == (&settings.url, &settings.namespace);
         sessions.iter().find(|session| is_same(&session.api.load())).cloned().unwrap_or_else(|| {
-            let session = Arc::new(Self { api: ArcSwap::from_pointee(Api::new(settings)), held: Default::default() });
+            let session =
+                Arc::new(Self { api: ArcSwap::from_pointee(Api::new(settings)), standing: Default::default() });
             sessions.push(session.clone());
             session
         })
     }
 
-    /// For settings that have just been read, and may hold newer credentials or roots.
+    /// For settings that have just been read, and may never come into force. The session that is in force keeps its own.
+    pub fn on_trial(settings: &Vault) -> Self {
+        let running = Self::of(settings);
+        // Another given token would supersede the one in force, and so end its leases.
+        let is_apart = matches!(settings.login, Login::Token(_)) && settings.login != running.api.load().settings.login;
+        let standing = if is_apart { Arc::default() } else { running.standing.clone() };
+        Self { api: ArcSwap::from_pointee(Api::new(settings)), standing }
+    }
+
+    /// For settings that have come into force, and may hold newer credentials or roots.
     pub fn updated(settings: &Vault) -> Arc<Self> {
         let session = Self::of(settings);
         session.api.store(Arc::new(Api::new(settings)));
@@ -77,9 +96,9 @@ impl Session {
     }
 
     pub async fn token(&self) -> Result<Token, Error> {
-        let held = timeout(TIMEOUT, self.held.lock()).await;
-        let (mut held, api) =
-            (held.map_err(|_| Error::Unreachable("it is not answering".into()))?, self.api.load_full());
+        let standing = timeout(TIMEOUT, self.standing.lock()).await;
+        let mut standing = standing.map_err(|_| Error::Unreachable("it is not answering".into()))?;
+        let (Standing { held, refused }, api) = (&mut *standing, self.api.load_full());
         held.take_if(|held| held.token.superseded.is_cancelled());
         if let Some(held) = held.as_mut()
             && !matches!(&api.settings.login, Login::Token(given) if *given != held.token.secret)
@@ -87,7 +106,7 @@ impl Session {
         {
             return Ok(held.token.clone());
         }
-        match (sign_in(&api).await, held.as_mut()) {
+        match (sign_in_unless(refused, &api).await, held.as_mut()) {
             (Ok(mut new), old) => {
                 match old {
                     Some(old) if old.token.secret == new.token.secret => new.token = old.token.clone(),
@@ -106,15 +125,37 @@ impl Session {
 }
 
 impl Held {
-    /// False once Vault gives it much less than a full life.
+    /// False once Vault gives it much less than a full life, or has failed for so long that little is left.
     async fn renew(&mut self, api: &Api) -> bool {
         let asked = Instant::now();
-        let answer = api.send(Some(&self.token.secret), "auth/token/renew-self", Some(&json!({}))).await;
-        let Some(granted) = answer.ok().and_then(|answer| Some(answer.auth?.life())) else { return false };
+        let granted = match api.send(Some(&self.token.secret), "auth/token/renew-self", Some(&json!({}))).await {
+            Ok(answer) => answer.auth.map(|auth| auth.life()),
+            // A new token would replace every lease, and the processes that hold them.
+            Err(error) if !error.is_final() && Instant::now() + self.life / 4 < self.expires => {
+                self.renew_at = halfway(self.expires);
+                return true;
+            }
+            Err(_) => None,
+        };
+        let Some(granted) = granted else { return false };
         self.expires = asked + granted;
         self.renew_at = halfway(self.expires);
         granted * 4 >= self.life * 3
     }
+}
+
+async fn sign_in_unless(refused: &mut Vec<(Login, Instant)>, api: &Api) -> Result<Held, Error> {
+    let login = &api.settings.login;
+    refused.retain(|(_, when)| when.elapsed() < REFUSAL_STANDS);
+    if refused.iter().any(|(known, _)| known == login) {
+        return Err(Error::SignIn(StatusCode::BAD_REQUEST));
+    }
+    let outcome = sign_in(api).await;
+    // A role that is locked out already gets 403, which counts for nothing.
+    if let (Login::AppRole { .. }, Err(Error::SignIn(StatusCode::BAD_REQUEST))) = (login, &outcome) {
+        refused.push((login.clone(), Instant::now()));
+    }
+    outcome
 }
 
 async fn sign_in(api: &Api) -> Result<Held, Error> {
@@ -127,7 +168,7 @@ async fn sign_in(api: &Api) -> Result<Held, Error> {
         Login::Kubernetes { mount, role, jwt } => log_in(api, mount, json!({"role": role, "jwt": jwt.expose()})).await,
     };
     let (secret, life) = granted.map_err(|error| match error {
-        Error::Refused(status) if status.is_client_error() => Error::SignIn(status),
+        Error::Refused(status) if error.is_final() => Error::SignIn(status),
         other => other,
     })?;
     let token = Token { secret, superseded: CancellationToken::new() };

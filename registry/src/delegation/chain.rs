@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use warden_model::{Scope, ToolId};
 
 use super::{Bounds, Caps, Excess};
-use crate::{PublicKey, Purpose, SigningKey, statement::digest_of};
+use crate::{PublicKey, Purpose, SigningKey, key::digest_of};
 
 /// A gateway's word on one task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use serde_json::Value;
 use warden_model::{Allowlist, Digest, Network, Risk, Sandbox, Scope, Secret, ToolId};
 use warden_registry::{
     Card, CardChain, Claim, Distrust, Member, Role, Roster, RosterError, SandboxCeiling, SignedCard, SigningKey,
-    VerifiedRoster, intersection,
+    VerifiedRoster,
 };
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -189,7 +189,7 @@ fn an_intersection_allows_exactly_what_both_scopes_do() {
     let scopes: Vec<_> = patterns.iter().flat_map(|one| patterns.map(|other| scope(&[one, other]))).collect();
     let tools = ["a", "ab", "b"].map(|server| ["x", "xy", "xyz", "y", "z"].map(|name| ToolId::new(server, name)));
     for (one, other) in scopes.iter().flat_map(|one| scopes.iter().map(move |other| (one, other))) {
-        let shared = intersection(one, other);
+        let shared = one.intersection(other);
         for tool in tools.as_flattened() {
             assert_eq!(shared.allows(tool), one.allows(tool) && other.allows(tool), "{one:?} {other:?} {tool}");
         }

@@ -41,7 +41,7 @@ impl OnnxRuntime {
 
 impl Engine for OnnxRuntime {
     fn name(&self) -> &'static str {
-        "onnxruntime 1.32.0"
+        crate::pinned::RUNTIME_NAME
     }
 
     fn run(&self, tokens: &[u32], output: &str) -> Result<Vec<f32>, Cause> {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::{sync::OnceCell, task};
 use url::{Url, form_urlencoded};
-use warden_config::OAuth;
+use warden_config::{OAuth, Resource};
 use warden_model::Secret;
 
 use super::refuse_passthrough;
@@ -34,16 +34,18 @@ const REFUSALS: [(&str, &str); 8] = [
     ("unauthorized_client", "check the client's secret, and that the provider allows it this grant"),
     ("unsupported_grant_type", "enable this grant at the provider"),
     ("invalid_scope", "check `scopes`"),
-    ("invalid_target", "check `audience`, and that the provider knows the server's URL as a resource"),
+    (
+        "invalid_target",
+        "check `audience`, and that the provider knows the server's URL as a resource, or set `resource`",
+    ),
     ("invalid_grant", "check that the provider accepts the caller's token"),
     ("invalid_request", "see the provider's log"),
     ("access_denied", "see the provider's log"),
 ];
 
 pub struct Endpoint {
-    url: Url,
     settings: OAuth,
-    resource: String,
+    resource: Option<String>,
     ca_file: Option<PathBuf>,
     client: OnceCell<Client>,
     /// The provider last took the secret in the form (`client_secret_post`), not in the header.
@@ -61,16 +63,18 @@ struct Issued {
 }
 
 impl Endpoint {
-    pub fn new(settings: &OAuth, resource: &Url, ca_file: Option<&Path>) -> Result<Self, Error> {
-        let url = settings.token_url.clone();
-        Ok(Self {
-            url,
+    pub fn new(settings: &OAuth, server: &Url, ca_file: Option<&Path>) -> Self {
+        Self {
             settings: settings.clone(),
-            resource: canonical(resource),
+            resource: match &settings.resource {
+                Resource::ServerUrl => Some(canonical(server)),
+                Resource::Named(uri) => Some(uri.clone()),
+                Resource::Omitted => None,
+            },
             ca_file: ca_file.map(Path::to_owned),
             client: OnceCell::new(),
             secret_in_form: AtomicBool::new(false),
-        })
+        }
     }
 
     /// A token and its lifetime: in exchange for `subject_token`, or else the client's own.
@@ -86,11 +90,11 @@ impl Endpoint {
             }
         }
         if let Some((code, advice)) = refusal(&answer) {
-            return Err(Error::Refused { url: bare(&self.url), code, advice });
+            return Err(Error::Refused { url: bare(&self.settings.token_url), code, advice });
         }
         let issued: Issued = answer.success("an access token")?;
         if !issued.is_bearer_token() {
-            return Err(Error::bad_answer(&self.url, "sent something other than a bearer access token"));
+            return Err(Error::bad_answer(&self.settings.token_url, "sent something other than a bearer access token"));
         }
         let lifetime = issued.lifetime();
         let token = Secret::new(issued.access_token);
@@ -100,7 +104,7 @@ impl Endpoint {
     }
 
     pub fn interrupted(&self) -> Error {
-        Error::Unreachable { url: bare(&self.url), problem: "the request was interrupted".to_owned() }
+        Error::Unreachable { url: bare(&self.settings.token_url), problem: "the request was interrupted".to_owned() }
     }
 
     async fn post(&self, subject_token: Option<&str>, secret_in_form: bool) -> Result<Answer, Error> {
@@ -115,11 +119,11 @@ impl Endpoint {
             ],
             None => vec![("grant_type", "client_credentials")],
         };
-        form.push(("resource", &self.resource));
+        form.extend(self.resource.as_deref().map(|resource| ("resource", resource)));
         form.extend(audience.as_deref().map(|audience| ("audience", audience)));
         form.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
 
-        let mut request = self.client().await?.post(self.url.clone()).header(ACCEPT, "application/json");
+        let mut request = self.client().await?.post(self.settings.token_url.clone()).header(ACCEPT, "application/json");
         if secret_in_form {
             form.extend([("client_id", client_id.as_str()), ("client_secret", client_secret.expose())]);
         } else {
@@ -127,12 +131,12 @@ impl Endpoint {
             let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
             request = request.basic_auth(encoded(client_id), Some(encoded(client_secret.expose())));
         }
-        http::send(&self.url, request.form(&form)).await
+        http::send(&self.settings.token_url, request.form(&form)).await
     }
 
     async fn client(&self) -> Result<&Client, Error> {
         let build = || async {
-            let (url, ca_file) = (self.url.clone(), self.ca_file.clone());
+            let (url, ca_file) = (self.settings.token_url.clone(), self.ca_file.clone());
             task::spawn_blocking(move || http::client(&url, ca_file.as_deref()))
                 .await
                 .map_err(|_| self.interrupted())?

@@ -1,15 +1,15 @@
 //! How a client learns where to sign in (RFC 9728), and why it was refused (RFC 6750).
 
-use std::collections::HashSet;
+use std::{cmp::Reverse, collections::HashSet};
 
 use serde_json::json;
 
 use super::{Rejection, Verifier};
 
 impl Verifier {
-    /// The protected-resource metadata for `resource`, as JSON. There is none without an issuer.
-    pub fn resource_metadata(&self, resource: &str) -> Option<String> {
-        let scopes = self.advertised_scopes()?;
+    /// The protected-resource metadata for the URL `endpoint`, as JSON. There is none without an issuer.
+    pub fn resource_metadata(&self, endpoint: &str) -> Option<String> {
+        let (resource, scopes) = self.advertised(endpoint)?;
         let mut seen = HashSet::new();
         let issuers = self.issuers.iter().map(|trusted| &trusted.settings.issuer);
         let issuers: Vec<_> = issuers.filter(|&issuer| seen.insert(issuer)).collect();
@@ -22,8 +22,8 @@ impl Verifier {
     }
 
     /// The value of `WWW-Authenticate`. `rejection` is `None` for a request that had no credential.
-    pub fn challenge(&self, metadata_url: &str, rejection: Option<&Rejection>) -> String {
-        let Some(advertised) = self.advertised_scopes() else {
+    pub fn challenge(&self, endpoint: &str, metadata_url: &str, rejection: Option<&Rejection>) -> String {
+        let Some((_, advertised)) = self.advertised(endpoint) else {
             return r#"Bearer realm="warden""#.to_owned();
         };
         let (error, scopes) = match rejection {
@@ -45,9 +45,21 @@ impl Verifier {
         format!("Bearer {}", parameters.join(", "))
     }
 
-    /// Clients sign in at the first issuer, which may refuse a request for another's scopes.
-    fn advertised_scopes(&self) -> Option<&[String]> {
-        self.issuers.first().map(|trusted| trusted.settings.scopes.as_slice())
+    /// The resource and the scopes to ask for. Clients sign in at the first issuer, which may refuse another's.
+    ///
+    /// RFC 9728 wants the endpoint itself, but a token for that would be refused if only a prefix of it is an audience.
+    fn advertised<'a>(&'a self, endpoint: &'a str) -> Option<(&'a str, &'a [String])> {
+        let first = &self.issuers.first()?.settings;
+        let covers = |audience: &str| {
+            let rest = endpoint.strip_prefix(audience.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let entries = self.issuers.iter().map(|trusted| &trusted.settings).filter(|entry| entry.issuer == first.issuer);
+        let nearest = entries.filter(|entry| covers(&entry.audience)).min_by_key(|entry| Reverse(entry.audience.len()));
+        Some(match nearest {
+            Some(entry) => (&entry.audience, &entry.scopes),
+            None => (endpoint, &first.scopes),
+        })
     }
 }
 

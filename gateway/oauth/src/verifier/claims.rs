@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use warden_config::Issuer;
 
-use super::{Identity, Rejection};
+use super::{Destination, Identity, Rejection};
 
 /// How far the issuer's clock may be from ours.
 const LEEWAY: SignedDuration = SignedDuration::from_secs(30);
@@ -37,19 +37,28 @@ impl Validity {
     }
 }
 
-/// The index of the first entry with the token's issuer and one of its audiences.
-pub fn choose_issuer<'a>(claims: &Value, issuers: impl Iterator<Item = &'a Issuer>) -> Result<usize, Rejection> {
-    let mut wanted = Vec::new();
+/// The index of the first entry with the token's issuer and one of its audiences, among those that apply `at` a place.
+pub fn choose_issuer<'a>(
+    claims: &Value,
+    at: Destination<'_>,
+    issuers: impl Iterator<Item = &'a Issuer>,
+) -> Result<usize, Rejection> {
+    let (mut wanted, mut is_listed) = (Vec::new(), false);
     for (index, issuer) in issuers.enumerate().filter(|(_, issuer)| claims["iss"] == issuer.issuer) {
+        is_listed = true;
+        if !at.takes(issuer) {
+            continue;
+        }
         if strings(&claims["aud"]).any(|audience| audience == issuer.audience) {
             return Ok(index);
         }
         wanted.push(issuer.audience.as_str());
     }
-    if wanted.is_empty() {
-        return Err(Rejection::invalid("the token's issuer is not listed under `jwt`"));
-    }
-    Err(Rejection::invalid(format!("the token's audience must include {}", wanted.join(" or "))))
+    Err(match (is_listed, wanted.is_empty()) {
+        (false, _) => Rejection::invalid("the token's issuer is not listed under `jwt`"),
+        (true, true) => Rejection::invalid("the token's issuer has no `audience` for this endpoint"),
+        (true, false) => Rejection::invalid(format!("the token's audience must include {}", wanted.join(" or "))),
+    })
 }
 
 pub fn identify(claims: &Value, issuer: &Issuer, validity: Validity) -> Result<Identity, Rejection> {

@@ -30,12 +30,17 @@ impl<'a> Jwt<'a> {
             return Err(Rejection::invalid("the token depends on an extension (`crit`) that Warden does not know"));
         }
         let algorithm = (header["alg"].as_str())
-            .and_then(|name| name.parse::<Algorithm>().ok())
+            .and_then(|name| former_name(name).parse::<Algorithm>().ok())
             .filter(|algorithm| algorithm.family() != AlgorithmFamily::Hmac)
             .ok_or_else(|| Rejection::invalid("the token must be signed with RSA, ES256, ES384 or EdDSA"))?;
         let key_id = header["kid"].as_str().map(str::to_owned);
         Ok(Self { algorithm, key_id, claims, message, signature })
     }
+}
+
+/// RFC 9864 calls EdDSA on this curve `Ed25519`, which jsonwebtoken does not know.
+pub fn former_name(algorithm: &str) -> &str {
+    if algorithm == "Ed25519" { "EdDSA" } else { algorithm }
 }
 
 fn object(part: &str) -> Option<Value> {

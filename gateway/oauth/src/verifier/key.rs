@@ -6,7 +6,7 @@ use serde::Deserialize as _;
 use serde_json::Value;
 use warden_model::Digest;
 
-use super::jwt::Jwt;
+use super::jwt::{Jwt, former_name};
 
 /// A token without a `kid` fits many keys, and each try costs a signature check.
 const MAX_TRIES: usize = 8;
@@ -22,7 +22,11 @@ pub struct Key {
 impl Key {
     /// `None` for a key that is symmetric, malformed, of an unknown type or not meant for signatures.
     pub fn parse(json: &Value) -> Option<Self> {
-        let jwk = Jwk::deserialize(json).ok()?;
+        let mut renamed = json.clone();
+        if let Some(Value::String(algorithm)) = renamed.get_mut("alg") {
+            *algorithm = former_name(algorithm).to_owned();
+        }
+        let jwk = Jwk::deserialize(&renamed).ok()?;
         let declared = &jwk.common;
         if declared.public_key_use.as_ref().is_some_and(|purpose| *purpose != PublicKeyUse::Signature)
             || declared.key_operations.as_ref().is_some_and(|allowed| !allowed.contains(&KeyOperations::Verify))
@@ -48,7 +52,8 @@ impl Key {
     /// The fingerprint of the one among `keys` that signed `jwt`.
     pub fn find_signer(keys: &[Self], jwt: &Jwt<'_>) -> Option<Digest> {
         (keys.iter())
-            .filter(|key| key.algorithms.contains(&jwt.algorithm) && (jwt.key_id.is_none() || jwt.key_id == key.id))
+            .filter(|key| key.algorithms.contains(&jwt.algorithm))
+            .filter(|key| jwt.key_id.is_none() || key.id.is_none() || jwt.key_id == key.id)
             .take(MAX_TRIES)
             .find(|key| {
                 crypto::verify(jwt.signature, jwt.message.as_bytes(), &key.material, jwt.algorithm).unwrap_or(false)

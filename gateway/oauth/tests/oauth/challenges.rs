@@ -38,7 +38,7 @@ fn every_challenge_points_to_the_metadata() {
         ),
     ] {
         let expected = format!(r#"Bearer resource_metadata="{METADATA}", {rest}"#);
-        assert_eq!(verifier.challenge(METADATA, rejection.as_ref()), expected);
+        assert_eq!(verifier.challenge(AUDIENCE, METADATA, rejection.as_ref()), expected);
     }
 }
 
@@ -46,5 +46,5 @@ fn every_challenge_points_to_the_metadata() {
 fn without_issuers_clients_are_not_sent_to_sign_in() {
     let verifier = Verifier::new(&[]).unwrap();
     assert_eq!(verifier.resource_metadata(AUDIENCE), None);
-    assert_eq!(verifier.challenge(METADATA, None), r#"Bearer realm="warden""#);
+    assert_eq!(verifier.challenge(AUDIENCE, METADATA, None), r#"Bearer realm="warden""#);
 }

@@ -4,7 +4,7 @@ use jiff::{Timestamp, ToSpan as _};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use warden_config::Issuer;
-use warden_oauth::{Rejection, Verifier};
+use warden_oauth::{Destination::Gateway, Rejection, Verifier};
 
 use crate::{OPENID, alice, eventually, issuer, provider::Provider};
 
@@ -13,13 +13,13 @@ async fn signed_in() -> (Provider, Verifier, String, Timestamp) {
     let provider = Provider::start().await;
     let verifier = Verifier::new(&[issuer(&provider.url)]).unwrap();
     let (token, now) = (alice(&provider, &[]).await, Timestamp::now());
-    verifier.verify(&token, now).await.unwrap();
+    verifier.verify(&token, Gateway, now).await.unwrap();
     (provider, verifier, token, now)
 }
 
 /// What a verifier that has just started makes of `token`.
 async fn afresh(settings: Issuer, token: &str) -> Result<(), Rejection> {
-    Verifier::new(&[settings]).unwrap().verify(token, Timestamp::now()).await.map(drop)
+    Verifier::new(&[settings]).unwrap().verify(token, Gateway, Timestamp::now()).await.map(drop)
 }
 
 async fn publish(provider: &Provider, path: &str, body: Value) {
@@ -35,10 +35,10 @@ async fn a_new_key_is_fetched_once_for_all_who_wait() {
     let mut callers = JoinSet::new();
     for _ in 0..50 {
         let (verifier, new) = (Arc::clone(&verifier), new.clone());
-        callers.spawn(async move { verifier.verify(&new, now).await.unwrap() });
+        callers.spawn(async move { verifier.verify(&new, Gateway, now).await.unwrap() });
     }
     callers.join_all().await;
-    verifier.verify(&old, now).await.unwrap();
+    verifier.verify(&old, Gateway, now).await.unwrap();
     assert_eq!(provider.requests("/jwks").await, 2);
 }
 
@@ -47,7 +47,7 @@ async fn unknown_keys_cannot_flood_the_issuer() {
     let (provider, verifier, _, now) = signed_in().await;
     for second in 0..10 {
         let token = alice(&provider, &[("header", &json!({"kid": format!("unknown-{second}")}).to_string())]).await;
-        assert!(matches!(verifier.verify(&token, now + second.seconds()).await, Err(Rejection::Invalid(_))));
+        assert!(matches!(verifier.verify(&token, Gateway, now + second.seconds()).await, Err(Rejection::Invalid(_))));
     }
     assert_eq!(provider.requests("/jwks").await, 1 + 2);
 }
@@ -56,20 +56,20 @@ async fn unknown_keys_cannot_flood_the_issuer() {
 async fn a_withdrawn_key_stops_working_after_a_background_refresh() {
     let (provider, verifier, token, now) = signed_in().await;
     provider.control("revoke", json!({})).await;
-    verifier.verify(&token, now + 4.minutes()).await.unwrap();
+    verifier.verify(&token, Gateway, now + 4.minutes()).await.unwrap();
     assert_eq!(provider.requests("/jwks").await, 1);
 
     let later = now + 5.minutes();
-    verifier.verify(&token, later).await.expect("the caller does not wait for the refresh");
-    eventually(async || matches!(verifier.verify(&token, later).await, Err(Rejection::Invalid(_)))).await;
-    verifier.verify(&alice(&provider, &[]).await, later).await.unwrap();
+    verifier.verify(&token, Gateway, later).await.expect("the caller does not wait for the refresh");
+    eventually(async || matches!(verifier.verify(&token, Gateway, later).await, Err(Rejection::Invalid(_)))).await;
+    verifier.verify(&alice(&provider, &[]).await, Gateway, later).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_quiet_gateway_does_not_honour_a_withdrawn_key_even_once() {
     let (provider, verifier, token, now) = signed_in().await;
     provider.control("revoke", json!({})).await;
-    assert!(matches!(verifier.verify(&token, now + 10.minutes()).await, Err(Rejection::Invalid(_))));
+    assert!(matches!(verifier.verify(&token, Gateway, now + 10.minutes()).await, Err(Rejection::Invalid(_))));
 }
 
 #[tokio::test]
@@ -80,10 +80,10 @@ async fn known_keys_outlast_an_outage_by_an_hour() {
     let rotated = alice(&provider, &[]).await;
     provider.stop().await;
 
-    verifier.verify(&token, now + 30.minutes()).await.unwrap();
-    verifier.verify(&unseen, now + 59.minutes()).await.unwrap();
-    assert!(matches!(verifier.verify(&rotated, now + 59.minutes()).await, Err(Rejection::Unavailable(_))));
-    assert!(matches!(verifier.verify(&token, now + 60.minutes()).await, Err(Rejection::Unavailable(_))));
+    verifier.verify(&token, Gateway, now + 30.minutes()).await.unwrap();
+    verifier.verify(&unseen, Gateway, now + 59.minutes()).await.unwrap();
+    assert!(matches!(verifier.verify(&rotated, Gateway, now + 59.minutes()).await, Err(Rejection::Unavailable(_))));
+    assert!(matches!(verifier.verify(&token, Gateway, now + 60.minutes()).await, Err(Rejection::Unavailable(_))));
 }
 
 #[tokio::test]
@@ -92,11 +92,11 @@ async fn a_provider_that_is_down_at_the_start_is_tried_again_after_a_pause() {
     let verifier = Verifier::new(&[issuer(&provider.url)]).unwrap();
     let (token, now) = (alice(&provider, &[]).await, Timestamp::now());
     provider.control("override", json!({"path": "/jwks", "status": 503})).await;
-    assert!(matches!(verifier.verify(&token, now).await, Err(Rejection::Unavailable(_))));
+    assert!(matches!(verifier.verify(&token, Gateway, now).await, Err(Rejection::Unavailable(_))));
 
     provider.control("override", json!({"path": "/jwks"})).await;
-    assert!(matches!(verifier.verify(&token, now + 4.seconds()).await, Err(Rejection::Unavailable(_))));
-    verifier.verify(&token, now + 5.seconds()).await.unwrap();
+    assert!(matches!(verifier.verify(&token, Gateway, now + 4.seconds()).await, Err(Rejection::Unavailable(_))));
+    verifier.verify(&token, Gateway, now + 5.seconds()).await.unwrap();
     assert_eq!(provider.requests("/jwks").await, 2);
 }
 

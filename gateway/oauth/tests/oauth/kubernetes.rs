@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use reqwest::Certificate;
 use serde_json::json;
 use warden_config::Issuer;
-use warden_oauth::{Rejection, Verifier};
+use warden_oauth::{Destination::Gateway, Rejection, Verifier};
 
 use crate::{AUDIENCE, OPENID, issuer, provider::Provider};
 
@@ -39,22 +39,22 @@ async fn a_service_account_signs_in_with_keys_behind_a_private_root_and_a_token(
 
     for lacking in [Issuer { ca_file: None, ..settings.clone() }, Issuer { jwks_token_file: None, ..settings.clone() }]
     {
-        let outcome = Verifier::new(&[lacking]).unwrap().verify(&projected().await, Timestamp::now()).await;
+        let outcome = Verifier::new(&[lacking]).unwrap().verify(&projected().await, Gateway, Timestamp::now()).await;
         assert!(matches!(outcome, Err(Rejection::Unavailable(_))), "{outcome:?}");
     }
 
     let verifier = Verifier::new(std::slice::from_ref(&settings)).unwrap();
-    let identity = verifier.verify(&projected().await, Timestamp::now()).await.unwrap();
+    let identity = verifier.verify(&projected().await, Gateway, Timestamp::now()).await.unwrap();
     assert_eq!((&*identity.agent, &*identity.user), ("coder", "coder-0"));
 
     fs::write(&token_file, "second\n").unwrap();
     provider.control("rotate", json!({})).await;
-    verifier.verify(&projected().await, Timestamp::now()).await.expect("the replaced file is read");
+    verifier.verify(&projected().await, Gateway, Timestamp::now()).await.expect("the replaced file is read");
 
     let plain = Provider::start().await;
     let metadata = json!({"issuer": provider.url, "jwks_uri": format!("{}/jwks", plain.url)});
     provider.control("override", json!({"path": OPENID, "status": 200, "body": metadata})).await;
-    let outcome = Verifier::new(&[settings]).unwrap().verify(&projected().await, Timestamp::now()).await;
+    let outcome = Verifier::new(&[settings]).unwrap().verify(&projected().await, Gateway, Timestamp::now()).await;
     assert!(matches!(outcome, Err(Rejection::Unavailable(_))), "{outcome:?}");
     assert_eq!(plain.requests("/jwks").await, 0, "the token is not sent over plain HTTP");
 }

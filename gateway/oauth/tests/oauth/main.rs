@@ -21,6 +21,7 @@ fn issuer(url: &str) -> Issuer {
     Issuer {
         issuer: url.to_owned(),
         audience: AUDIENCE.to_owned(),
+        server: None,
         jwks_url: None,
         ca_file: None,
         jwks_token_file: None,

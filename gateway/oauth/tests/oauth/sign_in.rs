@@ -3,12 +3,12 @@ use jiff::{Timestamp, ToSpan as _};
 use jsonwebtoken::{Algorithm, EncodingKey, crypto};
 use serde_json::{Value, json};
 use warden_config::Issuer;
-use warden_oauth::{Error, Rejection, Verifier};
+use warden_oauth::{Destination::Gateway, Error, Rejection, Verifier};
 
 use crate::{AUDIENCE, alice, issuer, provider::Provider};
 
 async fn refusal(verifier: &Verifier, token: &str) -> String {
-    match verifier.verify(token, Timestamp::now()).await {
+    match verifier.verify(token, Gateway, Timestamp::now()).await {
         Err(Rejection::Invalid(message)) => message,
         other => panic!("not refused as invalid: {other:?}"),
     }
@@ -33,7 +33,7 @@ async fn a_good_token_names_its_agent_and_user_with_every_algorithm() {
     for alg in ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"] {
         for header in ["{}", r#"{"kid": null}"#] {
             let token = alice(&provider, &[("alg", alg), ("claims", &claims), ("header", header)]).await;
-            let identity = verifier.verify(&token, Timestamp::now()).await.expect(alg);
+            let identity = verifier.verify(&token, Gateway, Timestamp::now()).await.expect(alg);
             assert_eq!((&*identity.issuer, &*identity.agent, &*identity.user), (&*provider.url, "coder", "alice"));
             assert_eq!(identity.expires, expires);
         }
@@ -45,7 +45,7 @@ async fn a_good_token_names_its_agent_and_user_with_every_algorithm() {
 async fn each_wrong_claim_is_refused_for_its_own_reason() {
     let provider = Provider::start().await;
     let verifier = Verifier::new(&[issuer(&provider.url)]).unwrap();
-    verifier.verify(&with_claims(&provider, json!({})).await, Timestamp::now()).await.unwrap();
+    verifier.verify(&with_claims(&provider, json!({})).await, Gateway, Timestamp::now()).await.unwrap();
 
     let now = Timestamp::now().as_second();
     for (claims, reason) in [
@@ -79,7 +79,7 @@ async fn a_token_that_the_issuer_did_not_sign_is_refused() {
     let provider = Provider::start().await;
     let verifier = Verifier::new(&[issuer(&provider.url)]).unwrap();
     let good = alice(&provider, &[]).await;
-    verifier.verify(&good, Timestamp::now()).await.unwrap();
+    verifier.verify(&good, Gateway, Timestamp::now()).await.unwrap();
     let [header, claims, signature] = good.split('.').collect::<Vec<_>>().try_into().unwrap();
 
     for alg in ["none", "None", ""] {
@@ -120,7 +120,10 @@ async fn one_issuer_cannot_sign_for_another() {
     let (first, second) = tokio::join!(Provider::start(), Provider::start());
     let verifier = Verifier::new(&[issuer(&first.url), issuer(&second.url)]).unwrap();
     for provider in [&first, &second] {
-        assert_eq!(verifier.verify(&alice(provider, &[]).await, Timestamp::now()).await.unwrap().issuer, provider.url);
+        assert_eq!(
+            verifier.verify(&alice(provider, &[]).await, Gateway, Timestamp::now()).await.unwrap().issuer,
+            provider.url
+        );
     }
     let crossed = with_claims(&second, json!({"iss": first.url})).await;
     assert!(refusal(&verifier, &crossed).await.contains("not signed by"));
@@ -134,7 +137,7 @@ async fn each_audience_of_an_issuer_has_its_own_agents() {
     let verifier = Verifier::new(&[issuer(&provider.url), builds]).unwrap();
     for (audience, agent) in [(AUDIENCE, "coder"), ("builds", "builder")] {
         let token = with_claims(&provider, json!({"aud": audience})).await;
-        assert_eq!(verifier.verify(&token, Timestamp::now()).await.unwrap().agent, agent);
+        assert_eq!(verifier.verify(&token, Gateway, Timestamp::now()).await.unwrap().agent, agent);
     }
     let metadata: Value = serde_json::from_str(&verifier.resource_metadata(AUDIENCE).unwrap()).unwrap();
     assert_eq!(metadata["authorization_servers"], json!([provider.url]));
@@ -147,9 +150,9 @@ async fn a_cached_token_is_good_only_between_its_times() {
     let start = Timestamp::from_second(1_800_000_000).unwrap();
     let token = with_claims(&provider, json!({"nbf": start.as_second(), "exp": start.as_second() + 60})).await;
 
-    let first = verifier.verify(&token, start).await.unwrap();
+    let first = verifier.verify(&token, Gateway, start).await.unwrap();
     for (offset, good) in [(-31, false), (-30, true), (89, true), (90, false)] {
-        let repeat = verifier.verify(&token, start + offset.seconds()).await;
+        let repeat = verifier.verify(&token, Gateway, start + offset.seconds()).await;
         assert_eq!(repeat.is_ok(), good, "at {offset} s");
         assert!(repeat.iter().all(|identity| std::sync::Arc::ptr_eq(identity, &first)));
     }
@@ -167,7 +170,7 @@ async fn every_configured_scope_is_needed() {
         (json!({"scope": "mcp tools:caller"}), false),
         (json!({}), false),
     ] {
-        let outcome = verifier.verify(&with_claims(&provider, claims.clone()).await, Timestamp::now()).await;
+        let outcome = verifier.verify(&with_claims(&provider, claims.clone()).await, Gateway, Timestamp::now()).await;
         assert_eq!(outcome.err(), (!enough).then(|| Rejection::InsufficientScope(scopes.clone())), "{claims}");
     }
 }
@@ -178,7 +181,7 @@ async fn an_unverified_email_names_nobody() {
     let verifier = Verifier::new(&[Issuer { user_claim: "email".to_owned(), ..issuer(&provider.url) }]).unwrap();
     for (flag, good) in [(json!(true), true), (json!(null), true), (json!(false), false), (json!("false"), false)] {
         let token = with_claims(&provider, json!({"email": "alice@example.com", "email_verified": flag})).await;
-        assert_eq!(verifier.verify(&token, Timestamp::now()).await.is_ok(), good, "{flag}");
+        assert_eq!(verifier.verify(&token, Gateway, Timestamp::now()).await.is_ok(), good, "{flag}");
     }
 }
 

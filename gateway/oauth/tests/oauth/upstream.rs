@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time};
-use warden_config::{Grant, OAuth};
+use warden_config::{Grant, OAuth, Resource};
 use warden_model::Secret;
 use warden_oauth::{Error, Subject, TokenSource};
 
@@ -22,11 +22,12 @@ fn settings(provider_url: &str, grant: Grant) -> OAuth {
         client_secret: Secret::new(CLIENT_SECRET),
         scopes: vec!["read".to_owned(), "write".to_owned()],
         audience: None,
+        resource: Resource::ServerUrl,
     }
 }
 
 fn source(settings: &OAuth) -> TokenSource {
-    TokenSource::new(settings, &SERVER.parse().unwrap(), None).unwrap()
+    TokenSource::new(settings, &SERVER.parse().unwrap(), None)
 }
 
 async fn start(grant: Grant) -> (Provider, TokenSource) {
@@ -80,7 +81,7 @@ async fn the_resource_is_the_servers_url_without_credentials() {
     let provider = Provider::start().await;
     for (url, resource) in [("https://CRM.test", "https://crm.test"), ("https://a:b@crm.test/mcp?key=c#d", SERVER)] {
         let source = TokenSource::new(&settings(&provider.url, Grant::ClientCredentials), &url.parse().unwrap(), None);
-        assert_eq!(claims(&source.unwrap().token(None).await.unwrap())["aud"], resource);
+        assert_eq!(claims(&source.token(None).await.unwrap())["aud"], resource);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::commands::{confirm, environment, reviewer};
 pub fn offer(config_file: &Path, options: &Options, flag: &str) {
     println!("\nWarden holds a risky call until a person approves it. With no reviewer, it refuses the call.");
     let asks = !options.yes && io::stdin().is_terminal();
-    let name = environment("USER").filter(|name| warden_config::is_reviewer_name(name)).unwrap_or("me".into());
+    let name = environment("USER").filter(|name| warden_config::is_plain_name(name)).unwrap_or("me".into());
     while asks && confirm("Choose a passphrase now, to be that reviewer?", "--yes").unwrap_or(false) {
         match enrol(config_file, &name) {
             Ok(()) => return println!("You are the reviewer `{name}`. To see what waits: warden holds{flag} list"),

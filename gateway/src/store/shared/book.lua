@@ -94,16 +94,21 @@ if ask.op == 'seal' or ask.op == 'reseal' then
   answer.seal = id or ask.seal
   return reply('done')
 end
-if id and id ~= ask.seal then return reply('lost') end
-if not id or tonumber(witnessed or forgotten or 0) < ask.least then
+local is_another = id and id ~= ask.seal
+local is_behind = not id or tonumber(witnessed or forgotten or 0) < ask.least
+-- A replica may lack what its primary has.
+if (is_another or is_behind or ask.op == 'inspect') and not redis.call('INFO', 'replication'):find('role:master') then
+  return reply('follower')
+end
+if is_another then return reply('lost') end
+if is_behind then
   -- An acknowledged write is gone. With the seal broken, every other replica learns of it too.
   redis.pcall('HSET', seal, 'id', 'broken')
   return reply('lost')
 end
 
 if ask.op == 'inspect' then
-  local info = redis.call('INFO', 'memory') .. redis.call('INFO', 'replication')
-  if not info:find('role:master') then return reply('follower') end
+  local info = redis.call('INFO', 'memory')
   return reply((info:find('\nmaxmemory:0\r') or info:find('maxmemory_policy:noeviction')) and 'done' or 'evicting')
 elseif ask.op == 'confirm' then
   -- WAIT covers only what came before its own connection's last write.

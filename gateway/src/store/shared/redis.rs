@@ -2,14 +2,21 @@
 //!
 //! A link never reconnects and never repeats a command that may have run. After any failure it is broken, and another is made.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use fred::{
     prelude::{
         Client, ClientLike, Config, ConnectionConfig, Error, EventInterface, PubsubInterface, ServerConfig, TcpConfig,
     },
-    types::{ClusterHash, CustomCommand, Value},
+    types::{
+        ClusterHash, CustomCommand, Value,
+        config::{HostMapping, Server, TlsConfig, TlsHostMapping},
+    },
     util::redis_keyslot,
 };
 use rustls::ClientConfig;
@@ -39,6 +46,16 @@ pub struct Script {
     pub arguments: Vec<String>,
 }
 
+/// Expects this name of every node that is known only by its address.
+#[derive(Debug)]
+struct OneName(String);
+
+impl HostMapping for OneName {
+    fn map(&self, _: &IpAddr, _: &str) -> Option<String> {
+        Some(self.0.clone())
+    }
+}
+
 impl Link {
     /// `node` says whether it is one of a cluster.
     pub async fn open(
@@ -46,18 +63,36 @@ impl Link {
         tls: Option<&ClientConfig>,
         node: &Node,
     ) -> Result<Self, String> {
+        match (Self::open_as(None, settings, tls, node).await, settings.nodes.first()) {
+            // A cluster announces addresses, and a managed one has a certificate only for the name that `store` gives.
+            (Err(cause), Some((name, _))) if cause.contains("NotValidForName") => {
+                Self::open_as(Some(name.as_str()), settings, tls, node).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn open_as(
+        name: Option<&str>,
+        settings: &warden_config::Store,
+        tls: Option<&ClientConfig>,
+        node: &Node,
+    ) -> Result<Self, String> {
+        let server = Server::new_with_tls(node.0.as_str(), node.1, name.map(str::to_owned));
+        let hostnames =
+            name.map_or(TlsHostMapping::None, |name| TlsHostMapping::Custom(Arc::new(OneName(name.into()))));
         let mut config = Config {
-            server: ServerConfig::new_centralized(node.0.clone(), node.1),
+            server: ServerConfig::Centralized { server: server.clone() },
             username: settings.user.clone(),
             password: settings.password.as_ref().map(|password| password.expose().to_owned()),
             database: settings.database,
-            tls: tls.cloned().map(Into::into),
+            tls: tls.cloned().map(|tls| TlsConfig { connector: tls.into(), hostnames }),
             ..Config::default()
         };
         let (scout, _driver) = connect(&config, &CancellationToken::new()).await?;
         let info = within(scout.custom::<Value, _>(command("INFO", ""), vec!["cluster"])).await?;
         if info.as_string().is_some_and(|info| info.contains("cluster_enabled:1")) {
-            config.server = ServerConfig::new_clustered(vec![node.clone()]);
+            config.server = ServerConfig::Clustered { hosts: vec![server], policy: Default::default() };
         }
         let broken = CancellationToken::new();
         let (commands, waits, news) =
@@ -138,7 +173,13 @@ async fn connect(config: &Config, broken: &CancellationToken) -> Result<(Client,
     };
     let performance = fred::prelude::PerformanceConfig { broadcast_channel_capacity: 4096, ..Default::default() };
     let client = Client::new(config.clone(), Some(performance), Some(connection), None);
-    let (router, broken) = (AbortOnDropHandle::new(within(client.init()).await?), broken.clone());
+    // `init` would leave the router running, with its connections, if this were cancelled. The first poll of `connected`
+    // subscribes, and so comes before the router can fail.
+    #[expect(clippy::async_yields_async, reason = "the router is kept, and not awaited here")]
+    let (connected, start) = (within(client.wait_for_connect()), async { AbortOnDropHandle::new(client.connect()) });
+    let (connected, router) = tokio::join!(biased; connected, start);
+    connected?;
+    let broken = broken.clone();
     let driver = tokio::spawn(async move {
         let _ended = router.await;
         broken.cancel();
