@@ -6,8 +6,9 @@ import socket
 from dataclasses import replace
 
 import pytest
+from mcp.types import JSONRPCError
 
-from support.client import META, MODERN, http
+from support.client import META, MODERN, Client, http
 from support.draft import draft, draft_call
 from support.rig import only
 from support.server import tool
@@ -197,8 +198,20 @@ def test_a_whole_message_in_a_body_that_was_cut_short_does_not_run(rig, call):
 @only("http")
 @pytest.mark.parametrize("verb", ["PUT", "PATCH"])
 def test_only_post_carries_a_call(rig, call, verb):
-    assert http(verb, call.url, body=call.body, headers=call.headers).status == 405
+    answer = http(verb, call.url, body=call.body, headers=call.headers)
+    assert (answer.status, answer.headers["allow"]) == (405, "GET, POST, DELETE")
     assert rig.server.calls == []
+
+
+@only("http-legacy")
+def test_a_failed_handshake_opens_no_session(rig):
+    answer = Client(rig.gateway.endpoint(rig.name), rig.gateway.key).request("initialize", {})
+    assert (answer.error["code"], answer.headers["mcp-session-id"]) == (BAD_PARAMS, None)
+
+
+@only("http-legacy")
+def test_pythons_sdk_can_read_an_error_for_a_request_with_no_id(call):
+    assert JSONRPCError.model_validate_json(replace(call, body=b"{").answer().body).error.code == PARSE
 
 
 def test_a_case_twin_of_an_argument_is_refused_at_any_depth(puppet, own_rig):

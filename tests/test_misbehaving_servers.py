@@ -114,6 +114,31 @@ def test_an_answer_with_two_readings_is_an_error(rig, client, streamed):
     assert client.call("echo").text == "{}"
 
 
+@only("http-legacy")
+def test_a_malformed_answer_ends_the_call_though_its_stream_stays_open(rig, client):
+    sent, call = rig.server.hold(client)
+    call.say(encoded(id=call.id, result="secret"))
+    assert "its answer was malformed" in failure(sent.answer)
+
+
+@only("http-legacy")
+def test_an_error_with_no_id_on_a_calls_own_stream_is_its_answer(rig, client):
+    sent, call = rig.server.hold(client)
+    call.send(id=None, error={"code": -32700, "message": "Parse error"})
+    assert (sent.answer.last["id"], sent.answer.error["code"]) == (7, -32700)
+
+
+@only("legacy")
+def test_a_servers_malformed_request_gets_an_error_and_fails_no_call_of_the_same_id(rig, client):
+    sent, call = rig.server.hold(client)
+    call.send(method="notifications/message", params=[])
+    call.send(id=call.id, method="ping", params=[])
+    [reply] = eventually(lambda: [reply for reply in rig.server.heard(None) if reply.peer == call.peer])
+    assert (reply.id, reply.message["error"]["code"]) == (call.id, -32600)
+    call.finish(text("done"))
+    assert sent.answer.text == "done"
+
+
 @pytest.mark.parametrize("written", [0, 20], ids=["before the answer", "in the middle of the answer"])
 def test_a_call_whose_answer_is_lost_is_unknown_and_never_sent_again(puppet, own_rig, written):
     rig = own_rig()

@@ -13,6 +13,7 @@ from support.gateway import eventually
 from support.library import Library
 from support.lifecycle import refusal_to
 from support.listener import PROMPTS, RESOURCES, Listener
+from support.puppet import encoded
 from support.rig import failure, only
 from support.server import ECHO, ToolServer, tool
 from test_tls import Certificate, SecureServer
@@ -36,6 +37,28 @@ class Moved(ToolServer):
 class Choosy(Library):
     def answer(self, method, params):
         return None if params.get("uri") == "notes://refused" else super().answer(method, params)
+
+
+class Beating(ToolServer):
+    """On the HTTP+SSE of 2024, with a heartbeat before each answer."""
+
+    def __init__(self):
+        super().__init__(revisions=("2024-11-05",))
+        self.streams = []
+
+    def handle(self, connection, received):
+        message, (path, _, number) = received.message, connection.path.partition("?")
+        if received.verb == "GET":
+            connection.open_stream()
+            self.streams.append(connection)
+            connection.wfile.write(b"event: endpoint\ndata: /messages?%d\n\n" % self.streams.index(connection))
+            connection.rfile.read()
+            return
+        connection.whole(202 if path == "/messages" else 405)
+        if path == "/messages" and "id" in message:
+            stream = self.streams[int(number)]
+            stream.wfile.write(b"event: ping\ndata: 2027-01-04 12:00:00\n\n")
+            stream.event(id=message["id"], result=self.answer(message["method"], message["params"]))
 
 
 class Tunnel(StreamRequestHandler):
@@ -93,6 +116,25 @@ def test_a_400_gets_the_call_again_only_if_it_blames_the_session(puppet, own_rig
     puppet.scripts["tools/call"] = lambda request: request.finish_with(body, 400)
     assert failure(client.call("echo"))
     assert len(puppet.calls) == times
+
+
+@only("http-legacy")
+@pytest.mark.parametrize(
+    ("status", "code", "has_ended"),
+    [(400, -32000, True), (404, -32001, True), (404, -32601, False), (200, -32000, False)],
+)
+def test_an_error_that_ends_the_session_under_the_calls_id_leads_to_a_new_one(rig, client, status, code, has_ended):
+    sent, call = rig.server.hold(client)
+    error = {"code": code, "message": "No valid session ID provided"}
+    call.finish_with(encoded(id=call.id, error=error), status)
+    assert sent.answer.error == error
+    assert client.call("echo").text == "{}"
+    assert [params["name"] for params in rig.server.calls] == ["hold", "echo"]
+    assert (rig.server.heard("tools/call")[-1].peer != call.peer) == has_ended
+
+
+def test_an_http_sse_servers_heartbeats_fail_no_call(serve, host):
+    assert serve(mcpServers={"old": {"url": host(Beating()).url}}).legacy("old").call("echo").text == "{}"
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -7,6 +7,7 @@ import pytest
 
 from support.draft import draft_call
 from support.gateway import eventually
+from support.puppet import encoded
 from support.rig import listen, only
 from support.server import text
 
@@ -163,6 +164,43 @@ def test_a_resumed_stream_carries_nothing_of_another_call(rig, client):
         call.finish(text("done"))
     resumed = [[message["id"] for message in client.listen(sent.answer.last_event_id).messages()] for sent, _ in calls]
     assert resumed == [["first"], ["second"]]
+
+
+@only("http-legacy")
+@pytest.mark.parametrize("ending", ["cancelled", "an error"])
+def test_a_client_is_told_to_stop_resuming_a_stream_that_ended_with_no_result(rig, client, ending):
+    sent, call = rig.server.hold(client, _meta=WATCHED)
+    call.progress(1)
+    next(sent.answer.messages())
+    sent.answer.close()
+    resumed = client.listen(sent.answer.last_event_id)
+    assert resumed.status == 200
+
+    if ending == "cancelled":
+        client.notify("notifications/cancelled", {"requestId": 7})
+    else:
+        call.finish_with(encoded(id=call.id, error={"code": -32000, "message": "broken"}))
+    assert len(list(resumed.messages())) == (ending == "an error")
+    # Some clients remember only the ids of their latest connection.
+    assert resumed.last_event_id and client.listen(resumed.last_event_id).status == 204
+
+
+@only("http-legacy")
+def test_a_servers_own_stream_is_resumed_after_its_last_event_and_afresh_if_that_is_refused(puppet, own_rig):
+    asked = []
+
+    def stream(request):
+        asked.append(request.headers["last-event-id"])
+        if len(asked) == 1:
+            request.write(b"id: e1\nretry: 10\ndata:\n\n")
+            request.hang_up()
+        else:
+            request.finish_with(b"", 400)
+
+    puppet.scripts["GET"] = stream
+    assert own_rig().connect().call("echo").text == "{}"
+    eventually(lambda: len(asked) >= 3)
+    assert asked[:3] == [None, "e1", None]
 
 
 @only("http-legacy")

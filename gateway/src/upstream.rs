@@ -14,6 +14,7 @@ mod exchange;
 mod hello;
 mod leased;
 mod link;
+mod listener;
 mod pool;
 mod process;
 mod remote;

@@ -55,7 +55,9 @@ impl Visit<'_> {
                 self.caller.principal.sessions.end(&session);
                 Ok(empty(StatusCode::OK))
             }
-            _ => Ok(wrong_method("POST")),
+            // Only a session has a use for these.
+            Method::GET | Method::DELETE => Ok(wrong_method("POST")),
+            _ => Ok(wrong_method("GET, POST, DELETE")),
         }
     }
 
@@ -89,6 +91,7 @@ impl Visit<'_> {
             client.gateway,
             session.as_ref().filter(|_| is_http_sse).map_or_else(Arc::default, |session| session.outlet.clone()),
         );
+        let opener = opens_session.then(|| client.caller.principal.clone());
         let request = Request { client, message, headers, outlet: outlet.clone(), own: None };
         let held = (seat, gateway.in_flight.token());
         if !is_http_sse && request.is_listen() {
@@ -105,8 +108,12 @@ impl Visit<'_> {
         // A legacy client that disconnects has not cancelled.
         let work: Work = if era == Era::Legacy { Box::pin(FinishAnyway::new(work)) } else { work };
         let mut response = deliver(work, outlet, streams, era, session.as_deref()).await;
-        if let Some(session) = session.filter(|_| opens_session) {
-            response.headers_mut().extend(session.id.parse().ok().map(|id| (headers::SESSION_ID, id)));
+        match session.zip(opener) {
+            Some((session, opener)) if session.revision().is_none() => opener.sessions.end(&session),
+            Some((session, _)) => {
+                response.headers_mut().extend(session.id.parse().ok().map(|id| (headers::SESSION_ID, id)))
+            }
+            None => {}
         }
         Ok(response)
     }
@@ -123,11 +130,15 @@ impl Visit<'_> {
             }
         };
         let last_event = self.head.headers.get(headers::LAST_EVENT_ID).map(|id| id.to_str().unwrap_or_default());
+        // An empty stream would only be asked for again.
+        if last_event.is_some_and(|id| session.has_ended_at(id)) {
+            return Ok(empty(StatusCode::NO_CONTENT));
+        }
         let reader = session
             .reader(last_event, opening.is_none())
             .ok_or_else(|| problem(StatusCode::BAD_REQUEST, "that stream can no longer be resumed"))?;
-        let attending = self.client(Era::Legacy, Some(session)).attend_session(opening.is_some());
-        let first = opening.unwrap_or(Bytes::from_static(sse::KEEP_ALIVE));
+        let (is_http_sse, first) = (opening.is_some(), opening.unwrap_or_else(|| session.opening(last_event)));
+        let attending = self.client(Era::Legacy, Some(session)).attend_session(is_http_sse);
         Ok(events(stream::iter([first]).chain(reader).take_until(attending.map(|()| drop(seat)))))
     }
 

@@ -75,7 +75,11 @@ impl Request {
             return Err(RpcError::invalid_params("a client may subscribe to 1024 resources at most"));
         }
         Box::pin(self.learn_routes(&uris)).await;
-        let locate = |uri: &str| Some((self.known_server_of_resource(uri).ok()?.name.clone(), uri.to_owned()));
+        let locate = |uri: &str| {
+            let server = self.known_server_of_resource(uri).ok()?;
+            let subscribes = server.view(self.client.era).capability("resources")?.get("subscribe")?.as_bool()?;
+            subscribes.then(|| (server.name.clone(), uri.to_owned()))
+        };
         let located: Vec<_> = uris.iter().filter_map(|uri| locate(uri)).collect();
         located.iter().try_for_each(|(server, uri)| self.client.screen_uri(server, uri))?;
         let subscription = Arc::new(Subscription {
@@ -86,7 +90,9 @@ impl Request {
         let mut changes = self.client.gateway.changes.subscribe();
         let watched = Box::pin(self.watch_servers(&located)).await;
 
-        let taken = watched.iter().flat_map(|(hold, _)| hold.uris.iter().filter(|uri| hold.slot.is_subscribed(uri)));
+        let taken = watched.iter().flat_map(|(hold, _)| {
+            hold.uris.iter().filter(|uri| hold.slot.is_subscribed(uri) && !hold.slot.has_declined(uri))
+        });
         let uris = Some(envelope::array(taken.map(|uri| quoted(uri)))).filter(|uris| uris != "[]");
         let honoured: Vec<_> = wanted
             .iter()
@@ -130,11 +136,15 @@ impl Request {
         self.client.screen_uri(&server.name, &uri)?;
         let slot = self.slot(server);
         let changed = if method == Plain::Subscribe {
-            slot.watch(&[uri.into_owned()]).await
+            slot.watch(&[uri.to_string()]).await
         } else {
             slot.unsubscribe(&uri).await
         };
         changed.map_err(|failure| RpcError::internal(unavailable(server, &failure)))?;
+        if method == Plain::Subscribe && slot.has_declined(&uri) {
+            let _declined_either_way = slot.unsubscribe(&uri).await;
+            return Err(RpcError::invalid_params("the server does not announce updates to this resource"));
+        }
         Ok(self.empty_result(method))
     }
 

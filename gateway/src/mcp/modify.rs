@@ -2,12 +2,9 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use warden_model::{
-    Verdict,
-    json::{Document, ObjectWriter},
-};
+use warden_model::{Verdict, json::ObjectWriter};
 use warden_pipeline::Amendment;
-use warden_wire::{Message, Method, RpcError, Shape, bridge, envelope};
+use warden_wire::{Message, Method, RpcError, Shape, bridge};
 
 use super::{Answered, Request, perceive::Speaker, rounds, ruling::Ask};
 use crate::{
@@ -42,10 +39,7 @@ impl Request {
         let response = self.redacted(response, modification).map_err(RpcError::internal)?;
         // The model would otherwise believe that its own arguments were used.
         let content = response.get("content").filter(|content| content.items().next().is_some());
-        let content = content.zip(modification.note.as_ref()).and_then(|(content, note)| {
-            let note = Document::parse(bridge::text_content(note)).ok()?;
-            Some(envelope::array(content.items().chain(note.root().items()).map(|item| item.raw())))
-        });
+        let content = content.zip(modification.note.as_ref()).map(|(content, note)| bridge::with_text(content, note));
         let edits: Vec<_> = content.iter().map(|content| ("content", Some(content.as_str()))).collect();
         let decision = ObjectWriter::build(64, |decision| {
             decision.value("verdict", &Verdict::Modify).string("receipt", &modification.receipt);

@@ -83,6 +83,12 @@ impl Outlet {
         self.state.lock().closed.map(|closed| closed.elapsed())
     }
 
+    /// Whether it has closed with nothing after this event.
+    pub fn ends_at(&self, event: usize) -> bool {
+        let state = self.state.lock();
+        state.closed.is_some() && event.saturating_add(1) >= state.first + state.events.len()
+    }
+
     pub fn is_attached(&self) -> bool {
         self.state.lock().attached
     }

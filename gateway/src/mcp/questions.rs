@@ -170,7 +170,7 @@ impl Client {
         let Some(session) = &self.session else { return };
         let is_it = |_: &u64, asker: &mut Asker| matches!(asker, Asker::Server { link, id, .. } if link.as_ptr() == Arc::as_ptr(from) && Some(id.as_str()) == its_id);
         for (id, _) in session.asked.0.lock().1.extract_if(.., is_it) {
-            outlet.push(envelope::notification(Notice::Cancelled, Some(&format!(r#"{{"requestId":{id}}}"#))));
+            outlet.push(envelope::cancelled(id));
         }
     }
 }

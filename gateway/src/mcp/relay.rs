@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use warden_model::{Label, json::Json};
-use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, bridge, envelope, meta};
+use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, blocks, bridge, envelope, meta};
 
 use super::{
     Answered, Client, Outlet, Reply, Request, perceive::Speaker, questions, rounds, server_tasks, unavailable,
@@ -104,7 +104,9 @@ impl Request {
         let (answer, body) =
             (self.answer_as(method), response.body().ok_or_else(|| RpcError::internal("an empty response"))?);
         if response.shape() == Shape::Result {
-            return Ok(answer.relay_decided(body, edits, label, decision).into());
+            let text = answer.relay(body, edits, label, decision);
+            let revision = self.client.session.as_ref().and_then(|session| session.revision());
+            return Ok(revision.and_then(|revision| blocks::fitted(&text, revision)).unwrap_or(text).into());
         }
         let (text, code) = answer.relay_error(body);
         Ok(Reply { status: RpcError::status_of(code, self.client.era), text })

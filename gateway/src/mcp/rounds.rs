@@ -243,7 +243,9 @@ impl Request {
         let session = self.client.session.as_ref().ok_or_else(RpcError::method_not_found)?;
         let (method, (sender, answer)) =
             (question.get("method").and_then(Json::as_str).unwrap_or_default(), oneshot::channel());
-        session.asked.ask(&self.outlet, &method, question.get("params"), Asker::Round(sender));
+        let named = question.get("params").and_then(with_elicitation_id);
+        let params = named.as_ref().map(Document::root).or(question.get("params"));
+        session.asked.ask(&self.outlet, &method, params, Asker::Round(sender));
         answer
             .await
             .ok()
@@ -279,6 +281,12 @@ impl Request {
             target.tool.action.name
         ))
     }
+}
+
+/// Only the legacy era has an id for each request to open a URL, and it requires one.
+fn with_elicitation_id(params: Json<'_>) -> Option<Document> {
+    params.get("mode")?.as_str().filter(|mode| mode == "url" && params.get("elicitationId").is_none())?;
+    Document::parse(bridge::edited(Some(params), &[("elicitationId", Some(&quoted(&random::id())))])).ok()
 }
 
 pub(super) fn next_round(receipt: ReceiptId, result: &Message, paused: Option<Paused>) -> Round {

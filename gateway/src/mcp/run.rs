@@ -186,10 +186,7 @@ pub(super) fn annotated(server: &Server, response: Message, violations: &[Violat
             let message = format!("{}\n{account}", response.get_str("message").unwrap_or_default());
             ("error", "message", warden_model::json::quoted(&message))
         }
-        (_, Some(content)) => {
-            let added = bridge::text_content(&account);
-            ("result", "content", envelope::array(content.items().map(Json::raw).chain([&added[1..added.len() - 1]])))
-        }
+        (_, Some(content)) => ("result", "content", bridge::with_text(content, &account)),
         (_, None) => return response,
     };
     let body = bridge::edited(response.body(), &[(key, Some(&value))]);

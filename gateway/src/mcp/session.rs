@@ -14,7 +14,7 @@ use futures_util::Stream;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 use warden_model::json::{Document, Json};
-use warden_wire::{LogLevel, Revision};
+use warden_wire::{LogLevel, Revision, sse};
 
 use super::{Outlet, questions::Asked, server_tasks::TaskProgress};
 use crate::{idle::LastUse, random, store::Task, telemetry::Lifetime, upstream::Slots};
@@ -128,16 +128,31 @@ impl Session {
         let Some(last_event) = last_event else {
             return Some(self.outlet.reader(resumable.then_some(OWN_STREAM), None));
         };
-        let (stream, number) = last_event.split_once('-')?;
-        let stream = stream.parse().ok()?;
-        let outlet = if stream == OWN_STREAM { self.outlet.clone() } else { self.streams.lock().get(&stream)?.clone() };
-        Some(outlet.reader(Some(stream), Some(number.parse().ok()?)))
+        let (stream, outlet, number) = self.find_event(last_event)?;
+        Some(outlet.reader(Some(stream), Some(number)))
+    }
+
+    pub fn has_ended_at(&self, last_event: &str) -> bool {
+        self.find_event(last_event).is_some_and(|(_, outlet, number)| outlet.ends_at(number))
+    }
+
+    /// What a GET's stream starts with. Clients forget `last_event` unless the new stream repeats it, and would then
+    /// come back for the session's own stream in place of this one.
+    pub fn opening(&self, last_event: Option<&str>) -> Bytes {
+        match last_event.filter(|_| self.takes_empty_events()) {
+            Some(id) => [&sse::id(id), sse::PRIMING].concat().into(),
+            None => Bytes::from_static(sse::KEEP_ALIVE),
+        }
+    }
+
+    /// None until `initialize` has succeeded.
+    pub fn revision(&self) -> Option<Revision> {
+        Some(self.handshake.get()?.revision)
     }
 
     /// Reads a request's stream, and keeps it for a client that has to reconnect.
     pub fn resumable(&self, outlet: &Arc<Outlet>) -> impl Stream<Item = Bytes> + use<> {
-        // Earlier clients take an empty event for a malformed message.
-        if self.handshake.get().is_some_and(|handshake| handshake.revision >= Revision::LATEST_LEGACY) {
+        if self.takes_empty_events() {
             outlet.prime();
         }
         let (number, mut streams) = (self.next_number(), self.streams.lock());
@@ -187,6 +202,19 @@ impl Session {
         if requests.values().filter(|request| request.0 == id).count() == 1 {
             requests.retain(|_, request| request.0 != id);
         }
+    }
+
+    /// Earlier clients take one for a malformed message.
+    fn takes_empty_events(&self) -> bool {
+        self.revision() >= Some(Revision::LATEST_LEGACY)
+    }
+
+    /// An event's stream, with that stream's outlet, and its number there.
+    fn find_event(&self, id: &str) -> Option<(u64, Arc<Outlet>, usize)> {
+        let (stream, number) = id.split_once('-')?;
+        let stream = stream.parse().ok()?;
+        let outlet = if stream == OWN_STREAM { self.outlet.clone() } else { self.streams.lock().get(&stream)?.clone() };
+        Some((stream, outlet, number.parse().ok()?))
     }
 
     fn next_number(&self) -> u64 {

@@ -8,19 +8,11 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
-use warden_model::{
-    Digest,
-    json::{Document, Json},
-};
+use warden_model::{Digest, json::Json};
 use warden_pipeline::{Definition, admittance::Offer};
-use warden_wire::{Era, List, Message, Notice, Plain, Shape};
+use warden_wire::{Era, List, Message};
 
-use super::{Failure, Link, Turn, link::Transport};
-
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+use super::{Failure, Link, Turn, listener::Listener};
 
 /// Some servers send no headers until they have an event.
 const LISTEN_WAIT: Duration = Duration::from_millis(500);
@@ -40,12 +32,6 @@ pub struct Offers {
     tool_changes: u64,
     /// Whether these have been compared with the pins for the operator's sake.
     pub reported: AtomicBool,
-}
-
-struct Listener {
-    uris: String,
-    ready: watch::Receiver<bool>,
-    _task: AbortOnDropHandle<()>,
 }
 
 impl Connection {
@@ -101,18 +87,16 @@ impl Connection {
     pub(super) fn listen(&self, uris: String) -> impl Future<Output = ()> + use<> {
         let mut listener = self.listener.lock();
         let outdated = listener.take_if(|listener| self.link.era == Era::Modern && listener.uris != uris);
-        let mut ready = listener
-            .get_or_insert_with(|| {
-                let (report, ready) = watch::channel(false);
-                let task = tokio::spawn(keep_listening(self.link.clone(), uris.clone(), report));
-                Listener { uris, ready, _task: AbortOnDropHandle::new(task) }
-            })
-            .ready
-            .clone();
+        let ready = listener.get_or_insert_with(|| Listener::start(self.link.clone(), uris)).ready();
         async move {
-            let _ready_or_gone = tokio::time::timeout(LISTEN_WAIT, ready.wait_for(|ready| *ready)).await;
+            let _ready_or_gone = tokio::time::timeout(LISTEN_WAIT, ready).await;
             drop(outdated);
         }
+    }
+
+    /// Whether a modern server has acknowledged a subscription that leaves this resource out.
+    pub fn has_declined(&self, uri: &str) -> bool {
+        self.listener.lock().as_ref().is_some_and(|listener| listener.has_declined(uri))
     }
 }
 
@@ -137,67 +121,4 @@ fn digests(pages: &[Message]) -> HashMap<String, Digest> {
         }
     }
     digests
-}
-
-async fn keep_listening(link: Arc<Link>, uris: String, ready: watch::Sender<bool>) {
-    let mut pause = FIRST_PAUSE;
-    while !link.is_broken() {
-        let started = Instant::now();
-        let ending = match link.era {
-            Era::Modern => subscribe(&link, &uris, &ready).await,
-            Era::Legacy => read_session_stream(&link, &ready).await,
-        };
-        match ending {
-            Err(Failure::Rejected(status)) if status.as_u16() == 404 && *ready.borrow() => {
-                return link.break_off(&Failure::Stale);
-            }
-            Err(Failure::Rejected(status)) if *ready.borrow() || status.is_server_error() => {}
-            // The server has no such stream.
-            Err(Failure::Rejected(_) | Failure::Declined { .. }) => return,
-            _ => {}
-        }
-        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
-        tokio::time::sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
-    }
-}
-
-async fn subscribe(link: &Arc<Link>, uris: &str, ready: &watch::Sender<bool>) -> Result<(), Failure> {
-    let filter = format!(
-        r#"{{"notifications":{{"toolsListChanged":true,"promptsListChanged":true,"resourcesListChanged":true,"resourceSubscriptions":{uris}}}}}"#
-    );
-    let filter = Document::parse(filter).map_err(Failure::unreachable)?;
-    // It never ends, so it holds its turn only while it is sent.
-    let mut exchange = link.begin_own(&link.share().await, Plain::Listen, &filter).await?;
-    loop {
-        let message = exchange.wait().await?;
-        match message.shape() {
-            Shape::Result => return Ok(()),
-            Shape::Error => return Err(Failure::Declined { method: "subscriptions/listen", code: 0 }),
-            _ if message.notice() == Some(Notice::Acknowledged) => drop(ready.send_replace(true)),
-            _ => {}
-        }
-    }
-}
-
-async fn read_session_stream(link: &Arc<Link>, ready: &watch::Sender<bool>) -> Result<(), Failure> {
-    let Transport::Streamable(streamable) = &link.transport else {
-        // The one stream that a duplex has is being read already.
-        ready.send_replace(true);
-        return std::future::pending().await;
-    };
-    let mut events = streamable.get(None).await?;
-    ready.send_replace(true);
-    while let Some(event) = events.next().await? {
-        if let Some(message) = Message::from_server(event.data)
-            .ok()
-            .filter(|message| !message.is_response())
-            .and_then(|message| link.sort(message))
-        {
-            let is_for_a_call = message.shape() == Shape::Request && link.borrows_questions();
-            let unclaimed = if is_for_a_call { link.waiters.route(message).await } else { Some(message) };
-            unclaimed.into_iter().for_each(|message| link.publish(message));
-        }
-    }
-    Ok(())
 }

@@ -5,11 +5,12 @@ use std::sync::{Arc, Weak};
 use http::Uri;
 use tokio::{io::AsyncWriteExt, net::unix::pipe, sync::OwnedSemaphorePermit};
 use warden_enforcer::Lease;
-use warden_wire::{Message, lines, sse::Decoder};
+use warden_wire::{Era, Notice, lines, sse::Decoder};
 
 use super::{
     Failure, Link,
     events::Events,
+    link::{number, number_in},
     process::{Diary, Lines},
     remote::Remote,
 };
@@ -92,27 +93,26 @@ impl Reader {
                     return waiters.fail_all(&failure);
                 }
             };
-            if let Self::Pipe { diary, .. } = &self
-                && !looks_like_a_message(&bytes)
-            {
-                diary.note(link.server(), &bytes);
+            if !looks_like_a_message(&bytes) {
+                if let Self::Pipe { diary, .. } = &self {
+                    diary.note(link.server(), &bytes);
+                }
                 continue;
             }
-            match Message::from_server(bytes) {
-                Ok(message) => {
-                    if let Some(message) = link.sort(message)
-                        && let Some(unclaimed) = waiters.route(message).await
-                    {
-                        link.publish(unclaimed);
+            match link.read(bytes) {
+                Ok(None) => {}
+                // A modern server asks nothing, so this is how it ends a subscription of Warden's.
+                Ok(Some(message)) if link.era == Era::Modern && message.notice() == Some(Notice::Cancelled) => {
+                    if let Some(id) = number(message.get("requestId")) {
+                        waiters.hand(id, message).await;
                     }
                 }
-                // A log line that quotes a message.
-                Err(malformed) if malformed.is_other_json => {}
+                Ok(Some(message)) => waiters.route(message).await.into_iter().for_each(|it| link.publish(it)),
                 Err(malformed) => {
                     let failure = Failure::malformed(&malformed);
-                    match malformed.id.parse() {
-                        Ok(id) => waiters.finish(id, Err(failure)),
-                        Err(_) => waiters.fail_all(&failure),
+                    match number_in(&malformed.id) {
+                        Some(id) => waiters.finish(id, Err(failure)),
+                        None => waiters.fail_all(&failure),
                     }
                 }
             }
@@ -135,7 +135,7 @@ impl Reader {
     }
 }
 
-/// Servers print banners and logs on standard output, some of them in JSON.
+/// Servers print banners and logs on standard output, some of them in JSON, and send heartbeats as events.
 fn looks_like_a_message(line: &[u8]) -> bool {
     line.trim_ascii_start().starts_with(b"{") && memchr::memmem::find(line, b"\"jsonrpc\"").is_some()
 }

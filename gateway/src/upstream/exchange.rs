@@ -13,7 +13,7 @@ use warden_model::{
     json::{Document, Json, quoted},
 };
 use warden_wire::{
-    Era, Message, Method, Notice, Plain, Shape, TraceParent,
+    Era, Message, Method, Plain, Shape, TraceParent,
     bridge::{Client, Edits, Request},
     envelope,
     headers::{self, Mirrors},
@@ -337,10 +337,7 @@ impl Drop for Exchange {
         }
         // Modern HTTP cancels by closing the stream.
         if self.in_flight && !self.link.is_broken() && (!has_own_streams || self.link.era == Era::Legacy) {
-            self.link.tell_later(envelope::notification(
-                Notice::Cancelled,
-                Some(&format!(r#"{{"requestId":{}}}"#, self.id)),
-            ));
+            self.link.tell_later(envelope::cancelled(self.id));
         }
     }
 }

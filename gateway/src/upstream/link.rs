@@ -13,7 +13,9 @@ use warden_model::{
     Grant, Layers,
     json::{Json, ObjectWriter},
 };
-use warden_wire::{Era, Message, Notice, Plain, Question, Revision, RpcError, Shape, bridge::Client, envelope};
+use warden_wire::{
+    Era, Likeness, Malformed, Message, Notice, Plain, Question, Revision, RpcError, Shape, bridge::Client, envelope,
+};
 
 use super::{
     Dialer, Failure, Hello, Unsolicited, Upstream,
@@ -83,7 +85,7 @@ impl Link {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.broken.load(Relaxed)
+        self.broken.load(Relaxed) || matches!(&self.transport, Transport::Streamable(it) if it.has_expired())
     }
 
     /// Whether no client's request is running on it.
@@ -165,7 +167,21 @@ impl Link {
     }
 
     /// Deals with what concerns the link as a whole, and gives back what may belong to a request.
-    pub(super) fn sort(self: &Arc<Self>, message: Message) -> Option<Message> {
+    pub(super) fn read(self: &Arc<Self>, bytes: Vec<u8>) -> Result<Option<Message>, Malformed> {
+        match Message::from_server(bytes) {
+            Ok(message) => Ok(self.sort(message)),
+            Err(malformed) => match malformed.likeness {
+                Likeness::Response => Err(malformed),
+                Likeness::Request => {
+                    self.tell_later(malformed.error.response(&malformed.id));
+                    Ok(None)
+                }
+                Likeness::Other => Ok(None),
+            },
+        }
+    }
+
+    fn sort(self: &Arc<Self>, message: Message) -> Option<Message> {
         if let Some(gate) = self.gate().filter(|_| message.is_response())
             && let Some(id) = number(message.id())
         {
@@ -284,5 +300,9 @@ impl Link {
 
 /// An id or a token that Warden chose, as a server gives it back.
 pub(super) fn number(id: Option<Json<'_>>) -> Option<u64> {
-    id?.raw().trim_matches('"').parse().ok()
+    number_in(id?.raw())
+}
+
+pub(super) fn number_in(json: &str) -> Option<u64> {
+    json.trim_matches('"').parse().ok()
 }

@@ -7,10 +7,10 @@ use warden_wire::{Era, Message};
 use super::{
     Failure, Link,
     events::Events,
-    link::{Transport, number},
+    link::{Transport, number, number_in},
 };
 
-const SHORTEST_RETRY: Duration = Duration::from_millis(100);
+pub const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 const USUAL_RETRY: Duration = Duration::from_secs(1);
 
 pub async fn next_event(link: &Arc<Link>, id: u64, events: &mut Events) -> Result<Message, Failure> {
@@ -20,11 +20,11 @@ pub async fn next_event(link: &Arc<Link>, id: u64, events: &mut Events) -> Resul
             continue;
         };
         // What is not a message, or answers something else, is skipped and never passed on raw.
-        let message = Message::from_server(event.data)
-            .ok()
-            .filter(|message| !message.is_response() || number(message.id()) == Some(id));
-        if let Some(message) = message.and_then(|message| link.sort(message)) {
-            return Ok(message);
+        match link.read(event.data) {
+            Ok(Some(message)) if !message.is_response() || message.id().is_none() => return Ok(message),
+            Ok(Some(response)) if number(response.id()) == Some(id) => return Ok(response),
+            Err(malformed) if number_in(&malformed.id) == Some(id) => return Err(Failure::malformed(&malformed)),
+            _ => {}
         }
     }
 }

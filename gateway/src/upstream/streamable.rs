@@ -1,7 +1,10 @@
 //! The Streamable HTTP transport, towards a server.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -9,8 +12,9 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use warden_model::json::Json;
 use warden_wire::{
-    Message, Shape, TooLarge,
+    Message, Shape, TooLarge, code,
     headers::{self, EVENT_STREAM, has_media_type},
     sse::Decoder,
 };
@@ -24,6 +28,7 @@ pub struct Streamable {
     limit: usize,
     pub revision: OnceLock<&'static str>,
     session: OnceLock<HeaderValue>,
+    expired: AtomicBool,
 }
 
 pub enum Answer {
@@ -33,7 +38,19 @@ pub enum Answer {
 
 impl Streamable {
     pub fn new(remote: Arc<Remote>, sign_in: Option<Arc<SignIn>>, limit: usize) -> Self {
-        Self { remote, sign_in, limit, revision: OnceLock::new(), session: OnceLock::new() }
+        Self {
+            remote,
+            sign_in,
+            limit,
+            revision: OnceLock::new(),
+            session: OnceLock::new(),
+            expired: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the server has answered a request by saying that the session has ended.
+    pub fn has_expired(&self) -> bool {
+        self.expired.load(Relaxed)
     }
 
     pub async fn request(
@@ -70,6 +87,10 @@ impl Streamable {
             && (status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && blames_session()));
         match Message::from_server(body) {
             Ok(message) if message.is_response() && super::link::number(message.id()) == Some(id) => {
+                // The server has read this request, so it is not sent again. Some give 404 for an unknown method too.
+                if is_stale && message.get("code").and_then(Json::as_i64) != Some(code::METHOD_NOT_FOUND) {
+                    self.expired.store(true, Relaxed);
+                }
                 Ok(Answer::Whole(message))
             }
             _ if is_stale => Err(Failure::Stale),

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use warden_model::{
     Label,
-    json::{Json, Kind, ObjectWriter, quoted},
+    json::{Json, Kind, ObjectWriter},
 };
 
-use crate::{Era, Governed, LogLevel, Method, Revision, TraceParent, code, envelope, meta, trace};
+use crate::{Era, LogLevel, Method, Revision, TraceParent, blocks, code, envelope, meta, trace};
 
 /// Members of an object to replace with some JSON, or to remove.
 pub type Edits<'a> = &'a [(&'a str, Option<&'a str>)];
@@ -92,19 +92,12 @@ impl Answer<'_> {
         })
     }
 
-    /// A server's result, with its label.
-    pub fn relay(&self, source: Json<'_>, edits: Edits<'_>, label: Label) -> String {
-        self.relay_decided(source, edits, label, None)
-    }
-
-    /// As [`Self::relay`], with JSON for `warden/decision`.
-    pub fn relay_decided(&self, source: Json<'_>, edits: Edits<'_>, label: Label, decision: Option<&str>) -> String {
+    /// A server's result, with its label. `decision` is JSON for `warden/decision`.
+    pub fn relay(&self, source: Json<'_>, edits: Edits<'_>, label: Label, decision: Option<&str>) -> String {
         // Before the modern era, structured content had to be an object.
-        let unfit = source
-            .get("structuredContent")
-            .filter(|value| self.era == Era::Legacy && !value.is_object() && !value.is_null());
+        let unfit = source.get("structuredContent").filter(|value| self.era == Era::Legacy && !value.is_object());
         let has_content = || source.get("content").is_some_and(|content| content.items().next().is_some());
-        let as_text = unfit.filter(|_| !has_content()).map(|value| text_content(value.raw()));
+        let as_text = unfit.filter(|value| !value.is_null() && !has_content()).map(|value| text_content(value.raw()));
         envelope::message(source.raw().len(), |message| {
             let mut result = message.raw("id", self.id).object("result");
             self.add_modern_members(&mut result, Some(source));
@@ -132,11 +125,9 @@ impl Answer<'_> {
     /// A server's error, and its code.
     pub fn relay_error(&self, error: Json<'_>) -> (String, i64) {
         let code = match error.get("code").and_then(Json::as_i64).unwrap_or(code::INTERNAL) {
-            code::LEGACY_RESOURCE_NOT_FOUND
-                if self.era == Era::Modern && self.method == Method::Governed(Governed::ReadResource) =>
-            {
-                code::INVALID_PARAMS
-            }
+            // The modern era has retired these two.
+            code::LEGACY_RESOURCE_NOT_FOUND if self.era == Era::Modern => code::INVALID_PARAMS,
+            code::LEGACY_URL_REQUIRED if self.era == Era::Modern => code::INTERNAL,
             code => code,
         };
         let data = error.get("data").filter(|data| data.is_object()).map(|data| {
@@ -179,7 +170,12 @@ pub fn edited_meta(meta: Json<'_>, edits: Edits<'_>) -> String {
 
 /// The `content` of a tool result that is one piece of text.
 pub fn text_content(text: &str) -> String {
-    format!(r#"[{{"type":"text","text":{}}}]"#, quoted(text))
+    envelope::array([blocks::text(text)])
+}
+
+/// The `content` of a tool result, with one more piece of text.
+pub fn with_text(content: Json<'_>, text: &str) -> String {
+    envelope::array(content.items().map(Json::raw).chain([&*blocks::text(text)]))
 }
 
 /// Of trace context, only a well-formed `traceparent` passes.
@@ -224,12 +220,17 @@ mod tests {
     use warden_model::json::Document;
 
     use super::*;
+    use crate::Governed;
 
     const CALL: Method = Method::Governed(Governed::CallTool);
 
     fn relay(era: Era, result: &str) -> String {
-        let text =
-            Answer { id: "7", era, method: CALL }.relay(Document::parse(result).unwrap().root(), &[], Label::default());
+        let text = Answer { id: "7", era, method: CALL }.relay(
+            Document::parse(result).unwrap().root(),
+            &[],
+            Label::default(),
+            None,
+        );
         Document::parse(text).unwrap().root().get("result").unwrap().raw().to_owned()
     }
 

@@ -1,5 +1,7 @@
 //! Messages that Warden composes. Ids, params and results are given as JSON.
 
+use std::fmt::Display;
+
 use warden_model::json::ObjectWriter;
 
 use crate::Notice;
@@ -17,6 +19,10 @@ pub fn notification(notice: Notice, params: Option<&str>) -> String {
             message.raw("params", params);
         }
     })
+}
+
+pub fn cancelled(id: impl Display) -> String {
+    notification(Notice::Cancelled, Some(&format!(r#"{{"requestId":{id}}}"#)))
 }
 
 /// `member` is `result` or `error`.

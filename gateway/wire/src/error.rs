@@ -1,7 +1,6 @@
 use http::StatusCode;
-use warden_model::json::ObjectWriter;
 
-use crate::Era;
+use crate::{Era, envelope};
 
 pub mod code {
     pub const PARSE: i64 = -32700;
@@ -10,6 +9,7 @@ pub mod code {
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
     pub const LEGACY_RESOURCE_NOT_FOUND: i64 = -32002;
+    pub const LEGACY_URL_REQUIRED: i64 = -32042;
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;
     pub const UNSUPPORTED_VERSION: i64 = -32022;
@@ -57,10 +57,10 @@ impl RpcError {
         Self { data: Some(data), ..self }
     }
 
-    /// The whole response. `id` is JSON.
+    /// The whole response. `id` is JSON: `null` if there is none, as Python's SDK cannot read an error without one.
     pub fn response(&self, id: &str) -> String {
-        ObjectWriter::build(128, |response| {
-            let mut error = response.raw("jsonrpc", "\"2.0\"").raw("id", id).object("error");
+        envelope::message(0, |response| {
+            let mut error = response.raw("id", id).object("error");
             error.raw("code", &self.code.to_string()).string("message", &self.message);
             if let Some(data) = &self.data {
                 error.raw("data", data);
@@ -72,7 +72,9 @@ impl RpcError {
     pub fn status_of(code: i64, era: Era) -> StatusCode {
         match (era, code) {
             (Era::Modern, code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
-            (Era::Modern, code::UNSUPPORTED_VERSION..=code::HEADER_MISMATCH) => StatusCode::BAD_REQUEST,
+            (Era::Modern, code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
+                StatusCode::BAD_REQUEST
+            }
             _ => StatusCode::OK,
         }
     }

@@ -1,5 +1,6 @@
 //! MCP on bytes: envelopes, headers, framing and the bridge between eras. It does no I/O.
 
+pub mod blocks;
 pub mod bridge;
 pub mod envelope;
 mod error;
@@ -13,7 +14,7 @@ pub mod sse;
 mod trace;
 
 pub use error::{RpcError, TooLarge, code};
-pub use message::{Malformed, Message, Shape};
+pub use message::{Likeness, Malformed, Message, Shape};
 pub use method::{Governed, List, LogLevel, Method, Notice, Plain, Question};
 pub use revision::{Era, Revision};
 pub use trace::TraceParent;

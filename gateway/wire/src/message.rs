@@ -50,8 +50,18 @@ pub struct Malformed {
     pub error: RpcError,
     /// The message's id as JSON, or `null`.
     pub id: String,
-    /// It is valid JSON that does not claim to be JSON-RPC.
-    pub is_other_json: bool,
+    pub likeness: Likeness,
+}
+
+/// What a malformed message may have been meant as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    /// Also whatever is not JSON.
+    Response,
+    /// Its id is among the sender's own.
+    Request,
+    /// A notification, or JSON that does not claim to be JSON-RPC.
+    Other,
 }
 
 impl Message {
@@ -139,7 +149,7 @@ impl Message {
         let document = Document::parse(bytes).map_err(|error| Malformed {
             error: RpcError::new(code::PARSE, format!("Parse error: {error}")),
             id: "null".into(),
-            is_other_json: false,
+            likeness: Likeness::Response,
         })?;
         let id = document.root().get("id").filter(|id| is_id(*id)).map(Json::position);
         let mut message = Self { document, shape: Shape::Request, id, method: None, body: None, meta: None };
@@ -152,7 +162,7 @@ impl Message {
             Some(problem) => Err(Malformed {
                 error: RpcError::invalid_request(format!("Invalid request: {problem}")),
                 id: message.raw_id().into(),
-                is_other_json: message.document.root().get("jsonrpc").is_none(),
+                likeness: message.likeness(),
             }),
         }
     }
@@ -185,6 +195,15 @@ impl Message {
         (self.shape, [self.method, self.body, self.meta]) =
             (shape, [method, body, meta].map(|value| value.map(Json::position)));
         Ok(())
+    }
+
+    fn likeness(&self) -> Likeness {
+        let has = |key| self.json().get(key).is_some_and(|value| !value.is_null());
+        match (has("jsonrpc"), has("method") && !has("result") && !has("error")) {
+            (true, false) => Likeness::Response,
+            (true, true) if self.id.is_some() => Likeness::Request,
+            _ => Likeness::Other,
+        }
     }
 
     fn case_twin(&self) -> Option<Ambiguity> {

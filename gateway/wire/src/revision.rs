@@ -13,8 +13,10 @@ pub struct Revision(&'static str);
 impl Revision {
     pub const MODERN: Self = Self("2026-07-28");
     pub const LATEST_LEGACY: Self = Self("2025-11-25");
+    pub(crate) const WITH_LINKS: Self = Self("2025-06-18");
+    pub(crate) const WITH_AUDIO: Self = Self("2025-03-26");
     pub const ALL: [Self; 5] =
-        [Self::MODERN, Self::LATEST_LEGACY, Self("2025-06-18"), Self("2025-03-26"), Self("2024-11-05")];
+        [Self::MODERN, Self::LATEST_LEGACY, Self::WITH_LINKS, Self::WITH_AUDIO, Self("2024-11-05")];
 
     pub fn parse(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|revision| revision.0 == text)

@@ -12,7 +12,7 @@ pub const PRIMING: &[u8] = b"retry: 1000\ndata: \n\n";
 /// Room for a field's name beside a message of the largest size.
 const FIELD_ALLOWANCE: usize = 16;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Event {
     /// Empty for the default, `message`.
     pub name: Vec<u8>,
@@ -20,7 +20,7 @@ pub struct Event {
 }
 
 /// Reads events from bytes, with any line ending and split anywhere.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Decoder {
     limit: usize,
     line: Vec<u8>,
@@ -71,7 +71,7 @@ impl Decoder {
         let is_first = !std::mem::replace(&mut self.started, true);
         let line = owned.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_first).unwrap_or(&owned);
         if line.is_empty() {
-            self.last_id = self.event_id.take().or(self.last_id.take());
+            self.last_id = self.event_id.take().or(self.last_id.take()).filter(|id| !id.is_empty());
             let mut event = take(&mut self.event);
             event.data.pop();
             return (!event.data.trim_ascii().is_empty()).then_some(event);
@@ -84,10 +84,11 @@ impl Decoder {
                 self.event.data.extend_from_slice(value);
                 self.event.data.push(b'\n');
             }
-            b"event" if value != b"message" => self.event.name = value.to_vec(),
-            b"id" => self.event_id = Some(value.to_vec()),
-            b"retry" => {
-                self.retry = str::from_utf8(value).ok().and_then(|text| text.parse().ok()).map(Duration::from_millis)
+            b"event" => self.event.name = if value == b"message" { Vec::new() } else { value.to_vec() },
+            b"id" if !value.contains(&0) => self.event_id = Some(value.to_vec()),
+            b"retry" if value.iter().all(u8::is_ascii_digit) => {
+                let millis = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
+                self.retry = millis.map(Duration::from_millis).or(self.retry);
             }
             _ => {}
         }
@@ -130,6 +131,17 @@ mod tests {
             assert_eq!(events, expected, "{ending:?} {size}");
             assert_eq!((decoder.last_id.as_deref(), decoder.retry), (Some(&b"1"[..]), Some(Duration::from_millis(50))));
         }
+    }
+
+    #[test]
+    fn an_empty_id_clears_the_last_and_a_bad_id_or_retry_is_ignored() {
+        let mut decoder = Decoder::new(100);
+        let mut read = |stream: &str| {
+            assert_eq!(decoder.next(&mut stream.as_bytes()), Ok(None));
+            (decoder.last_id.clone(), decoder.retry.map(|retry| retry.as_millis()))
+        };
+        assert_eq!(read("id: 1\nretry: 50\n\nid: \0\nretry: x\nretry: +7\nretry\n\n"), (Some(b"1".to_vec()), Some(50)));
+        assert_eq!(read("id:\n\n"), (None, Some(50)));
     }
 
     #[test]

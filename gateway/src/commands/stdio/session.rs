@@ -148,9 +148,7 @@ impl Session {
         }
         current.clone_from(&headers);
         // The new session numbers its questions afresh, so a late answer to an old one must never reach it.
-        let withdrawn = std::mem::take(&mut *self.questions.lock())
-            .into_iter()
-            .map(|id| envelope::notification(Notice::Cancelled, Some(&format!(r#"{{"requestId":{id}}}"#))));
+        let withdrawn = std::mem::take(&mut *self.questions.lock()).into_iter().map(envelope::cancelled);
         for notice in withdrawn.chain([envelope::notification(Notice::ToolsChanged, None)]) {
             let _client_may_be_gone = self.output.send(notice).await;
         }

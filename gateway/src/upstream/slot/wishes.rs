@@ -37,6 +37,10 @@ impl Slot {
         self.wishes.lock().uris.contains(uri)
     }
 
+    pub fn has_declined(&self, uri: &str) -> bool {
+        self.current().is_some_and(|connection| connection.has_declined(uri))
+    }
+
     /// From now on, each link opens a stream for the server's announcements.
     pub fn want_changes(&self) {
         self.wishes.lock().listening = true;
