@@ -14,9 +14,8 @@ import pytest
 
 from support.gateway import eventually
 from support.network import private_network
+from support.nobody import NOBODY
 from support.paths import WARDEN
-
-NOBODY = 65534
 
 
 @pytest.fixture(scope="module")

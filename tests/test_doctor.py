@@ -12,10 +12,9 @@ import pytest
 from support.fence import own_cgroup
 from support.gateway import eventually
 from support.machine import JOIN
+from support.nobody import NOBODY
 from support.paths import WARDEN
 from support.probe import probe_server
-
-NOBODY = 65534
 
 
 def examine(gateway):

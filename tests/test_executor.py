@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from support.follower import Follower
 from support.gateway import eventually, new_key
 from support.lifecycle import refusal_to
+from support.manual import block
 from support.nobody import NOBODY, hand_over, public_folder
 from support.paths import WARDEN
 from support.probe import DENIED, Probe, probe_server
@@ -229,9 +231,11 @@ def test_the_gateways_user_cannot_choose_what_runs_as_another(ordinary, sidecar,
     gateway.configure(executor={"socket": "executor.sock", "manifest_key": (keys / "manifests.pub").read_text()})
     assert "another user can read" in refusal()
 
-    kept = (keys / "manifests.key").rename(public / "manifests.key")
-    os.chown(kept, 0, 0)
-    (keys / "manifests.key").symlink_to(kept)
+    # As the manual's first step, a `pin` by root, would leave it.
+    os.chown(keys / "manifests.key", 0, 0)
+    steps = block("operations.md", "sh", "manifests.key").removeprefix("warden pin\n")
+    words = {"STATE_DIR": "state", "/etc/warden": str(public), "GATEWAY_USER": str(NOBODY)}
+    assert Follower(gateway).run(steps, words) == gateway.config["executor"]["manifest_key"]
     gateway.folder.chmod(0o755)
     executor = sidecar(gateway)
     assert Probe(gateway.start().modern("probe")).describe()["uid"] == 0

@@ -1,4 +1,4 @@
-"""The chart in a real API server, and its pods at work. docs/kubernetes.md says what stands in for a node."""
+"""The chart in a real API server, and its pods at work. docs/threat-model.md says what stands in for a node."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import shutil
 import ssl
 import subprocess
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
@@ -16,6 +17,7 @@ import pytest
 from support.client import LegacyClient, ModernClient, http
 from support.gateway import eventually, new_key, unused_port
 from support.kubelet import NODE_ADDRESS, running_node
+from support.manual import block
 from support.paths import ROOT, WARDEN
 from support.release import EXAMPLE, IMAGE, Workstation, await_pods
 
@@ -181,6 +183,16 @@ def test_a_service_account_signs_in_for_the_audience_and_no_other_does(shared):
     assert status("agents", "coder", "another") == 401
     assert status("agents", "coder") == 401
     assert status("agents", "default", "warden") == 401
+
+
+def test_the_manuals_volume_is_one_that_a_pod_may_have(node):
+    spec = textwrap.indent(
+        "containers: [{name: agent, image: agent}]\n" + block("identity.md", "yaml", "volumes"), "  "
+    )
+    template = "apiVersion: v1\nkind: PodTemplate\nmetadata: {name: agent}\ntemplate:\n spec:\n" + spec
+    created = node.cluster.kubectl("create", "--dry-run=server", "--output=json", "--filename=-", stdin=template)
+    [source] = json.loads(created)["template"]["spec"]["volumes"][0]["projected"]["sources"]
+    assert f"audience: {source['serviceAccountToken']['audience']}\n" in block("identity.md", "yaml", "in_cluster")
 
 
 def test_a_gateway_outside_a_pod_finds_the_clusters_keys_by_discovery(node, sidecar, serve, tmp_path):

@@ -13,13 +13,13 @@ from support.client import Answer
 from support.draft import draft_call
 from support.gateway import eventually, new_key
 from support.launcher import close_task, new_agent, open_task
+from support.nobody import NOBODY
 from support.probe import Probe, probe_server
 from support.rig import only
 from support.server import ToolServer
 
 pytest_plugins = ["support.rig_fixtures"]
 
-NOBODY = 65534
 QUESTION = {"message": "Go on?", "requestedSchema": {"type": "object", "properties": {}}}
 
 

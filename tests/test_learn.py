@@ -14,8 +14,10 @@ from typing import Any
 import pytest
 from mcp import Client, StdioServerParameters
 
+from support.follower import Follower
 from support.gateway import Gateway
 from support.lifecycle import refusal_to
+from support.manual import block
 from support.network import private_network
 from support.paths import WARDEN
 from support.probe import DENIED, Probe, probe_server
@@ -96,6 +98,14 @@ def startup_script(folder: Path, code: str) -> dict[str, Any]:
     source = Path(server["args"][0])
     source.write_text(f"import contextlib, pathlib, socket, subprocess\n{code}\n{source.read_text()}")
     return server
+
+
+def test_the_manuals_calls_give_the_manuals_proposal(configure, cache, tmp_path):
+    write(tmp_path, "docs/intro.md", "work/old.txt")
+    files = {"command": "npx", "args": ["-y", FILESYSTEM, str(tmp_path / "docs"), str(tmp_path / "work")]}
+    user = Follower(configure(env={"XDG_CACHE_HOME": str(cache)}, mcpServers={"files": files}))
+    proposal = user.run(block("learn.md", "sh"), {"/srv/site": str(tmp_path), "--calls": "--yes --calls"})
+    assert proposal.split("\n", 1)[1] == block("learn.md", "yaml")
 
 
 def test_the_filesystem_server_gets_each_path_call_by_call(gateway_for, tmp_path):

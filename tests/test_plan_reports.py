@@ -10,8 +10,9 @@ from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import refusal_to, serving
+from support.manual import block
 from support.paths import ROOT
-from support.plans import CODER, Planned, Shop, from_manual
+from support.plans import CODER, Planned, Shop
 from support.registry import Registry
 
 LOOK = {"name": "look", "tools": ["crm/find_order"]}
@@ -34,7 +35,7 @@ shop = shared_server(Shop)
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, shop):
     folder, site = tmp_path_factory.mktemp("reports"), {**shop.site, "agents": {"coder": CODER, "other": OTHER}}
-    (folder / "plan.yaml").write_text(from_manual("yaml"))
+    (folder / "plan.yaml").write_text(block("plans.md", "yaml"))
     with serving(folder, {"PYTHONPATH": str(ROOT / "tests")}, **site, suspend_after=2) as gateway:
         yield gateway
 
@@ -102,7 +103,7 @@ def test_run_prints_the_report_in_the_manual(gateway, more):
     shown = gateway.run("plan", "report")
     assert (finished.returncode, shown.returncode) == (0, 1) and finished.stderr.endswith(shown.stdout)
     ids = re.compile(r"[0-9a-f]{16,}(-\d+)?")
-    assert ids.sub("ID", shown.stdout) == ids.sub("ID", from_manual("text"))
+    assert ids.sub("ID", shown.stdout) == ids.sub("ID", block("plans.md", "text"))
 
 
 def test_the_command_succeeds_only_for_a_plan_that_was_followed(gateway):
@@ -116,7 +117,7 @@ def test_only_a_launchers_card_declares_a_plan(configure, shop, tmp_path):
     site = {**shop.site, "agents": {"coder": {"card": True, "tools": ["*"]}}, "stages": {"interrogation": "disabled"}}
     env = registry.env | {"PYTHONPATH": str(ROOT / "tests")}
     gateway = configure(env=env, registry=registry.settings(url=None), **site).pin().start()
-    (tmp_path / "plan.yaml").write_text(from_manual("yaml"))
+    (tmp_path / "plan.yaml").write_text(block("plans.md", "yaml"))
     command = ["--plan", "plan.yaml", "--", sys.executable, "-c", AGENT, gateway.url, json.dumps([REFUND])]
 
     refused = gateway.run("run", "--card", str(registry.card("coder", "*")), *command)

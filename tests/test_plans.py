@@ -10,8 +10,9 @@ from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import open_task, request_task
 from support.lifecycle import crash_and_restart, serving
+from support.manual import block
 from support.own_tools import CLAUDE, OwnAgent
-from support.plans import CODER, Planned, Shop, from_manual
+from support.plans import CODER, Planned, Shop
 from support.review import Desk, reviewers
 from support.sdk import SdkServer
 from test_real_servers import FILESYSTEM
@@ -124,7 +125,7 @@ def test_an_early_call_waits_for_its_turn_and_a_person_can_release_a_departure(s
 
 
 def test_policy_reads_the_standing_and_its_tools_follow(serve, shop, tmp_path):
-    (tmp_path / "team.cedar").write_text(from_manual("cedar"))
+    (tmp_path / "team.cedar").write_text(block("plans.md", "cedar"))
     gateway = serve(**shop.site, policies=["team.cedar"])
     task = Planned(gateway, LOOK, departures="report")
     assert [task.call("crm/list_customers"), task.call("crm/refund", amount=1)] == ["ALLOW", "STEP_UP"]

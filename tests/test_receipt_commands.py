@@ -14,7 +14,7 @@ from support.lifecycle import refusal_to, reload, serving
 from support.paths import WARDEN
 from support.review import Desk, held, reviewers
 from support.server import ToolServer, tool
-from support.siem import Collector, echo, lines_in, log_lines, segments, start_segment
+from support.siem import Collector, echo, lines_in, start_segment
 
 HOSTILE = "\x1b[2J\x9b\u202e\nforged line"
 FORMULAS = ["=1+1", " @SUM(1)", 'a;"-2+3']
@@ -74,7 +74,7 @@ def test_search_shows_the_latest_with_their_outcomes(past):
 def test_search_and_export_give_the_same_signed_lines(past, criteria, places):
     first, second, *_ = past.receipts()
     criteria = criteria.format(task=first["task"], time=second["time"]).split()
-    expected = [log_lines(past)[place] for place in places]
+    expected = [past.log_lines()[place] for place in places]
     assert printed(past, "export", *criteria) == expected
     assert sorted(printed(past, "search", "--json", *criteria)) == sorted(expected)
 
@@ -87,7 +87,7 @@ def test_untrusted_text_stays_text_on_a_terminal(past, format):
     shown = eventually(lambda: os.read(screen, 1 << 16)).decode(errors="ignore")
     for end in (screen, terminal):
         os.close(end)
-    assert "\u202e" in log_lines(past)[4] and "forged line" in shown
+    assert "\u202e" in past.log_lines()[4] and "forged line" in shown
     assert shown.replace("\r\n", "").isprintable() and "\nforged" not in shown
 
 
@@ -104,14 +104,17 @@ def test_bad_criteria_and_damaged_lines_are_reported(past, tmp_path):
     for criteria, complaint in [("--verdict=blocked", "STEP_UP"), ("--since=2027-01-01T09:00", "write a time as")]:
         assert complaint in past.run("receipts", "search", criteria).stderr
     assert "found no receipts" in refusal_to(past, "receipts", "export", "--folder", str(tmp_path))
-    (tmp_path / "1.jsonl").write_text(f"garbage\n{log_lines(past)[0]}\nstill being writ")
+    (tmp_path / "1.jsonl").write_text(f"garbage\n{past.log_lines()[0]}\nstill being writ")
     exported = past.run("receipts", "export", "--folder", str(tmp_path))
-    assert (exported.returncode, exported.stdout) == (1, log_lines(past)[0] + "\n") and "left out: 1" in exported.stderr
+    assert (exported.returncode, exported.stdout) == (
+        1,
+        past.log_lines()[0] + "\n",
+    ) and "left out: 1" in exported.stderr
 
 
 def test_memory_does_not_grow_with_the_log(past, tmp_path):
     def peak(calls, *command):
-        pair = "\n".join(log_lines(past)[:2]).replace(past.receipts()[0]["id"], "a-NUMBER") + "\n"
+        pair = "\n".join(past.log_lines()[:2]).replace(past.receipts()[0]["id"], "a-NUMBER") + "\n"
         with open(tmp_path / "1.jsonl", "w") as log:
             log.writelines(pair.replace("NUMBER", str(number)) for number in range(calls))
         arguments = [WARDEN, "receipts", *command, "--json", "--folder", tmp_path]
@@ -139,10 +142,10 @@ def test_follow_gives_what_is_new_across_restarts_and_segments(serve, desk, clea
     echo(gateway, "wanted")
     start_segment(gateway)
     echo(gateway.start(), "wanted too")
-    expected = log_lines(gateway)[2:]
+    expected = gateway.log_lines()[2:]
     echo(gateway, "other")
     echo(gateway, "wanted last")
-    eventually(lambda: output.read_text().splitlines() == expected + log_lines(gateway)[-2:])
+    eventually(lambda: output.read_text().splitlines() == expected + gateway.log_lines()[-2:])
 
 
 def test_pruning_beside_the_gateway_keeps_the_log_whole_and_says_what_is_gone(serve, desk):
@@ -159,11 +162,11 @@ def test_pruning_beside_the_gateway_keeps_the_log_whole_and_says_what_is_gone(se
     gateway.start()
     assert "not that old" in printed(gateway, "prune", "--older-than", "1d")[1]
     assert "Would prune" in printed(gateway, "prune", "--older-than", "0s", "--dry-run")[0]
-    assert len(segments(gateway)) == 2
+    assert len(gateway.segments()) == 2
 
     assert f"up to number {last}:" in printed(gateway, "prune", "--older-than", "0s")[0]
     echo(gateway, "new")
-    assert len(segments(gateway)) == 1 and f"The {last} before them were pruned" in printed(gateway, "verify")[1]
+    assert len(gateway.segments()) == 1 and f"The {last} before them were pruned" in printed(gateway, "verify")[1]
     assert f"up to number {last} have been pruned" in refusal_to(gateway, "tasks", "show", root["id"])
     shown = gateway.run("tasks", "show", child["id"])
     assert "opened" in shown.stdout and f"task {root['id']} was pruned" in shown.stderr
@@ -181,17 +184,17 @@ def test_retention_waits_for_the_siem(serve, desk, host):
     echo(gateway, "old")
     start_segment(gateway)
     echo(gateway.start(), "new")
-    written = log_lines(gateway)
+    written = gateway.log_lines()
     eventually(lambda: "has not been sent" in printed(gateway, "prune", "--older-than", "0s")[1])
     reload(gateway, lambda: gateway.configure(receipt_retention="1ms"))
     eventually(lambda: "kept until the `siem`" in gateway.log())
-    assert log_lines(gateway) == written
+    assert gateway.log_lines() == written
 
     collector.status = 200
     gateway.stop()
     gateway.start()
     eventually(lambda: "pruned the receipts up to number 2" in gateway.log())
-    assert lines_in(collector.events) == written and log_lines(gateway) == written[2:]
+    assert lines_in(collector.events) == written and gateway.log_lines() == written[2:]
     assert printed(gateway, "verify")
 
 

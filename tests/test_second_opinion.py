@@ -12,6 +12,7 @@ from support.fixtures import shared_server
 from support.gateway import eventually, new_key, unused_port
 from support.launcher import new_agent, open_task
 from support.lifecycle import serving
+from support.manual import block
 from support.office import ORDER, OUTSIDER, STOLEN, Agent, Office
 from support.paths import TOOLS
 from support.review import Desk, held, reviewers
@@ -107,6 +108,10 @@ def test_it_sees_the_objective_and_the_masked_call_and_no_result(gateway, office
         "tool": "office/send_mail",
         "arguments": {**DOUBTFUL, "body": "Use [masked]"},
     }
+    assert (
+        json.loads(request.message["messages"][1]["content"]).keys()
+        == json.loads(block("second-opinion.md", "json")).keys()
+    )
     assert b"heron" not in request.body and b"weekdays" not in request.body
 
 

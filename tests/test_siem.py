@@ -15,7 +15,7 @@ from support.metrics import total
 from support.probe import probe_server
 from support.review import held, reviewers
 from support.server import ECHO, ToolServer, text, tool
-from support.siem import Collector, echo, is_checkpoint, lines_in, log_lines, segments, validate
+from support.siem import Collector, echo, is_checkpoint, lines_in, validate
 from support.watchtower import anomalies, post, producer, signed
 
 
@@ -81,7 +81,7 @@ def collector(host):
 
 
 def delivered(gateway, collector):
-    eventually(lambda: set(lines_in(collector.events)) == set(log_lines(gateway)))
+    eventually(lambda: set(lines_in(collector.events)) == set(gateway.log_lines()))
 
 
 def test_every_receipt_arrives_as_a_valid_event_of_its_class(serve, host, collector, tmp_path):
@@ -107,7 +107,7 @@ def test_every_receipt_arrives_as_a_valid_event_of_its_class(serve, host, collec
     assert client.call("absent").error and client.call("page").text
     gateway.stop()
 
-    assert lines_in(collector.events) == log_lines(gateway)
+    assert lines_in(collector.events) == gateway.log_lines()
     events = [validate(event) for event in collector.events]
     _, allowed, denied, stepped_up, *_ = (event for event in events if event["class_uid"] == 6003)
     assert (allowed["action"], allowed["activity_name"], allowed["api"]["operation"]) == (
@@ -172,7 +172,7 @@ def test_each_format_is_what_its_collector_reads(serve, host, desk, format, kind
     gateway = serve(mcpServers=desk, siem={"url": collector.url, "format": format})
     echo(gateway, "one", 'two "quoted"\n')
     gateway.stop()
-    assert lines_in([validate(event) for event in collector.events]) == log_lines(gateway)
+    assert lines_in([validate(event) for event in collector.events]) == gateway.log_lines()
 
 
 def test_an_event_that_the_bulk_api_refuses_is_sent_again(serve, host, desk):
@@ -184,7 +184,7 @@ def test_an_event_that_the_bulk_api_refuses_is_sent_again(serve, host, desk):
     elastic.rejects = None
     eventually(lambda: "takes receipts again" in gateway.log())
     delivered(gateway, elastic)
-    assert len(lines_in(elastic.events)) == len(log_lines(gateway))
+    assert len(lines_in(elastic.events)) == len(gateway.log_lines())
 
 
 def test_nothing_is_lost_to_an_outage_or_a_crash_and_a_restart_repeats_nothing(serve, desk, collector):
@@ -203,7 +203,7 @@ def test_nothing_is_lost_to_an_outage_or_a_crash_and_a_restart_repeats_nothing(s
     gateway.stop()
     echo(gateway.start(), "after the restart")
     gateway.stop()
-    assert lines_in(collector.events) == log_lines(gateway)
+    assert lines_in(collector.events) == gateway.log_lines()
 
 
 def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_stop(serve, desk, collector):
@@ -223,7 +223,7 @@ def test_a_checkpoint_from_the_siem_shows_a_cut_off_tail(serve, desk, host, tmp_
     gateway = serve(mcpServers=desk, siem={"url": collector.url, "format": "elastic"})
     echo(gateway, "innocent")
     gateway.stop()
-    earlier = {file: file.read_bytes() for file in [*segments(gateway), tmp_path / "state/receipts/checkpoint.json"]}
+    earlier = {file: file.read_bytes() for file in [*gateway.segments(), tmp_path / "state/receipts/checkpoint.json"]}
     echo(gateway.start(), "incriminating")
     gateway.stop()
     event = [event for event in collector.events if is_checkpoint(event)][-1]
@@ -240,7 +240,7 @@ def test_a_checkpoint_from_the_siem_shows_a_cut_off_tail(serve, desk, host, tmp_
 
     echo(gateway.start(), "under the same ids")
     gateway.stop()
-    assert lines_in(collector.events)[4:] == log_lines(gateway)[2:]
+    assert lines_in(collector.events)[4:] == gateway.log_lines()[2:]
     assert "another history" in refusal_to(gateway, "receipts", "verify", "--checkpoint", "event.json")
 
 
@@ -273,7 +273,7 @@ def test_a_file_can_be_rotated_or_torn_and_standard_output_takes_over(serve, des
     torn, *written = file.read_text().splitlines()
     printed = [line for line in gateway.log().splitlines() if line.startswith("{")]
     events = [validate(json.loads(line)) for line in rotated.read_text().splitlines() + written + printed]
-    assert torn == '{"half' and printed and lines_in(events) == log_lines(gateway)
+    assert torn == '{"half' and printed and lines_in(events) == gateway.log_lines()
 
 
 def test_no_event_holds_what_a_terminal_obeys_or_a_shipper_splits_on(serve, desk, tmp_path):
@@ -282,7 +282,7 @@ def test_no_event_holds_what_a_terminal_obeys_or_a_shipper_splits_on(serve, desk
     gateway.stop()
     written = (tmp_path / "events.ndjson").read_text()
     assert written.replace("\n", "").isprintable()
-    assert lines_in([validate(json.loads(line)) for line in written.splitlines()]) == log_lines(gateway)
+    assert lines_in([validate(json.loads(line)) for line in written.splitlines()]) == gateway.log_lines()
 
 
 def test_no_sandbox_may_reach_the_file(configure, tmp_path):

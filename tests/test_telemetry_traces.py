@@ -1,6 +1,7 @@
 """Spans as a real collector passes them on, and the trace context that servers and clients are given."""
 
 import json
+import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -11,6 +12,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from support.gateway import eventually, new_key
 from support.lifecycle import serving
+from support.manual import block
 from support.otlp import PROTOCOLS, Collector, Receiver, attributes, exporting_to
 from support.puppet import HOLD, Puppet
 from support.review import Desk, reviewers
@@ -69,7 +71,7 @@ def last_call(server):
 def test_a_collector_takes_all_three_signals(serve, host, collector, receiver, protocol):
     name = new_key()
     env = exporting_to(collector.endpoints[protocol], protocol, OTEL_SERVICE_NAME=name)
-    env |= {"OTEL_RESOURCE_ATTRIBUTES": "team=platform", "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"}
+    env |= {"OTEL_RESOURCE_ATTRIBUTES": "team=plat%66orm", "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"}
     gateway = serve(env=env, mcpServers={"crm": {"url": host(ToolServer()).url}})
     assert gateway.modern("crm").call("echo").text
 
@@ -91,6 +93,8 @@ def test_a_call_has_a_span_for_each_stage_between_its_clients_and_its_servers(ri
     served, sent = spans.pop("server"), spans["client"]
 
     assert set(spans) == {*STAGES, "receipt", "client", "perception"}
+    drawn = re.findall(r"─ (\S+)", block("telemetry.md", "text"))
+    assert sorted(drawn) == sorted(span.name.split()[0] for span in spans.values())
     assert (served.parent_span_id.hex(), receipt["trace_id"]) == (parent.span, parent.trace)
     assert {span.parent_span_id for span in spans.values()} == {served.span_id}
     assert all(span.start_time_unix_nano < span.end_time_unix_nano for span in spans.values())

@@ -14,13 +14,14 @@ from support.client import LEGACY, MODERN, http
 from support.gateway import eventually, new_key, unused_port
 from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import crash_and_restart, everything_written, refusal_to
+from support.manual import block
 from support.office import Agent, Office
 from support.probe import Probe, probe_server
 from support.redis import Redis
 from support.replicas import copy_of
 from support.review import unpadded
 from support.server import ToolServer
-from support.vault import Vault, example, running_database
+from support.vault import Vault, running_database
 
 CODER = new_agent()
 USER, PASSWORD = (f"${{lease:database/creds/reader#{field}}}" for field in ("username", "password"))
@@ -81,10 +82,14 @@ class Relay(ToolServer):
         super().__init__()
         self.vault, self.paths, self.is_open = vault, [], threading.Event()
         self.settings = vault.approle() | {"url": self.url.removesuffix("/mcp")}
+        # By path, the statuses to answer with before Vault is asked.
+        self.hiccups = {}
         self.is_open.set()
 
     def handle(self, connection, received):
         self.paths.append(path := "/".join(connection.path.split("/")[2:5]))
+        if self.hiccups.get(path):
+            return connection.whole(self.hiccups[path].pop())
         if path == "database/creds/reader":
             self.is_open.wait(30)
         token = received.headers["x-vault-token"]
@@ -401,6 +406,53 @@ def test_a_new_token_file_takes_over_from_a_revoked_one(leasing, server, vault, 
     assert second != first and database.accepts(*second)
 
 
+def test_a_secret_id_that_is_refused_does_not_get_its_role_locked_out(leasing, server, vault, database, tmp_path):
+    settings, role = vault.approle(), vault.latest_role
+    (tmp_path / "id").write_text(old := settings["approle"].pop("secret_id"))
+    settings["approle"]["secret_id_file"] = "id"
+    gateway = leasing(vault=settings)
+    login_of(gateway, server, new_task(gateway))
+    vault.write(f"{role}/secret-id/destroy", secret_id=old)
+    vault.write("sys/leases/revoke-prefix/auth/approle/login", sync=True)
+    for _ in range(8):
+        assert "refused Warden's sign-in" in gateway.modern("orders", new_task(gateway)["token"]).call("echo").refusal
+    (tmp_path / "id").write_text(vault.write(f"{role}/secret-id")["data"]["secret_id"])
+    task = new_task(gateway)
+    eventually(lambda: not gateway.modern("orders", task["token"]).call("echo").result.get("isError"))
+    assert database.accepts(*login_of(gateway, server, task))
+
+
+def test_a_standby_that_is_behind_or_a_failed_renewal_costs_no_sign_in(leasing, host, server, vault):
+    relay = host(Relay(vault))
+    gateway = leasing(vault=vault.approle(token_ttl="8s") | {"url": relay.settings["url"]})
+    relay.hiccups = {"database/creds/reader": [412, 412], "auth/token/renew-self": [500]}
+    task = new_task(gateway)
+    first = login_of(gateway, server, task)
+    relay.paths.clear()
+    eventually(lambda: relay.paths.count("auth/token/renew-self") >= 2)
+    assert "auth/approle/login" not in relay.paths and login_of(gateway, server, task) == first
+    gateway.stop()
+    relay.hiccups = {"auth/approle/login": [429]}
+    assert "quota" in refusal_to(gateway, "pin", "--yes")
+
+
+def test_a_reload_that_fails_leaves_the_way_to_vault_as_it_was(leasing, server, vault, certificate, tmp_path):
+    vault.write("secret/data/warden", data={"admin": new_key()})
+    for name in "first", "second":
+        (tmp_path / name).write_text(vault.token())
+    good = {"url": vault.secure_url, "ca_file": str(certificate.cert), "token_file": "first"}
+    gateway = leasing(vault=good, admin_key="${vault:secret/data/warden#admin}")
+    task = new_task(gateway)
+    login = login_of(gateway, server, task)
+    for cause, changes in {
+        "vault.ca_file": {"vault": good | {"ca_file": str(Certificate(tmp_path, "other").cert)}},
+        "absent.cedar": {"vault": good | {"token_file": "second"}, "policies": ["absent.cedar"]},
+    }.items():
+        gateway.configure(**changes)
+        eventually(lambda cause=cause: cause in gateway.log())
+        assert login_of(gateway, server, new_task(gateway)) != login == login_of(gateway, server, task)
+
+
 class Cluster(ToolServer):
     """Stands in for Kubernetes' TokenReview API, and knows one service account."""
 
@@ -437,7 +489,7 @@ def test_the_manuals_config_reads_its_secrets(configure, vault, tmp_path):
     approle = vault.approle()["approle"]
     (tmp_path / "id").write_text(approle["secret_id"])
     gateway = configure(env={"ROLE_ID": approle["role_id"]})
-    text = example("yaml").replace("https://vault.example.com:8200", vault.url)
+    text = block("vault.md", "yaml").replace("https://vault.example.com:8200", vault.url)
     (tmp_path / "warden.yaml").write_text(text.replace("/run/secrets/vault-secret-id", "id"))
     assert "16 characters" in refusal_to(gateway, "policy", "check")
     vault.write("secret/data/warden", data={"crm_token": new_key(), "launcher_key": new_key()})

@@ -89,6 +89,14 @@ def http(
     return Answer(connection)
 
 
+def status_of(url: str) -> int | None:
+    """None while nothing answers there."""
+    try:
+        return http("GET", url).status
+    except OSError:
+        return None
+
+
 class Client:
     def __init__(self, url: str, token: str, capabilities: dict[str, Any] | None = None) -> None:
         self.url, self.token, self.capabilities = url, token, capabilities or {}

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .client import LegacyClient, ModernClient, http
+from .client import LegacyClient, ModernClient, status_of
 from .paths import WARDEN
 
 # Below those that the kernel hands out, and apart for each worker, so that nothing takes one before its gateway does.
@@ -86,9 +86,15 @@ class Gateway:
     def log(self) -> str:
         return (self.folder / "serve.log").read_text()
 
+    def segments(self) -> list[Path]:
+        return sorted((self.folder / "state/receipts").glob("*.jsonl"))
+
+    def log_lines(self) -> list[str]:
+        """Without a last one that is still being written."""
+        return [line.decode() for file in self.segments() for line in file.read_bytes().split(b"\n")[:-1]]
+
     def receipts(self, kind: str = "decision") -> list[dict[str, Any]]:
-        files = sorted((self.folder / "state/receipts").glob("*.jsonl"))
-        receipts = [json.loads(line) for file in files for line in file.read_bytes().split(b"\n")[:-1]]
+        receipts = map(json.loads, self.log_lines())
         return [receipt for receipt in receipts if receipt["kind"] == kind]
 
     def drift_of(self, decision: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +118,4 @@ class Gateway:
 
     def _is_ready(self) -> bool:
         assert self.process and self.process.poll() is None, self.log()
-        try:
-            return http("GET", f"{self.admin_url}/readyz").status == 200
-        except OSError:
-            return False
+        return status_of(f"{self.admin_url}/readyz") == 200

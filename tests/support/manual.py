@@ -18,6 +18,11 @@ def blocks(page: Path, *languages: str) -> list[str]:
     return [textwrap.dedent(code) for language, code in BLOCK.findall(page.read_text()) if language in languages]
 
 
+def block(page: str, language: str, containing: str = "") -> str:
+    """The first such block of a page under `docs`."""
+    return next(code for code in blocks(ROOT / "docs" / page, language) if containing in code)
+
+
 def prose(page: Path) -> str:
     return BLOCK.sub("", page.read_text())
 

@@ -75,10 +75,8 @@ class Newcomer(Gateway):
         found = self._find(rf"For {client}, .* in (/.*):\n\n((?:.+\n)+)")
         return Path(found[1]), found[2]
 
-    def receipts(self, kind: str = "decision") -> list[dict[str, Any]]:
-        files = sorted(self.home.glob(".local/state/warden/*/receipts/*.jsonl"))
-        receipts = [json.loads(line) for file in files for line in file.read_bytes().split(b"\n")[:-1]]
-        return [receipt for receipt in receipts if receipt["kind"] == kind]
+    def segments(self) -> list[Path]:
+        return sorted(self.home.glob(".local/state/warden/*/receipts/*.jsonl"))
 
     def _find(self, pattern: str) -> re.Match[str]:
         found = re.search(pattern, self.printed)

@@ -6,17 +6,11 @@ from typing import Any
 from .client import http
 from .gateway import Gateway
 from .launcher import new_agent, open_task
-from .paths import ROOT
 from .server import ToolServer, text, tool
 
 CODER = new_agent()
-MANUAL = (ROOT / "docs/plans.md").read_text()
 STRING = {"type": "string"}
 READS = {"annotations": {"readOnlyHint": True}}
-
-
-def from_manual(language: str) -> str:
-    return MANUAL.split(f"```{language}\n")[1].split("```")[0]
 
 
 class Shop(ToolServer):

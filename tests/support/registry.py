@@ -1,7 +1,6 @@
 """A real `warden registry`, with its own folder, keyring and port, and a card's holder written from the manual."""
 
 import base64
-import hashlib
 import json
 import os
 import subprocess
@@ -10,9 +9,10 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from .client import Answer, http
+from .client import Answer, http, status_of
 from .gateway import Gateway, eventually, unused_port
 from .paths import WARDEN
+from .review import digest, unpadded
 
 IMAGE = "sha256:" + "ab" * 32
 
@@ -61,7 +61,7 @@ class Registry:
         command = [str(WARDEN), "registry", "serve", "--listen", self.url.removeprefix("http://")]
         with open(self.home / "serve.log", "ab") as log:
             self.process = subprocess.Popen(command, cwd=self.home, stderr=log)
-        eventually(self._is_up)
+        eventually(lambda: status_of(f"{self.url}/healthz") == 200)
         return self
 
     def stop(self) -> None:
@@ -75,19 +75,12 @@ class Registry:
         seed = base64.urlsafe_b64decode((self.keyring / f"{public}.key").read_text().strip() + "=")
         challenge = http("POST", f"{gateway.url}/v1/challenges").last["challenge"]
         terms = {"challenge": challenge, "audience": gateway.url, **terms}
-        canonical = json.dumps([card["id"], terms], sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        message = b"warden proof\0" + hashlib.sha256(canonical.encode()).digest()
-        signature = base64.urlsafe_b64encode(Ed25519PrivateKey.from_private_bytes(seed).sign(message))
-        return {"card": card, "terms": terms, "signature": signature.decode().rstrip("=")}
+        message = b"warden proof\0" + bytes.fromhex(digest([card["id"], terms]))
+        signature = unpadded(Ed25519PrivateKey.from_private_bytes(seed).sign(message))
+        return {"card": card, "terms": terms, "signature": signature}
 
     def sign_in(self, gateway: Gateway, file: Path, **terms: Any) -> Answer:
         return present(gateway, self.prove(gateway, file, **terms))
-
-    def _is_up(self) -> bool:
-        try:
-            return http("GET", f"{self.url}/healthz").status == 200
-        except OSError:
-            return False
 
 
 def present(gateway: Gateway, proof: dict[str, Any]) -> Answer:

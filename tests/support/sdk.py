@@ -13,7 +13,7 @@ from mcp import Client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from .client import http
+from .client import status_of
 from .gateway import Gateway, eventually, unused_port
 
 SCRIPT = Path(__file__).with_name("sdk_server.py")
@@ -48,10 +48,7 @@ class SdkServer:
 
     def _is_up(self) -> bool:
         assert self.process.poll() is None
-        try:
-            return http("GET", self.url("")).status == 400
-        except OSError:
-            return False
+        return status_of(self.url("")) == 400
 
 
 class Person:

@@ -2,7 +2,6 @@
 
 import json
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -58,14 +57,6 @@ def lines_in(events: list[Event]) -> list[str]:
     return [event["raw_data"] for event in events if not is_checkpoint(event)]
 
 
-def segments(gateway: Gateway) -> list[Path]:
-    return sorted((gateway.folder / "state/receipts").glob("*.jsonl"))
-
-
-def log_lines(gateway: Gateway) -> list[str]:
-    return [line.decode() for file in segments(gateway) for line in file.read_bytes().split(b"\n")[:-1]]
-
-
 def echo(gateway: Gateway, *texts: str) -> None:
     """Returns once each call has its outcome."""
     before = len(gateway.receipts("outcome"))
@@ -77,6 +68,6 @@ def echo(gateway: Gateway, *texts: str) -> None:
 def start_segment(gateway: Gateway) -> int:
     """Stops the gateway and leaves its log as 64 MiB or a day would. Returns the number of the last receipt."""
     gateway.stop()
-    last = int(json.loads(log_lines(gateway)[-1])["id"].split("-")[1])
+    last = int(json.loads(gateway.log_lines()[-1])["id"].split("-")[1])
     (gateway.folder / f"state/receipts/{last + 1:020}.jsonl").touch(0o600)
     return last

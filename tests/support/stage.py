@@ -22,13 +22,13 @@ from unittest.mock import patch
 
 from .client import http
 from .gateway import Gateway, eventually
+from .nobody import NOBODY
 from .paths import WARDEN
 from .probe import SYSTEM_PYTHON
 from .resolver import Resolver
 from .rogue.network import RESOLVER, ZONE
 from .rogue.reading import INHERITED_DESCRIPTOR, INHERITED_VARIABLE
 
-NOBODY = 65534
 AREAS = OWN, READABLE, RUNNABLE, OUTSIDE, JOURNALS = (
     *(f"files/{name}" for name in ("own", "readable", "runnable", "outside")),
     "journals",

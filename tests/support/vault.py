@@ -13,15 +13,11 @@ from typing import Any
 
 from .client import Answer, http
 from .gateway import eventually, new_key, unused_port
+from .manual import block
 from .nobody import NOBODY, hand_over
-from .paths import ROOT, TOOLS
+from .paths import TOOLS
 
 CREATE = """CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}' VALID UNTIL '{{expiration}}';"""
-
-
-def example(language: str) -> str:
-    """From the manual."""
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/vault.md").read_text(), re.DOTALL)[0]
 
 
 class Database:
@@ -70,7 +66,7 @@ class Vault:
         with open(log, "w") as output:
             self._process = subprocess.Popen(command, env={"HOME": str(folder)}, stdout=output, stderr=output)
         self._unseal_key = eventually(lambda: re.search(r"Unseal Key: (\S+)", log.read_text()), 90)[1]
-        self.write("sys/policies/acl/warden", policy=example("hcl"))
+        self.write("sys/policies/acl/warden", policy=block("vault.md", "hcl"))
         self.write("sys/auth/approle", type="approle")
 
     def close(self) -> None:
@@ -109,7 +105,7 @@ class Vault:
 
     def approle(self, **options: Any) -> dict[str, Any]:
         """For the config's `vault`."""
-        role = f"auth/approle/role/r{new_key().lower()}r"
+        role = self.latest_role = f"auth/approle/role/r{new_key().lower()}r"
         self.write(role, token_policies=["warden"], **options)
         role_id = self.request("GET", f"{role}/role-id").last["data"]["role_id"]
         secret_id = self.write(f"{role}/secret-id")["data"]["secret_id"]

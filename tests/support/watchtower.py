@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from .client import Answer, http
 from .gateway import Gateway
+from .metrics import samples
 from .review import decision_of, unpadded
 from .server import ECHO, tool
 
@@ -66,6 +67,7 @@ def climb(gateway: Gateway, token: str) -> None:
 
 
 def counter(gateway: Gateway, name: str, *labels: str) -> float:
-    lines = http("GET", f"{gateway.admin_url}/metrics").body.decode().splitlines()
-    series = [line for line in lines if line.startswith(f"warden_watchtower_{name}_total")]
-    return sum(float(line.split()[-1]) for line in series if all(f'"{label}"' in line for label in labels))
+    series = [
+        (found.values(), value) for it, found, value in samples(gateway) if it == f"warden_watchtower_{name}_total"
+    ]
+    return sum(value for found, value in series if set(labels) <= set(found))
