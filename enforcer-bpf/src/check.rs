@@ -1,6 +1,6 @@
 //! Whether a launch can be confined here, and whether its grants leave Warden's own files safe.
 
-use warden_model::{Layers, Sandbox};
+use warden_model::{Allowlist, Layers, Sandbox};
 
 use crate::{
     Error, Launch,
@@ -15,5 +15,10 @@ pub fn check(launch: &Launch) -> Result<Layers, Error> {
     let program = files::program(launch)?;
     let Sandbox::Confined(allowlist) = &launch.sandbox else { return Ok(Layers::default()) };
     Reach::of(launch, &program, allowlist, files::system_grants().collect())?;
+    Kernel::shared().layers(allowlist)
+}
+
+/// The part of [`check`] that needs no program.
+pub fn layers(allowlist: &Allowlist) -> Result<Layers, Error> {
     Kernel::shared().layers(allowlist)
 }

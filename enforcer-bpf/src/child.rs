@@ -52,6 +52,8 @@ pub struct Child {
     granted: Granted,
     journal: Arc<Journal>,
     gate: Option<Arc<Gate>>,
+    /// Keep some of its Landlock rules in force.
+    anchors: Vec<OwnedFd>,
     // Dropped in this order: the guards, the processes, their files, and then what holds them all.
     guards: Vec<Box<dyn Guard>>,
     cgroup: Option<Cgroup>,

@@ -1,7 +1,7 @@
 //! The gateway's side.
 
 use std::{
-    io::{self, ErrorKind},
+    io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
@@ -19,7 +19,7 @@ use crate::{
     Error, Lease, Survey,
     error::During,
     firewall::Alarm,
-    protocol::{self, MAX_MESSAGE_BYTES, Opening, Reply},
+    protocol::{self, MAX_MESSAGE_BYTES, Opening, Reply, lost},
 };
 
 /// A connection to an executor. Dropping it ends every tool that it started.
@@ -105,14 +105,14 @@ impl Process {
     ) -> io::Result<Self> {
         let alarms = alarm_slot.and_then(|slot| Some((descriptors.pop()?, slot)));
         // The kernel drops the descriptors that this process has no room for.
-        let [stdin, stdout, stderr, news, condemned] = descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
+        let [stdin, stdout, stderr, news] = descriptors.try_into().map_err(|_| rustix::io::Errno::MFILE)?;
         let alarm = alarms.map(|(map, slot)| Alarm::new(map.as_fd(), slot)).transpose()?;
         Ok(Self {
             stdin: pipe::Sender::from_owned_fd(stdin)?,
             stdout: pipe::Receiver::from_owned_fd(stdout)?,
             stderr: pipe::Receiver::from_owned_fd(stderr)?,
             layers,
-            lease: Lease::new(lease, alarm, news, condemned)?,
+            lease: Lease::new(lease, alarm, news),
         })
     }
 }
@@ -123,14 +123,7 @@ fn new_lease(opening: &Opening) -> io::Result<(AsyncFd<OwnedFd>, OwnedFd)> {
     Ok((watch(own, Interest::READABLE)?, other))
 }
 
-pub(crate) fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the result owns the descriptor, and nothing here closes or replaces it while it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
-}
-
-pub(crate) fn lost(cause: io::Error) -> Error {
-    match cause.kind() {
-        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Error::Gone,
-        _ => Error::System { action: "reach the executor".to_owned(), cause },
-    }
 }

@@ -12,7 +12,7 @@ use crate::{
 pub fn fixed(kernel: &Kernel, always: &[Grant], lent: &[Grant]) -> Result<Ruleset, Error> {
     let mut ruleset = Ruleset::new(kernel.landlock()?)?;
     always.iter().chain(lent).try_for_each(|grant| ruleset.add(grant).map(drop))?;
-    ruleset.fence(always, lent)?;
+    ruleset.separate(always, lent)?;
     Ok(ruleset)
 }
 

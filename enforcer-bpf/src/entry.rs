@@ -21,7 +21,13 @@ use rustix::{
 use self::{cue::Awaited, image::SealedImage};
 pub use self::{cue::Cue, image::Image};
 use crate::{
-    Error, User, cgroup::Controls, error::checked, keeper, lsm::Links, privileges, ruleset, supervisor::Harness,
+    Error, User,
+    cgroup::Controls,
+    descriptors, keeper,
+    lsm::Links,
+    privileges, ruleset,
+    supervisor::Harness,
+    syscalls::{close_all_but, exit},
 };
 
 /// Only an error number travels back from a forked child, so the failed step rides in its upper bits.
@@ -66,7 +72,7 @@ impl Entry {
         // Until `exec`, this process has a copy of the executor's memory. An observer must be able to read that call.
         let memory = if self.is_observed { DumpableBehavior::Dumpable } else { DumpableBehavior::NotDumpable };
         Step::User.tag(process::set_dumpable_behavior(memory).map_err(Into::into))?;
-        let own_folder = ruleset::own_folder()?;
+        let own_folder = Step::Landlock.tag(ruleset::own_folder())?;
 
         if let Some(harness) = &self.harness {
             Step::Limits.tag(harness.bounds.enter())?;
@@ -82,9 +88,10 @@ impl Entry {
         // The wait may be long, and the executor's descriptors would keep other tools' pipes and the firewall open.
         // SAFETY: nothing below uses another, and this process never returns to the code that owns them.
         let closed = unsafe { close_all_but([self.awaited.as_fd().as_raw_fd(), own_folder.as_raw_fd()]) };
+        let closed = closed.and_then(|()| descriptors::restore_limit());
         let confined = Step::Keeper.tag(closed).and_then(|()| Step::Landlock.tag(self.await_cue(&own_folder)));
         self.awaited.report(&confined.err().unwrap_or_else(|| self.image.execute()));
-        keeper::exit(1)
+        exit(1)
     }
 
     fn await_cue(&self, own_folder: &OwnedFd) -> io::Result<()> {
@@ -102,7 +109,7 @@ pub fn explain(program: PathBuf, error: io::Error) -> Error {
         (Step::Limits, "put it under its `limits`"),
         (Step::Lsm, "pin the BPF LSM programs in a mount namespace of its own"),
         (Step::User, "switch user and drop capabilities"),
-        (Step::Landlock, "apply Landlock"),
+        (Step::Landlock, "apply Landlock, which needs /proc"),
         (Step::Seccomp, "apply seccomp (if it is busy, something around Warden already supervises system calls)"),
     ];
     let (step, cause) = match steps.into_iter().find(|(step, _)| *step as i32 == code >> STEP_SHIFT) {
@@ -113,22 +120,10 @@ pub fn explain(program: PathBuf, error: io::Error) -> Error {
 }
 
 impl Step {
-    fn tag(self, result: io::Result<()>) -> io::Result<()> {
+    fn tag<T>(self, result: io::Result<T>) -> io::Result<T> {
         let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
         result.map_err(|error| io::Error::from_raw_os_error((self as i32) << STEP_SHIFT | errno(error)))
     }
-}
-
-/// # Safety
-/// Nothing may use a descriptor again, but for these and the standard streams.
-unsafe fn close_all_but(kept: [i32; 2]) -> io::Result<()> {
-    let (low, high) = (kept[0].min(kept[1]), kept[0].max(kept[1]));
-    let gaps = [(3, low - 1), (low + 1, high - 1), (high + 1, i32::MAX)];
-    for (first, last) in gaps.into_iter().filter(|(first, last)| first <= last) {
-        // SAFETY: the call takes only numbers.
-        checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
-    }
-    Ok(())
 }
 
 /// Only a pipe's owner can open it again, as `> /dev/stderr` does.

@@ -39,6 +39,11 @@ pub enum Error {
          grant a folder that does not hold it, or move it"
     )]
     Replaceable { grant: PathBuf, protected: PathBuf },
+    #[error(
+        "the sandbox lets the tool run {exec:?} and write {write:?}, so before Linux 6.10 a hard link could keep a \
+         call's files for later calls: keep programs out of the folders that it writes"
+    )]
+    Inseparable { exec: PathBuf, write: PathBuf },
     #[error("there is no place for servers' private folders ({0}): set WARDEN_SCRATCH to a folder that can hold them")]
     NoScratch(String),
     #[error("{target:?} is beyond the server's `{list}_ceiling`")]
@@ -82,13 +87,5 @@ pub(crate) trait During<T> {
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, action: &str) -> Result<T, Error> {
         self.map_err(|cause| Error::System { action: action.to_owned(), cause: cause.into() })
-    }
-}
-
-/// The result of a call that returns -1 and sets `errno` when it fails.
-pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
-    match result.into() {
-        -1 => Err(io::Error::last_os_error()),
-        value => Ok(value),
     }
 }

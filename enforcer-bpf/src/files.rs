@@ -6,9 +6,9 @@ mod route;
 mod system;
 
 use std::{
-    fs,
+    env, fs,
     io::ErrorKind,
-    os::fd::OwnedFd,
+    os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
@@ -92,6 +92,16 @@ impl Grant {
     pub fn covers(&self, path: &Path, access: Access) -> bool {
         self.access.includes(access) && path.starts_with(&self.path)
     }
+}
+
+/// A name for exactly the file that `handle` holds, wherever that has moved.
+pub fn name_of(handle: &OwnedFd) -> String {
+    format!("/proc/thread-self/fd/{}", handle.as_raw_fd())
+}
+
+/// The path that a variable names, unless it is empty.
+pub fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 /// The kernel can only grant what exists. Creating a file takes the nearest folder that does. Any other use of a path

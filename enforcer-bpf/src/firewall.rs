@@ -14,7 +14,7 @@ use std::{
     fs::File,
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::Arc,
 };
 
@@ -39,26 +39,35 @@ use self::{
 };
 use crate::{
     Error,
-    error::{During, checked},
+    bpf::{self, Hook},
+    error::During,
+    syscalls::checked,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../probes/probes.o");
 
-/// Each program with its `bpf_attach_type`.
-type Programs = &'static [(&'static str, u32)];
-const SHUTTERS: Programs = &[("shut_packets", 0), ("shut_packets", 1), ("shut_connect4", 10), ("shut_connect6", 11)];
-pub const PACKET_PROGRAMS: Programs = &[("ingress", 0), ("egress", 1)];
-pub const SOCKET_PROGRAMS: Programs =
-    &[("connect4", 10), ("connect6", 11), ("sendmsg4", 14), ("sendmsg6", 15), ("recvmsg4", 19), ("recvmsg6", 20)];
+type Programs = &'static [(&'static str, Hook)];
+const SHUTTERS: Programs = &[
+    ("shut_packets", Hook::BPF_CGROUP_INET_INGRESS),
+    ("shut_packets", Hook::BPF_CGROUP_INET_EGRESS),
+    ("shut_connect4", Hook::BPF_CGROUP_INET4_CONNECT),
+    ("shut_connect6", Hook::BPF_CGROUP_INET6_CONNECT),
+];
+pub const PACKET_PROGRAMS: Programs =
+    &[("ingress", Hook::BPF_CGROUP_INET_INGRESS), ("egress", Hook::BPF_CGROUP_INET_EGRESS)];
+pub const SOCKET_PROGRAMS: Programs = &[
+    ("connect4", Hook::BPF_CGROUP_INET4_CONNECT),
+    ("connect6", Hook::BPF_CGROUP_INET6_CONNECT),
+    ("sendmsg4", Hook::BPF_CGROUP_UDP4_SENDMSG),
+    ("sendmsg6", Hook::BPF_CGROUP_UDP6_SENDMSG),
+    ("recvmsg4", Hook::BPF_CGROUP_UDP4_RECVMSG),
+    ("recvmsg6", Hook::BPF_CGROUP_UDP6_RECVMSG),
+];
 
 /// A deleted pod's fence holds its maps until the node's next executor starts, so they are small.
 const FENCE_MAPS: [(&str, u32); 4] = [("ADMITTED", 4096), ("TREES", 2), ("REPORTED", 256), ("REPORTS", 1 << 16)];
 
 const VERIFIER_LINES: usize = 6;
-
-const BPF_PROG_ATTACH: u32 = 8;
-const BPF_LINK_CREATE: u32 = 28;
-const BPF_F_ALLOW_OVERRIDE: u32 = 1;
 
 pub struct Firewall {
     object: Ebpf,
@@ -105,25 +114,19 @@ impl Firewall {
 
     /// Denies everything in the cgroup for good, except beneath where [`Self::link`] overrides it.
     pub fn shut(&self, cgroup: &File) -> Result<(), Error> {
-        let attach = |&(name, attach_type)| {
-            bpf(BPF_PROG_ATTACH, [cgroup.as_raw_fd(), self.program(name)?], attach_type, BPF_F_ALLOW_OVERRIDE).map(drop)
-        };
+        let attach = |&(name, hook)| bpf::attach(self.program(name)?, cgroup, hook);
         SHUTTERS.iter().try_for_each(attach).during("attach the eBPF programs")
     }
 
     /// The programs stay attached until the descriptors close.
     pub fn link(&self, programs: Programs, cgroup: &File) -> Result<Vec<OwnedFd>, Error> {
-        let link = |&(name, attach_type)| {
-            let link = bpf(BPF_LINK_CREATE, [self.program(name)?, cgroup.as_raw_fd()], attach_type, 0)?;
-            // SAFETY: the descriptor is new, and has no other owner.
-            Ok(unsafe { OwnedFd::from_raw_fd(link as RawFd) })
-        };
+        let link = |&(name, hook)| bpf::link(self.program(name)?, cgroup, hook);
         programs.iter().map(link).collect::<io::Result<_>>().during("link the eBPF programs")
     }
 
     /// Makes a socket drop whatever the packet filter did not mark as a tree's query to its own answerer.
     pub fn reserve_for_queries(&self, socket: BorrowedFd) -> io::Result<()> {
-        let (program, length) = (self.program("queries_only")?, size_of::<RawFd>() as u32);
+        let (program, length) = (self.program("queries_only")?.as_raw_fd(), size_of::<RawFd>() as u32);
         // SAFETY: the option's value is one live integer, of the length given.
         checked(unsafe {
             libc::setsockopt(
@@ -174,9 +177,9 @@ impl Firewall {
         })
     }
 
-    fn program(&self, name: &str) -> io::Result<RawFd> {
+    fn program(&self, name: &str) -> io::Result<BorrowedFd<'_>> {
         let program = self.object.program(name).ok_or(io::ErrorKind::NotFound)?;
-        Ok(program.fd().map_err(io::Error::other)?.as_fd().as_raw_fd())
+        Ok(program.fd().map_err(io::Error::other)?.as_fd())
     }
 }
 
@@ -238,13 +241,6 @@ impl Drop for Gate {
         let _ = self.firewall.trees.lock().remove(&self.cgroup);
         self.firewall.slots.give_back(self.tree.slot);
     }
-}
-
-/// Attaching and linking take the same four fields, with the program and the cgroup swapped.
-fn bpf(command: u32, descriptors: [RawFd; 2], attach_type: u32, flags: u32) -> io::Result<i64> {
-    let request = [descriptors[0] as u32, descriptors[1] as u32, attach_type, flags];
-    // SAFETY: `request` is the start of `bpf_attr` for both commands, and the kernel zeroes the rest.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, request.as_ptr(), size_of_val(&request)) })
 }
 
 fn words(address: IpAddr) -> Address {

@@ -20,15 +20,20 @@ pub const MAX_VIOLATIONS: usize = 32;
 /// A longer target is cut.
 pub const MAX_TARGET_CHARS: usize = 512;
 
+/// Hears what a layer refuses.
+pub trait Witness: Send + Sync {
+    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
+    /// For a refusal that is not held against the process.
+    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
+    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool;
+}
+
 pub struct Journal {
     harmless: Vec<String>,
     lifeline: UnixStream,
     brake: Option<Brake>,
     entries: Mutex<Entries>,
-    /// Readable while there is something to collect.
     news: OwnedFd,
-    /// Readable once the tree has been killed for a violation.
-    condemned: OwnedFd,
 }
 
 #[derive(Default)]
@@ -39,32 +44,9 @@ struct Entries {
 
 impl Journal {
     pub fn new(harmless: Vec<String>, lifeline: &UnixStream, brake: Option<Brake>) -> io::Result<Self> {
-        let flag = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let news = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (lifeline, entries) = (lifeline.try_clone()?, Mutex::default());
-        Ok(Self { harmless, lifeline, brake, entries, news: flag()?, condemned: flag()? })
-    }
-
-    /// Records a refusal, and kills the tree unless the target is harmless or a file.
-    ///
-    /// Call it before the tool learns of the refusal, so that the gateway cannot see the tool's answer first.
-    pub fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
-        let is_fatal = match attempt {
-            Attempt::Read | Attempt::Write | Attempt::Execute => false,
-            Attempt::Limit => true,
-            _ => !self.is_harmless(attempt, target),
-        };
-        self.record(attempt, target, process, is_fatal);
-    }
-
-    /// Records a refusal that kills nothing.
-    pub fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
-        self.record(attempt, target, process, false);
-    }
-
-    /// A name is looked up before its port is known, so `host:port` also excuses the lookup of `host`.
-    pub fn is_harmless(&self, attempt: Attempt, target: &str) -> bool {
-        let is_its_host = |entry: &str| entry.rsplit_once(':').is_some_and(|(host, _)| host == target);
-        self.harmless.iter().any(|entry| entry == target || (attempt == Attempt::Resolve && is_its_host(entry)))
+        Ok(Self { harmless, lifeline, brake, entries, news })
     }
 
     /// Ends the tree at once, with no violation to show for it.
@@ -83,9 +65,9 @@ impl Journal {
         mem::take(&mut entries.waiting)
     }
 
-    /// `news` and `condemned`, for the gateway to watch.
-    pub fn flags(&self) -> [BorrowedFd<'_>; 2] {
-        [self.news.as_fd(), self.condemned.as_fd()]
+    /// Readable while there is something to collect.
+    pub fn news(&self) -> BorrowedFd<'_> {
+        self.news.as_fd()
     }
 
     fn record(&self, attempt: Attempt, target: &str, process: Option<Culprit>, is_fatal: bool) {
@@ -98,10 +80,9 @@ impl Journal {
         }
         entries.waiting.push(Violation { attempt, target, process, killed, shared: false });
         // First, so that a gateway that sees the tool's output end finds the reason waiting.
-        raise(&self.news);
+        let _ = rustix::io::write(&self.news, &1_u64.to_ne_bytes());
         if killed {
             self.stop_tree();
-            raise(&self.condemned);
         }
     }
 
@@ -113,6 +94,26 @@ impl Journal {
     }
 }
 
-fn raise(flag: &OwnedFd) {
-    let _ = rustix::io::write(flag, &1_u64.to_ne_bytes());
+impl Witness for Journal {
+    /// Records a refusal, and kills the tree unless the target is harmless or a file.
+    ///
+    /// Call it before the tool learns of the refusal, so that the gateway cannot see the tool's answer first.
+    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
+        let is_fatal = match attempt {
+            Attempt::Read | Attempt::Write | Attempt::Execute => false,
+            Attempt::Limit => true,
+            _ => !self.is_harmless(attempt, target),
+        };
+        self.record(attempt, target, process, is_fatal);
+    }
+
+    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
+        self.record(attempt, target, process, false);
+    }
+
+    /// A name is looked up before its port is known, so `host:port` also excuses the lookup of `host`.
+    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool {
+        let is_its_host = |entry: &str| entry.rsplit_once(':').is_some_and(|(host, _)| host == target);
+        self.harmless.iter().any(|entry| entry == target || (attempt == Attempt::Resolve && is_its_host(entry)))
+    }
 }

@@ -21,7 +21,7 @@ use rustix::{
     stdio,
 };
 
-use crate::error::checked;
+use crate::syscalls::{checked, close_all_but, exit, fork};
 
 /// Splits the calling process in two, and returns only in the half that is to become the tool.
 ///
@@ -47,7 +47,7 @@ pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, lefto
         .and_then(|()| stdio::dup2_stdout(cgroup_kill.unwrap_or(lifeline)))
         .and_then(|()| stdio::dup2_stderr(&exits));
     // SAFETY: this process never returns to the code that owns them.
-    if kept.is_err() || unsafe { close_beyond_stdio() }.is_err() {
+    if kept.is_err() || unsafe { close_all_but([]) }.is_err() {
         let _ = process::kill_process(tool, Signal::KILL);
         exit(1);
     }
@@ -56,28 +56,6 @@ pub unsafe fn split(lifeline: BorrowedFd, cgroup_kill: Option<BorrowedFd>, lefto
         leftovers.iter().for_each(|folder| _ = rustix::fs::rmdir(folder.as_c_str()));
     }
     exit(0)
-}
-
-/// Forks without the C library's handlers, which may take locks. `None` in the child.
-///
-/// # Safety
-/// The child must keep to async-signal-safe calls until it exits or calls `exec`.
-pub unsafe fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: with no new stack and no sharing flags, `clone` is `fork`.
-    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize) })?;
-    Ok(Pid::from_raw(pid as i32))
-}
-
-pub fn exit(code: i32) -> ! {
-    // SAFETY: `_exit` runs no handlers and touches no memory.
-    unsafe { libc::_exit(code) }
-}
-
-/// # Safety
-/// Nothing may use the descriptors again.
-unsafe fn close_beyond_stdio() -> io::Result<()> {
-    // SAFETY: the call takes only numbers.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0) }).map(drop)
 }
 
 /// Returns the tool's wait status, once the tree has ended.

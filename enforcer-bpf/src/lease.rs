@@ -1,7 +1,7 @@
 //! The gateway's hold on one running tool.
 
 use std::{
-    future, io, mem,
+    io, mem,
     os::fd::{AsFd, OwnedFd},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
@@ -17,9 +17,8 @@ use warden_model::{Grant, Violation};
 
 use crate::{
     Error, Withdrawn,
-    client::{lost, watch},
     firewall::Alarm,
-    protocol::{self, Reply, Request},
+    protocol::{self, Reply, Request, lost},
 };
 
 /// For each request. The executor answers in microseconds unless it is stopped or stuck.
@@ -32,7 +31,6 @@ pub struct Lease {
     socket: AsyncFd<OwnedFd>,
     alarm: Option<Alarm>,
     news: OwnedFd,
-    condemned: AsyncFd<OwnedFd>,
     exchange: Mutex<Exchange>,
     has_lapsed: AtomicBool,
 }
@@ -45,20 +43,8 @@ struct Exchange {
 }
 
 impl Lease {
-    pub(crate) fn new(
-        socket: AsyncFd<OwnedFd>,
-        alarm: Option<Alarm>,
-        news: OwnedFd,
-        condemned: OwnedFd,
-    ) -> io::Result<Self> {
-        Ok(Self {
-            socket,
-            alarm,
-            news,
-            condemned: watch(condemned, Interest::READABLE)?,
-            exchange: Mutex::default(),
-            has_lapsed: AtomicBool::new(false),
-        })
+    pub(crate) fn new(socket: AsyncFd<OwnedFd>, alarm: Option<Alarm>, news: OwnedFd) -> Self {
+        Self { socket, alarm, news, exchange: Mutex::default(), has_lapsed: AtomicBool::new(false) }
     }
 
     /// The grant is in force when this returns, and must be withdrawn before the next. If it is refused, nothing is
@@ -93,13 +79,6 @@ impl Lease {
         let mut exchange = self.exchange.lock().await;
         let _ = self.ask(&mut exchange, &Request::Collect).await;
         mem::take(&mut exchange.collected)
-    }
-
-    /// Resolves once the tree has been killed for a violation or a limit.
-    pub async fn violated(&self) {
-        if self.condemned.readable().await.is_err() {
-            future::pending().await
-        }
     }
 
     /// Kills the tree, with no time to exit by itself. Its violations can still be collected.

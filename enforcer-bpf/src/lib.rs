@@ -6,12 +6,16 @@
 #![allow(unsafe_code)]
 
 mod agent_fence;
+mod bpf;
 mod ceiling;
 mod cgroup;
 mod check;
 mod child;
 mod claim;
 mod client;
+mod descriptors;
+#[doc(hidden)]
+pub mod dns;
 mod enclosure;
 mod entry;
 mod error;
@@ -28,10 +32,10 @@ mod lineage;
 mod lsm;
 mod network;
 mod observe;
-mod peer;
 mod privileges;
 mod proof;
-mod protocol;
+#[doc(hidden)]
+pub mod protocol;
 mod reserve;
 mod resources;
 mod ring;
@@ -41,10 +45,11 @@ mod seccomp;
 mod server;
 mod supervisor;
 mod survey;
+mod syscalls;
 mod tenancy;
 
 pub use agent_fence::{AgentFence, Around, Examination, FenceRules, Finding, OffLimits, Outcome};
-pub use check::check;
+pub use check::{check, layers};
 pub use child::{Child, spawn};
 pub use client::{Executor, Process};
 pub use error::Error;
@@ -56,4 +61,4 @@ pub use observe::{Observer, Touch, observe};
 pub use privileges::{drop_capabilities, keep_capabilities_for};
 pub use resources::{Holder, Holders, take_controllers};
 pub use server::{listen, serve};
-pub use survey::{Survey, layers, survey};
+pub use survey::{Survey, survey};

@@ -28,7 +28,7 @@ use self::{
     shared::{Identity, Layout, Place},
 };
 pub use self::{links::Links, narrowing::Standing};
-use crate::{error::checked, files::HANDLE};
+use crate::{files::HANDLE, syscalls::checked};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../probes/lsm.o");
 

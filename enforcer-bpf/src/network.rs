@@ -3,37 +3,30 @@
 mod admissions;
 mod answerer;
 mod names;
+mod resolver;
 
 use std::{
     collections::VecDeque,
-    fs,
     io::{self, PipeWriter},
     mem,
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use warden_model::{Allowlist, Attempt, Culprit, Grant};
+use warden_model::{Allowlist, Attempt, Grant};
 
+pub use self::resolver::resolver_files;
 use self::{admissions::Admissions, answerer::Sockets};
 use crate::{
-    Error,
+    Error, Withdrawn,
     error::During,
-    files,
     firewall::{Connection, Firewall, Gate, Listener, MAX_REFUSALS, Refusal},
-    guard::{Guard, Withdrawn},
+    guard::Guard,
+    journal::Witness,
 };
 
 /// The latest connections of a grant that are reset when it ends. Earlier ones are as dead, but are not told.
 const MAX_RESETS: usize = 1024;
-
-/// Hears what a [`Passage`] refuses.
-pub trait Witness: Send + Sync {
-    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
-    /// For a refusal that is not held against the process.
-    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>);
-    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool;
-}
 
 pub struct Passage {
     tree: Arc<Tree>,
@@ -115,20 +108,6 @@ impl Drop for Passage {
     }
 }
 
-impl Witness for crate::journal::Journal {
-    fn report(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
-        self.report(attempt, target, process);
-    }
-
-    fn note(&self, attempt: Attempt, target: &str, process: Option<Culprit>) {
-        self.note(attempt, target, process);
-    }
-
-    fn is_harmless(&self, attempt: Attempt, target: &str) -> bool {
-        self.is_harmless(attempt, target)
-    }
-}
-
 impl Listener for Tree {
     fn refused(&self, refusal: Refusal) {
         let (address, process) = (refusal.peer.to_string(), Some(refusal.process.clone()));
@@ -153,10 +132,4 @@ impl Listener for Tree {
         }
         connections.push_back(connection);
     }
-}
-
-/// For a tool that resolves names itself. Without them, resolvers ask 127.0.0.1, and the firewall leads that here.
-pub fn resolver_files() -> impl Iterator<Item = files::Grant> {
-    let paths = ["/etc/hosts", "/etc/resolv.conf"].into_iter().filter_map(|path| fs::canonicalize(path).ok());
-    paths.map(|path| files::Grant { path, access: files::Access::Read, implicit: true })
 }

@@ -21,11 +21,11 @@ use crate::{
     Error,
     cgroup::{Cgroup, Controls},
     error::During,
-    keeper,
     lsm::{Lsm, Standing},
     privileges,
     ruleset::{self, Ruleset},
     seccomp::Filter,
+    syscalls,
 };
 
 /// An exit status that is no error number.
@@ -95,8 +95,8 @@ pub fn attempt<T>(
     action: impl FnOnce() -> Result<T, Errno>,
 ) -> Result<Option<Result<(), Errno>>, Error> {
     // SAFETY: the child makes only system calls, and then exits.
-    let Some(trial) = unsafe { keeper::fork() }.during("start a trial process")? else {
-        keeper::exit(enter().map_or(NOT_ENTERED, |()| action().err().map_or(0, Errno::raw_os_error)));
+    let Some(trial) = unsafe { syscalls::fork() }.during("start a trial process")? else {
+        syscalls::exit(enter().map_or(NOT_ENTERED, |()| action().err().map_or(0, Errno::raw_os_error)));
     };
     let ended = retry_on_intr(|| process::waitpid(Some(trial), WaitOptions::empty())).during("wait for a trial")?;
     Ok(match ended.and_then(|(_, status)| status.exit_status()) {

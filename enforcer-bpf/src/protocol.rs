@@ -23,7 +23,7 @@ use rustix::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use warden_model::{Grant, Layers, Violation};
 
-use crate::{Survey, Withdrawn};
+use crate::{Error, Survey, Withdrawn};
 
 /// A name carries the credentials that are leased for its process.
 pub const MAX_NAME_BYTES: usize = 16 * 1024;
@@ -37,7 +37,7 @@ pub const START: u8 = 0;
 pub const CHECK: u8 = 1;
 pub const SURVEY: u8 = 2;
 
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(6));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(5));
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,7 +57,7 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// Comes with the tool's stdin, stdout and stderr, the journal's flags, and the firewall's alarms if it has one.
+    /// Comes with the tool's stdin, stdout and stderr, the journal's news, and the firewall's alarms if it has one.
     Started {
         layers: Layers,
         alarm_slot: Option<u32>,
@@ -132,6 +132,13 @@ pub fn receive(socket: impl AsFd, limit: usize) -> io::Result<(Vec<u8>, Vec<Owne
     }
     bytes.truncate(message.bytes);
     Ok((bytes, descriptors))
+}
+
+pub(crate) fn lost(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Error::Gone,
+        _ => Error::System { action: "reach the executor".to_owned(), cause },
+    }
 }
 
 fn too_long(limit: usize) -> io::Error {

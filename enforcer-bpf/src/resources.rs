@@ -148,6 +148,15 @@ impl Kind {
         unified.join(format!("{}.max", self.controller())).exists()
     }
 
+    fn has_refused(self, events: &str) -> bool {
+        let happened = |counter| events.lines().find_map(|line| line.strip_prefix(counter)).map(|count| count != "0");
+        match self {
+            Self::Processes => happened("max ") == Some(true),
+            // `oom_kill` also counts kills for the machine's shortage. Only v2 has `oom`, which is this limit's own.
+            Self::Memory => happened("oom_kill ") == Some(true) && happened("oom ") != Some(false),
+        }
+    }
+
     /// Returns the file of events.
     fn set(self, cgroup: &Path, most: u64, is_unified: bool) -> io::Result<File> {
         let (limit, swap, events) = match (self, is_unified) {
@@ -173,11 +182,20 @@ impl Gauge {
                 Kind::Processes => census::threads(tree) > self.most,
             });
         };
-        // For memory, `max` only counts the times that the cache was trimmed.
-        let counter = if self.kind == Kind::Memory { "oom_kill " } else { "max " };
         let mut text = [0; 512];
         let length = events.read_at(&mut text, 0).unwrap_or(0);
-        let text = String::from_utf8_lossy(&text[..length]);
-        text.lines().filter_map(|line| line.strip_prefix(counter)).any(|count| count != "0")
+        self.kind.has_refused(&String::from_utf8_lossy(&text[..length]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_for_the_machines_shortage_is_not_blamed_on_the_limit() {
+        assert!(Kind::Memory.has_refused("max 9\noom 1\noom_kill 1\n"));
+        assert!(Kind::Memory.has_refused("oom_kill_disable 0\nunder_oom 0\noom_kill 1\n"));
+        assert!(!Kind::Memory.has_refused("max 9\noom 0\noom_kill 1\n"));
     }
 }

@@ -17,17 +17,21 @@ use rustix::{
 
 use crate::{
     Error,
-    error::{During, checked},
+    error::During,
     files::{Access, Grant, HANDLE},
+    syscalls::checked,
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 const LANDLOCK_RULE_PATH_BENEATH: u32 = 1;
+/// procfs and 9p, which give a file a new inode once nothing has it open. A rule names the old one.
+const FORGETFUL_FILESYSTEMS: [u32; 2] = [0x9fa0, 0x0102_1997];
 
 pub struct Ruleset {
     abi: ABI,
     rules: RulesetCreated,
-    fences: Vec<RulesetCreated>,
+    separators: Vec<RulesetCreated>,
+    anchors: Vec<OwnedFd>,
 }
 
 type Layer = Result<RulesetCreated, landlock::RulesetError>;
@@ -43,12 +47,21 @@ pub fn abi() -> Result<ABI, Error> {
 
 impl Ruleset {
     pub fn new(abi: ABI) -> Result<Self, Error> {
-        Ok(Self { abi, rules: created(empty(abi))?, fences: Vec::new() })
+        Ok(Self { abi, rules: created(empty(abi))?, separators: Vec::new(), anchors: Vec::new() })
     }
 
     /// Returns the very file that the rule names.
     pub fn add(&mut self, grant: &Grant) -> Result<OwnedFd, Error> {
-        add(self.abi, &mut self.rules, grant, rights(self.abi, grant.access))
+        let handle = add(self.abi, &mut self.rules, grant, rights(self.abi, grant.access))?;
+        if rustix::fs::fstatfs(&handle).is_ok_and(|found| FORGETFUL_FILESYSTEMS.contains(&(found.f_type as u32))) {
+            self.anchors.push(handle.try_clone().during("hold a grant open")?);
+        }
+        Ok(handle)
+    }
+
+    /// Some of the rules hold only while these stay open.
+    pub fn take_anchors(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.anchors)
     }
 
     /// Stops files from being linked or moved between what is lent and the writable folders that outlast the process:
@@ -56,13 +69,20 @@ impl Ruleset {
     ///
     /// Landlock refuses a move by which a file would gain a right in any layer. So each side gets a layer in which it
     /// alone has a right, which is of no use as the other layers withhold it.
-    pub fn fence(&mut self, always: &[Grant], lent: &[Grant]) -> Result<(), Error> {
+    pub fn separate(&mut self, always: &[Grant], lent: &[Grant]) -> Result<(), Error> {
         let is_lasting = |grant: &&Grant| grant.access == Access::Write && !grant.implicit;
         let sides = [always, lent].map(|grants| grants.iter().filter(is_lasting).collect::<Vec<_>>());
         if sides.iter().any(Vec::is_empty) {
             return Ok(());
         }
-        let handled = AccessFs::Execute | AccessFs::Refer;
+        // No grant carries the first. The second will do only where none gives it to a side.
+        let mark = if self.abi >= ABI::V5 { AccessFs::IoctlDev } else { AccessFs::Execute };
+        for marked in always.iter().chain(lent).filter(|grant| rights(self.abi, grant.access).contains(mark)) {
+            if let Some(side) = sides.iter().flatten().find(|side| side.overlaps(&marked.path)) {
+                return Err(Error::Inseparable { exec: marked.path.clone(), write: side.path.clone() });
+            }
+        }
+        let handled = mark | AccessFs::Refer;
         for side in sides {
             let mut layer = created(strict().handle_access(handled).and_then(|layer| layer.create()))?;
             let kept = always.iter().chain(lent).map(|grant| (grant, rights(self.abi, grant.access) & handled));
@@ -70,14 +90,14 @@ impl Ruleset {
             for (grant, rights) in kept.chain(marked).filter(|(_, rights)| !rights.is_empty()) {
                 add(self.abi, &mut layer, grant, rights)?;
             }
-            self.fences.push(layer);
+            self.separators.push(layer);
         }
         Ok(())
     }
 
     /// For [`enter`].
     pub fn into_layers(self) -> Result<Vec<OwnedFd>, Error> {
-        [self.rules].into_iter().chain(self.fences).map(Into::into).collect::<Option<_>>().ok_or(Error::NoLandlock)
+        [self.rules].into_iter().chain(self.separators).map(Into::into).collect::<Option<_>>().ok_or(Error::NoLandlock)
     }
 }
 
@@ -140,4 +160,23 @@ fn rights(abi: ABI, access: Access) -> BitFlags<AccessFs> {
 
 fn read() -> BitFlags<AccessFs> {
     AccessFs::ReadFile | AccessFs::ReadDir
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_landlock_refuses_sides_that_it_cannot_keep_apart() {
+        let grant = |path: &str, access| Grant { path: path.into(), access, implicit: false };
+        let separate = |abi, exec| {
+            let always = [grant("/var", Access::Write), grant(exec, Access::Execute)];
+            Ruleset::new(abi).unwrap().separate(&always, &[grant("/usr/share", Access::Write)])
+        };
+        for exec in ["/usr", "/var/lib"] {
+            assert!(matches!(separate(ABI::V4, exec), Err(Error::Inseparable { .. })), "{exec}");
+            separate(ABI::V5, exec).unwrap();
+        }
+        separate(ABI::V4, "/usr/bin").unwrap();
+    }
 }

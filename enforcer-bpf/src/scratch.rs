@@ -1,27 +1,24 @@
 //! A tool's private folders, removed when it ends.
 
+mod removal;
+
 use std::{
     env,
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder},
     io::{self, ErrorKind},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
-    },
+    os::unix::fs::{DirBuilderExt, MetadataExt, chown},
     path::{Path, PathBuf},
     sync::OnceLock,
 };
 
-use rustix::{
-    fs::{Access, CWD, Mode, OFlags, ResolveFlags},
-    process::geteuid,
-};
+use rustix::{fs::Access, process::geteuid};
 
+use self::removal::remove;
 use crate::{
     Error, User,
     claim::{self, Claim},
     error::During,
-    files::HANDLE,
+    files::path_in,
     privileges,
 };
 
@@ -65,10 +62,6 @@ impl Drop for Scratch {
     }
 }
 
-pub fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 /// Root's tools may run as a user who cannot enter root's home.
 fn cache() -> Option<PathBuf> {
     match privileges::is_root() {
@@ -95,28 +88,4 @@ fn make_root(parent: &Path) -> Result<PathBuf, Error> {
         Ok(root)
     };
     make().map_err(|cause| Error::NoScratch(format!("{:?}: {cause}", parent.join(&name))))
-}
-
-fn remove(folder: &Path) {
-    let removed = fs::remove_dir_all(folder).or_else(|_| {
-        unlock(folder);
-        fs::remove_dir_all(folder)
-    });
-    if let Some(error) = removed.err().filter(|error| error.kind() != ErrorKind::NotFound) {
-        tracing::warn!("cannot remove a server's private folder, {folder:?}: {error}");
-    }
-}
-
-/// Makes every folder in a tree writable again, and follows no link.
-fn unlock(top: &Path) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(path) = pending.pop() {
-        let flags = HANDLE | OFlags::DIRECTORY;
-        let Ok(folder) = rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) else {
-            continue;
-        };
-        let held = format!("/proc/self/fd/{}", folder.as_raw_fd());
-        let _ = fs::set_permissions(&held, Permissions::from_mode(0o700));
-        pending.extend(fs::read_dir(&held).into_iter().flatten().flatten().map(|entry| path.join(entry.file_name())));
-    }
 }

@@ -17,7 +17,7 @@ use libc::{c_int, c_long, seccomp_data, sock_filter};
 use warden_model::{Layers, Network};
 
 pub use self::rules::FCHMODAT2;
-use crate::error::checked;
+use crate::syscalls::checked;
 
 /// Calls that are compared one by one.
 const MOST_IN_A_ROW: usize = 8;
@@ -44,6 +44,8 @@ pub enum Action {
     },
     /// Changes a file's mode or times, which Landlock does not govern.
     Attributes,
+    /// Adds an inotify watch, if the tool may read the file.
+    Watch,
     /// Allowed if the first argument is a process or group in the tool's tree.
     Signal,
     /// Allowed if this argument is a process in the tool's tree.

@@ -30,12 +30,14 @@ use signal_hook::{
 
 use crate::{
     AgentFence, Error, Launch, Survey,
+    descriptors::raise_descriptor_limit,
     error::During,
     kernel::Kernel,
     protocol::{self, Opening, Reply},
     reserve::Reserve,
     survey,
-    tenancy::{Launches, hold},
+    syscalls::peer_user,
+    tenancy::{Launches, check, hold},
 };
 
 /// Each of these costs a privileged thread.
@@ -48,6 +50,7 @@ pub fn serve(
     connection: UnixStream,
     launches: impl Fn(&str) -> Result<Launch, String> + Send + Sync + 'static,
 ) -> Result<(), Error> {
+    raise_descriptor_limit()?;
     let signals = Signals::catch()?;
     let _kernel = Kernel::shared();
     serve_gateway(&connection, &launches, None, &signals, &Seats::new(MAX_LEASES)).during("serve the gateway")
@@ -60,6 +63,7 @@ pub fn listen(
     fence: Option<&AgentFence>,
     launches: impl Fn(&str) -> Result<Launch, String> + Send + Sync + 'static,
 ) -> Result<(), Error> {
+    raise_descriptor_limit()?;
     let signals = Signals::catch()?;
     let _kernel = Kernel::shared();
     let listener = bind(path, allowed_uid).during(&format!("listen on {path:?}"))?;
@@ -69,7 +73,7 @@ pub fn listen(
         while signals.wait_for(listener.as_fd())? {
             // A gateway that is not served sees its connection close. The others are not disturbed.
             if let Ok((connection, _)) = listener.accept()
-                && crate::peer::user(&connection).is_ok_and(|uid| uid == allowed_uid)
+                && peer_user(&connection).is_ok_and(|uid| uid == allowed_uid)
                 && let Some(seat) = gateways.take()
             {
                 let _ = thread::Builder::new().spawn_scoped(scope, move || {
@@ -118,17 +122,19 @@ fn serve_gateway(
                 for lease in leases.into_iter().filter(|lease| sockopt::socket_domain(lease) == Ok(AddressFamily::UNIX))
                 {
                     let Some(seat) = seats.take() else {
-                        let _ = turn_away(&lease);
+                        let reason =
+                            format!("the executor already runs {MAX_LEASES} processes: try again when some have ended");
+                        let _ = answer(&lease, || Reply::refusal(&reason));
                         continue;
                     };
                     // Without a thread the lease closes, which fails that start alone.
                     let _ = thread::Builder::new().spawn_scoped(scope, move || {
                         let _seat = seat;
                         match kind {
-                            // A socket that closes with a message unread would reset its peer.
-                            protocol::SURVEY => protocol::read::<Opening>(lease.as_fd())
-                                .and_then(|_| protocol::write(&lease, &surveyed(), &[])),
-                            _ => hold(&lease, kind == protocol::CHECK, connection, launches, reserve),
+                            protocol::START => hold(&lease, connection, launches, reserve),
+                            protocol::CHECK => check(&lease, launches),
+                            protocol::SURVEY => answer(&lease, surveyed),
+                            _ => answer(&lease, || Reply::refusal("the executor knows no such request")),
                         }
                     });
                 }
@@ -142,10 +148,10 @@ fn serve_gateway(
     })
 }
 
-fn turn_away(lease: &OwnedFd) -> io::Result<()> {
+fn answer(lease: &OwnedFd, reply: impl FnOnce() -> Reply) -> io::Result<()> {
+    // A socket that closes with a message unread would reset its peer.
     protocol::read::<Opening>(lease.as_fd())?;
-    let reason = format!("the executor already runs {MAX_LEASES} processes: try again when some have ended");
-    protocol::write(lease, &Reply::refusal(&reason), &[])
+    protocol::write(lease, &reply(), &[])
 }
 
 /// How many more threads of one kind may start.

@@ -9,6 +9,7 @@ mod call;
 mod processes;
 mod sockets;
 mod touches;
+mod watches;
 
 use std::{
     io,
@@ -38,7 +39,7 @@ use crate::{
     error::During,
     files::Grant,
     guard::Guard,
-    journal::Journal,
+    journal::{Journal, Witness},
     lineage::Tree,
     observe::Onlooker,
     protocol,
@@ -164,6 +165,7 @@ impl Shared {
         if actions.next_if_eq(&Action::Observe).is_some() {
             touches::of(call).into_iter().for_each(|touch| self.show(touch));
         }
+        let loosened = self.charge.observer.as_ref().map_or(&[][..], |observer| &observer.loosened);
         let answer = match actions.next().unwrap_or(Action::Allow) {
             Action::Allow | Action::Observe => Answer::Proceed,
             Action::Fail(0) => Answer::Done,
@@ -173,12 +175,16 @@ impl Shared {
             Action::Address { offline } => decoys.judge(call, offline),
             Action::Attributes => {
                 let lent = self.lent.lock();
-                let loosened = self.charge.observer.as_ref().map_or(&[][..], |observer| &observer.loosened);
                 attributes::change(call, |path| {
                     self.show(Touch::File(path.to_owned(), Access::Write));
                     [self.given(), &lent, loosened].iter().any(|grants| covers(grants, path, Access::Write))
                 })
             }
+            // A watch would outlast a grant that is only lent.
+            Action::Watch => watches::add(call, |path| {
+                self.show(Touch::File(path.to_owned(), Access::Read));
+                [self.given(), loosened].iter().any(|grants| covers(grants, path, Access::Read))
+            }),
             Action::Signal => processes::signal(call, tree),
             Action::Adjust(index) => processes::adjust(call, index, tree),
         };

@@ -1,7 +1,6 @@
 //! Which layers this kernel and this user can enforce.
 
 use serde::{Deserialize, Serialize};
-use warden_model::{Allowlist, Layers};
 
 use crate::{
     Error, Examination, Holders,
@@ -34,9 +33,4 @@ pub fn survey() -> Survey {
         limits: resources::holders(trial.as_ref().map(Cgroup::path)),
         fence: None,
     }
-}
-
-/// The part of [`check`](crate::check) that needs no program.
-pub fn layers(allowlist: &Allowlist) -> Result<Layers, Error> {
-    Kernel::shared().layers(allowlist)
 }

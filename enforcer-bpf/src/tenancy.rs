@@ -12,6 +12,7 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::retry_on_intr,
 };
+use warden_model::Grant;
 
 use crate::{
     Child, Launch, Withdrawn,
@@ -32,22 +33,16 @@ enum Event {
 }
 
 /// Returns, with the tool ended, when the lease or the gateway's connection closes.
-pub fn hold(
-    lease: &OwnedFd,
-    only_checks: bool,
-    connection: &UnixStream,
-    launches: Launches,
-    reserve: &Reserve,
-) -> io::Result<()> {
-    let (mut child, launch) = match start(lease, only_checks, launches, reserve) {
-        Ok(Some(started)) => started,
-        Ok(None) => return protocol::write(lease, &Reply::Checked, &[]),
+pub fn hold(lease: &OwnedFd, connection: &UnixStream, launches: Launches, reserve: &Reserve) -> io::Result<()> {
+    let start = |(launch, grant)| Ok((reserve.start(&launch, &grant).map_err(|error| error.to_string())?, launch));
+    let (mut child, launch) = match wanted(lease, launches).and_then(start) {
+        Ok(started) => started,
         Err(reason) => return protocol::write(lease, &Reply::refusal(&reason), &[]),
     };
     let journal = child.journal().clone();
     let pipes = [child.stdin.take(), child.stdout.take(), child.stderr.take()];
     let (alarms, alarm_slot) = child.gate().map(Gate::alarm).unzip();
-    let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain(journal.flags()).chain(alarms).collect();
+    let descriptors: Vec<_> = pipes.iter().flatten().map(AsFd::as_fd).chain([journal.news()]).chain(alarms).collect();
     protocol::write(lease, &Reply::Started { layers: child.layers(), alarm_slot }, &descriptors)?;
     drop(pipes);
     let is_quick = retry_on_intr(|| poll(&mut [PollFd::new(lease, PollFlags::IN)], Some(&QUICK_CALL))) == Ok(1);
@@ -59,6 +54,13 @@ pub fn hold(
         reserve.replenish(&launch);
     }
     outcome
+}
+
+/// Refuses whatever [`hold`] would, and starts nothing.
+pub fn check(lease: &OwnedFd, launches: Launches) -> io::Result<()> {
+    let checked =
+        wanted(lease, launches).and_then(|(launch, _)| crate::check(&launch).map_err(|error| error.to_string()));
+    protocol::write(lease, &checked.map_or_else(|reason| Reply::refusal(&reason), |_| Reply::Checked), &[])
 }
 
 fn obey(lease: &OwnedFd, connection: &UnixStream, child: Child) -> io::Result<()> {
@@ -95,21 +97,13 @@ fn obey(lease: &OwnedFd, connection: &UnixStream, child: Child) -> io::Result<()
     Ok(())
 }
 
-fn start(
-    lease: &OwnedFd,
-    only_checks: bool,
-    launches: Launches,
-    reserve: &Reserve,
-) -> Result<Option<(Child, Launch)>, String> {
+fn wanted(lease: &OwnedFd, launches: Launches) -> Result<(Launch, Grant), String> {
     let Opening { server, grant } =
         protocol::read(lease.as_fd()).map_err(|error| format!("cannot read what to start: {error}"))?;
     if server.len() > MAX_NAME_BYTES {
         return Err(format!("the server's name is longer than {MAX_NAME_BYTES} bytes"));
     }
-    let launch = launches(&server)?;
-    let child =
-        (!only_checks).then(|| reserve.start(&launch, &grant)).transpose().map_err(|error| error.to_string())?;
-    Ok(child.map(|child| (child, launch)))
+    Ok((launches(&server)?, grant))
 }
 
 fn next_event(lease: &OwnedFd, connection: &UnixStream, ended: Option<BorrowedFd>) -> io::Result<Event> {

@@ -24,8 +24,9 @@ use std::{
 };
 
 use rustix::{
-    fs::{AtFlags, CWD, Mode, OFlags, Timestamps},
+    fs::{AtFlags, CWD, Mode, OFlags, Timestamps, inotify},
     net::{AddressFamily, SocketType},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
 };
 use warden_enforcer::{Launch, Protected, User};
 use warden_model::{Allowlist, Ceiling, Sandbox};
@@ -38,6 +39,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["executor"] => warden_enforcer::serve(connection()?, launch)?,
+        ["executor", soft, hard] => {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(soft.parse()?), maximum: Some(hard.parse()?) })?;
+            warden_enforcer::serve(connection()?, launch)?;
+        }
         ["lsm-executor"] => {
             let ceiling = Ceiling { read: vec!["/".into()], ..Ceiling::default() };
             warden_enforcer::keep_capabilities_for(&[&Sandbox::Confined(Allowlist {
@@ -68,7 +73,7 @@ fn launch(name: &str) -> Result<Launch, String> {
         return Err(fs::read_to_string(fifo).map_err(|error| error.to_string())?);
     }
     let (sandbox, id): (Sandbox, Option<u32>) = serde_json::from_str(name).map_err(|_| "unknown server")?;
-    let launch = Launch {
+    Ok(Launch {
         program: env::args().next().unwrap_or_default().into(),
         args: vec!["tool".into()],
         env: Default::default(),
@@ -76,9 +81,7 @@ fn launch(name: &str) -> Result<Launch, String> {
         user: id.map(|id| User { uid: id, gid: id }),
         sandbox,
         protected: Protected::default(),
-    };
-    warden_enforcer::check(&launch).map_err(|error| error.to_string())?;
-    Ok(launch)
+    })
 }
 
 /// Prints the attempt's text or error number, as JSON.
@@ -161,6 +164,27 @@ fn attempt(action: &str, target: &str) -> io::Result<String> {
             let family = if peer()?.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
             UdpSocket::from(rustix::net::socket(family, SocketType::DGRAM, None)?).send_to(b"datagram", peer()?)?;
         }
+        // Leaves folders that are this deep, sticky or shut to their owner, and a link at the bottom.
+        "burrow" => {
+            let (depth, link) = pair()?;
+            for level in 0..depth.parse().map_err(io::Error::other)? {
+                fs::write("file", "")?;
+                fs::create_dir("next").and_then(|()| env::set_current_dir("next"))?;
+                fs::set_permissions("..", Permissions::from_mode([0o1777, 0][level % 2_usize]))?;
+            }
+            std::os::unix::fs::symlink(link, "link")?;
+        }
+        // Answers with the name that a watch on the first path reports when the second is written.
+        "watch" => {
+            let ((watched, written), watcher) = (pair()?, inotify::init(inotify::CreateFlags::NONBLOCK)?);
+            let watch = inotify::add_watch(&watcher, watched, inotify::WatchFlags::MODIFY)?;
+            fs::write(written, "written")?;
+            let mut space = [std::mem::MaybeUninit::uninit(); 512];
+            let mut events = inotify::Reader::new(watcher, &mut space);
+            let event = events.next()?;
+            return Ok(format!("{:?}", event.file_name().filter(|_| event.wd() == watch)));
+        }
+        "descriptor-limit" => return Ok(getrlimit(Resource::Nofile).current.unwrap_or(0).to_string()),
         "cd" => env::set_current_dir(target)?,
         "allocate" => std::mem::forget(std::hint::black_box(vec![1_u8; target.parse().map_err(io::Error::other)?])),
         "threads" => (0..target.parse().map_err(io::Error::other)?)

@@ -130,7 +130,7 @@ pub fn owner(path: &Path) -> miette::Result<User> {
     Ok(User { uid: metadata.uid(), gid: metadata.gid() })
 }
 
-fn assemble(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
+pub fn assemble(config: &Config, process: &Process, installation: &Installation) -> miette::Result<Launch> {
     let mut sandbox = process.sandbox.clone();
     if let Sandbox::Confined(allowlist) = &mut sandbox {
         let path = process.env.get("PATH").map(Secret::expose).or(installation.env.get("PATH").map(String::as_str));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 use warden_model::{Attempt, Culprit};
 
-use crate::network::Witness;
+use crate::journal::Witness;
 
 /// Between two renewals, so that an agent cannot flood the log.
 const MAX_LINES: usize = 128;

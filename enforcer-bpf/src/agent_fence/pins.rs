@@ -4,48 +4,26 @@
 //! could detach them, or replacing them would take `CAP_SYS_ADMIN`.
 
 use std::{
-    ffi::CString,
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
     os::{
-        fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
-        unix::{
-            ffi::OsStrExt,
-            fs::{DirBuilderExt, MetadataExt},
-        },
+        fd::OwnedFd,
+        unix::fs::{DirBuilderExt, MetadataExt},
     },
     path::{Path, PathBuf},
 };
 
-use crate::{
-    Error,
-    error::{During, checked},
-    scratch::path_in,
-};
+use rustix::path::Arg;
+
+use crate::{Error, bpf, error::During, files::path_in};
 
 const FOLDER: &str = "/sys/fs/bpf/warden";
 const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
-
-const BPF_OBJ_PIN: u32 = 6;
-const BPF_OBJ_GET: u32 = 7;
-const BPF_OBJ_GET_INFO_BY_FD: u32 = 15;
-const BPF_LINK_DETACH: u32 = 34;
 
 /// One fence's folder, which is locked while an executor tends the fence.
 pub struct Pins {
     folder: PathBuf,
     _lock: File,
-}
-
-/// The start of `bpf_link_info`, for a link to a cgroup.
-#[repr(C)]
-#[derive(Default)]
-struct LinkInfo {
-    _kind: u32,
-    id: u32,
-    _program: u32,
-    /// Zero once the cgroup has gone.
-    cgroup: u64,
 }
 
 impl Pins {
@@ -74,12 +52,11 @@ impl Pins {
     pub fn replace(&self, links: &[OwnedFd]) -> io::Result<()> {
         let earlier = pins_in(&self.folder)?;
         for link in links {
-            by_path(BPF_OBJ_PIN, &self.folder.join(describe(link)?.id.to_string()), link.as_raw_fd())?;
+            bpf::pin(link, &self.folder.join(bpf::describe(link)?.id.to_string()).as_cow_c_str()?)?;
         }
         earlier.iter().try_for_each(|pin| {
             // Unpinning alone would detach it some time later.
-            let link = open_link(pin)?;
-            bpf(BPF_LINK_DETACH, [link.as_raw_fd() as u64, 0])?;
+            bpf::detach(&open_link(pin)?)?;
             fs::remove_file(pin)
         })
     }
@@ -109,7 +86,7 @@ fn sweep(folder: &Path) -> io::Result<()> {
     let lock = File::open(folder)?;
     lock.try_lock()?;
     for pin in pins_in(folder)? {
-        if describe(&open_link(&pin)?)?.cgroup == 0 {
+        if bpf::describe(&open_link(&pin)?)?.cgroup == 0 {
             fs::remove_file(pin)?;
         }
     }
@@ -121,24 +98,5 @@ fn pins_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn open_link(pin: &Path) -> io::Result<OwnedFd> {
-    let link = by_path(BPF_OBJ_GET, pin, 0)?;
-    // SAFETY: the descriptor is new, and has no other owner.
-    Ok(unsafe { OwnedFd::from_raw_fd(link as RawFd) })
-}
-
-fn describe(link: &OwnedFd) -> io::Result<LinkInfo> {
-    let mut info = LinkInfo::default();
-    let link_and_length = link.as_raw_fd() as u64 | ((size_of::<LinkInfo>() as u64) << 32);
-    bpf(BPF_OBJ_GET_INFO_BY_FD, [link_and_length, (&raw mut info) as u64])?;
-    Ok(info)
-}
-
-fn by_path(command: u32, path: &Path, link: RawFd) -> io::Result<i64> {
-    let path = CString::new(path.as_os_str().as_bytes())?;
-    bpf(command, [path.as_ptr() as u64, link as u64])
-}
-
-fn bpf(command: u32, mut request: [u64; 2]) -> io::Result<i64> {
-    // SAFETY: on a little-endian machine `request` is the start of `bpf_attr`, and what it points to outlives the call.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, request.as_mut_ptr(), size_of_val(&request)) })
+    bpf::open_pinned(&pin.as_cow_c_str()?)
 }

@@ -21,12 +21,12 @@ use super::{FenceRules, OffLimits, place::Place};
 use crate::{
     Error, User,
     cgroup::{Cgroup, Controls},
+    dns,
     error::During,
     privileges, proof,
 };
 
 const PATIENCE: Duration = Duration::from_secs(5);
-const DNS_PORT: u16 = 53;
 /// The socket programs let a UDP socket connect to this port, so only the packet filter stops what it sends.
 const SORTING_PORT: u16 = u16::MAX;
 /// Asks for `0.in-addr.arpa`, which is refused without a line in the log.
@@ -158,9 +158,9 @@ impl StandIn {
 
     fn dns(&self) -> Trial {
         let ask = || {
-            let socket = connect(SocketType::DGRAM, &(Ipv4Addr::LOCALHOST, DNS_PORT).into())?;
+            let socket = connect(SocketType::DGRAM, &(Ipv4Addr::LOCALHOST, dns::PORT).into())?;
             let peer = net::getpeername(&socket)?.and_then(|peer| SocketAddr::try_from(peer).ok());
-            peer.filter(|peer| peer.port() != DNS_PORT).ok_or(Errno::PROTO)?;
+            peer.filter(|peer| peer.port() != dns::PORT).ok_or(Errno::PROTO)?;
             net::send(&socket, QUERY, SendFlags::empty())?;
             let mut header = [0_u8; 4];
             net::recv(&socket, &mut header[..], RecvFlags::empty())?;

@@ -119,6 +119,7 @@ impl Standby {
             granted: Granted::Nothing,
             journal,
             gate,
+            anchors: Vec::new(),
             guards,
             cgroup,
             _scratch: scratch,
@@ -160,7 +161,7 @@ impl Standby {
 
         // A process that starts with a grant never gets another.
         child.layers.bpf_lsm &= grant.is_empty();
-        let ruleset = if child.layers.bpf_lsm {
+        let mut ruleset = if child.layers.bpf_lsm {
             let (ruleset, standing) = enclosure::narrowed(&child.kernel, &always, &reach)?;
             let narrowing = standing.apply(child.cgroup.as_ref().ok_or(Error::Unproven { layer: "BPF LSM" })?.id()?)?;
             narrowing.report_to(&child.journal);
@@ -169,6 +170,7 @@ impl Standby {
         } else {
             enclosure::fixed(&child.kernel, &always, &lent)?
         };
+        child.anchors = ruleset.take_anchors();
         self.given.get_or_init(|| [given, lent].concat());
         child.limits = Some((allowlist.clone(), reach));
         Ok(Some(ruleset))

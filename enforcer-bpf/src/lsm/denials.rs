@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 use warden_model::{Attempt, Culprit};
 
 use super::shared::{Denial, EXECUTE, WRITE};
-use crate::{journal::Journal, ring::Ring};
+use crate::{
+    journal::{Journal, Witness},
+    ring::Ring,
+};
 
 pub struct Denials {
     ring: Ring,

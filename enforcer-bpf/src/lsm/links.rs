@@ -7,7 +7,7 @@
 use std::{
     ffi::CStr,
     io::{self, Write},
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use rustix::{
@@ -15,10 +15,7 @@ use rustix::{
     thread::{self, UnshareFlags},
 };
 
-use crate::error::checked;
-
-const BPF_OBJ_PIN: u32 = 6;
-const BPF_RAW_TRACEPOINT_OPEN: u32 = 17;
+use crate::bpf;
 
 /// Removing a mount point undoes its mounts in other namespaces, and this one cannot be removed.
 const FOLDER: &str = "/sys/fs/bpf";
@@ -27,11 +24,8 @@ const FOLDER: &str = "/sys/fs/bpf";
 pub struct Links(Vec<OwnedFd>);
 
 impl Links {
-    /// aya would keep the link's descriptor to itself.
     pub(super) fn attach(&mut self, program: BorrowedFd) -> io::Result<()> {
-        let link = bpf(BPF_RAW_TRACEPOINT_OPEN, None, program.as_raw_fd())?;
-        // SAFETY: the descriptor is new, and has no other owner.
-        self.0.push(unsafe { OwnedFd::from_raw_fd(link as RawFd) });
+        self.0.push(bpf::link_lsm(program)?);
         Ok(())
     }
 
@@ -41,18 +35,11 @@ impl Links {
         unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
         mount::mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?;
         mount::mount(c"warden", FOLDER, c"bpf", MountFlags::empty(), c"mode=700")?;
-        for link in self.0.iter().map(AsRawFd::as_raw_fd) {
+        for link in &self.0 {
             let mut path = [0; 32];
-            write!(&mut path[..], "{FOLDER}/{link}")?;
-            bpf(BPF_OBJ_PIN, CStr::from_bytes_until_nul(&path).ok(), link)?;
+            write!(&mut path[..], "{FOLDER}/{}", link.as_raw_fd())?;
+            bpf::pin(link, CStr::from_bytes_until_nul(&path).map_err(|_| io::ErrorKind::InvalidInput)?)?;
         }
         Ok(mount::mount_remount(FOLDER, MountFlags::BIND | MountFlags::RDONLY, c"")?)
     }
-}
-
-/// Both commands take a name and a descriptor.
-fn bpf(command: u32, name: Option<&CStr>, descriptor: RawFd) -> io::Result<i64> {
-    let request = [name.map_or(0, |name| name.as_ptr() as u64), descriptor as u64];
-    // SAFETY: on a little-endian machine `request` is the start of `bpf_attr`, and the name outlives the call.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, request.as_ptr(), size_of_val(&request)) })
 }

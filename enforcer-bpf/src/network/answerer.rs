@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     io::{self, PipeReader, PipeWriter},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     os::fd::AsFd,
     sync::{Arc, LazyLock},
     thread,
@@ -15,15 +15,14 @@ use rustix::{
     io::retry_on_intr,
     net::{self, AddressFamily, SocketFlags, SocketType},
 };
-use simple_dns::{CLASS, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE, rdata::RData};
-use warden_model::{Attempt, Endpoint};
+use warden_model::Attempt;
 
-use super::{Tree, names::Habits};
-use crate::firewall::Firewall;
+use super::{Tree, names::Habits, resolver};
+use crate::{
+    dns::{self, MAX_ADDRESSES, Query, RCODE},
+    firewall::Firewall,
+};
 
-const MAX_QUERY_BYTES: usize = 512;
-/// This many fit in 512 bytes with the longest name, so no resolver has to ask again by TCP.
-const MAX_ADDRESSES: usize = 8;
 /// Names that are being looked up at once, and queries that wait for each. Further queries fail.
 const MAX_LOOKUPS: usize = 32;
 const MAX_WAITING: usize = 256;
@@ -40,8 +39,7 @@ struct Answerer {
 }
 
 struct Question {
-    id: u16,
-    query: simple_dns::Question<'static>,
+    query: Query,
     asker: SocketAddr,
 }
 
@@ -78,15 +76,15 @@ impl Answerer {
     fn serve(self: &Arc<Self>, stopped: &PipeReader) {
         let descriptors = [stopped.as_fd()].into_iter().chain(self.sockets.0.iter().map(AsFd::as_fd));
         let mut watched: Vec<_> = descriptors.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)).collect();
-        let mut bytes = [0; MAX_QUERY_BYTES];
+        let mut bytes = [0; dns::MAX_BYTES];
         while retry_on_intr(|| poll(&mut watched, None)).is_ok() && watched[0].revents().is_empty() {
             for socket in &self.sockets.0 {
                 // A forged source address would have the answer carry the query's text off the machine.
                 if let Ok((length, asker)) = socket.recv_from(&mut bytes)
                     && asker.ip().is_loopback()
                 {
-                    match Question::parse(&bytes[..length], asker) {
-                        Some(question) => self.consider(question),
+                    match Query::parse(&bytes[..length]) {
+                        Some(query) => self.consider(Question { query, asker }),
                         None => self.tree.journal.report(Attempt::Resolve, "(a malformed query)", None),
                     }
                 }
@@ -95,16 +93,15 @@ impl Answerer {
     }
 
     fn consider(self: &Arc<Self>, question: Question) {
-        let written = question.query.qname.to_string();
-        let name = Endpoint::name(&written).unwrap_or(written);
+        let name = question.query.name();
         let allows = |name: &str| self.tree.admissions.lock().allows(name);
         if allows(&name) {
-            return match question.query.qtype {
-                QTYPE::TYPE(TYPE::A | TYPE::AAAA) => self.await_lookup(name, question),
-                _ => self.reply(&question, RCODE::NoError, &[]),
+            return match question.query.is_for_addresses() {
+                true => self.await_lookup(name, question),
+                false => self.reply(&question, RCODE::NoError, &[]),
             };
         }
-        if name == "localhost" {
+        if name == "localhost" || name.ends_with(".localhost") {
             // This opens nothing, but lets a tool use the name for a listed 127.0.0.1.
             return self.reply(&question, RCODE::NoError, &[Ipv4Addr::LOCALHOST.into()]);
         }
@@ -142,13 +139,8 @@ impl Answerer {
     }
 
     fn reply(&self, question: &Question, code: RCODE, addresses: &[IpAddr]) {
-        let mut reply = Packet::new_reply(question.id);
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        *reply.rcode_mut() = code;
-        reply.questions.push(question.query.clone());
-        reply.answers.extend(addresses.iter().filter_map(|address| question.record(*address)));
         let socket = self.sockets.0.get(usize::from(question.asker.is_ipv6()));
-        if let (Ok(bytes), Some(socket)) = (reply.build_bytes_vec_compressed(), socket) {
+        if let (Some(bytes), Some(socket)) = (question.query.reply(code, addresses), socket) {
             let _ = socket.send_to(&bytes, question.asker);
         }
     }
@@ -157,8 +149,7 @@ impl Answerer {
 impl Tree {
     /// Returns the addresses that were admitted.
     pub(super) fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {
-        let found = (name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip().to_canonical());
-        let (mut v4, mut v6): (Vec<_>, Vec<_>) = found.partition(IpAddr::is_ipv4);
+        let (mut v4, mut v6): (Vec<_>, Vec<_>) = resolver::addresses(name)?.into_iter().partition(IpAddr::is_ipv4);
         for family in [&mut v4, &mut v6] {
             family.dedup();
             family.truncate(MAX_ADDRESSES);
@@ -178,24 +169,5 @@ impl Tree {
             self.journal.report(Attempt::PrivateAnswer, &format!("{name} is {private}"), None);
         }
         Ok(admitted)
-    }
-}
-
-impl Question {
-    fn parse(bytes: &[u8], asker: SocketAddr) -> Option<Self> {
-        let mut packet = Packet::parse(bytes).ok()?;
-        let is_query = !packet.has_flags(PacketFlag::RESPONSE) && packet.opcode() == OPCODE::StandardQuery;
-        let query = packet.questions.pop().filter(|_| is_query)?.into_owned();
-        Some(Self { id: packet.id(), query, asker })
-    }
-
-    /// It has no time to live, as the address may be closed once the call ends.
-    fn record(&self, address: IpAddr) -> Option<ResourceRecord<'static>> {
-        let data = match (address, self.query.qtype) {
-            (IpAddr::V4(address), QTYPE::TYPE(TYPE::A)) => RData::A(address.into()),
-            (IpAddr::V6(address), QTYPE::TYPE(TYPE::AAAA)) => RData::AAAA(address.into()),
-            _ => return None,
-        };
-        Some(ResourceRecord::new(self.query.qname.clone(), CLASS::IN, 0, data))
     }
 }

@@ -3,7 +3,7 @@
 use libc::*;
 
 use super::{
-    Action::{self, Address, Adjust, Allow, Attributes, Decoy, Escape, Fail, Observe, Signal},
+    Action::{self, Address, Adjust, Allow, Attributes, Decoy, Escape, Fail, Observe, Signal, Watch},
     Argument, Rule,
 };
 
@@ -32,6 +32,7 @@ const FIOSETOWN: c_int = 0x8901;
 const SET_SOCKET_GROUP: c_int = 0x8902;
 const SET_FILE_ATTRIBUTES: c_int = 0x401C_5820;
 const ENABLE_VERITY: c_int = 0x4080_6685;
+const SET_ENCRYPTION_POLICY: c_int = 0x800C_6613_u32.cast_signed();
 const IOPRIO_PROCESS: c_int = 1;
 
 const IPV4_LENGTH: c_int = size_of::<sockaddr_in>() as c_int;
@@ -158,6 +159,18 @@ pub const ALWAYS: &[Rule] = &[
     rule(UNSUPPORTED, &[SYS_ioctl], &[is(1, FS_IOC_SETVERSION as c_int)]),
     rule(UNSUPPORTED, &[SYS_ioctl], &[is(1, SET_FILE_ATTRIBUTES)]),
     rule(UNSUPPORTED, &[SYS_ioctl], &[is(1, ENABLE_VERITY)]),
+    rule(UNSUPPORTED, &[SYS_ioctl], &[is(1, SET_ENCRYPTION_POLICY)]),
+    // Likewise creating, removing and changing btrfs's subvolumes and snapshots, which Landlock does not see.
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(1)]),  // SNAP_CREATE
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(14)]), // SUBVOL_CREATE
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(15)]), // SNAP_DESTROY
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(23)]), // SNAP_CREATE_V2
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(24)]), // SUBVOL_CREATE_V2
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(26)]), // SUBVOL_SETFLAGS
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(37)]), // SET_RECEIVED_SUBVOL
+    rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(63)]), // SNAP_DESTROY_V2
+    // Nor does it see a watch, which would tell the names of a closed folder's files.
+    rule(Watch, &[SYS_inotify_add_watch], &[]),
     // Landlock does not govern extended attributes. Through a descriptor, they are a readable file's.
     rule(UNSUPPORTED, &[SYS_getxattr, SYS_lgetxattr, SYS_listxattr, SYS_llistxattr], &[]),
     // Owners, access lists and set-id bits, which Landlock does not govern and uid 0 changes without a capability.
@@ -215,6 +228,11 @@ const fn has(index: usize, bits: c_int) -> Argument {
 
 const fn socket_type(kind: c_int) -> Argument {
     masked(1, !(SOCK_CLOEXEC | SOCK_NONBLOCK), kind)
+}
+
+/// A `BTRFS_IOC_` request, whatever the size of its argument.
+const fn btrfs(number: c_int) -> Argument {
+    masked(1, 0xffff, 0x9400 | number)
 }
 
 const fn masked(index: usize, mask: c_int, value: c_int) -> Argument {

@@ -4,13 +4,13 @@ use std::{os::fd::OwnedFd, path::Path};
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_int};
 use rustix::{
-    fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW},
+    fs::{self, AtFlags, CWD, FileType, Mode, Timespec, Timestamps, UTIME_NOW},
     io::Errno,
 };
 use warden_model::Attempt;
 
-use super::call::{Answer, Call, Caller, name_of, place_of};
-use crate::{files::HANDLE, seccomp::FCHMODAT2};
+use super::call::{Answer, Call, Caller, place_of};
+use crate::{files::name_of, seccomp::FCHMODAT2};
 
 enum Change {
     Mode(Mode),
@@ -90,19 +90,8 @@ impl Request {
         if path.as_os_str().is_empty() && self.flags & AT_EMPTY_PATH != 0 {
             return caller.descriptor(self.folder);
         }
-        if follows && let Some(number) = own_descriptor(&path) {
-            return caller.descriptor(number);
-        }
-        let start = caller.descriptor(if path.is_absolute() { AT_FDCWD } else { self.folder })?;
-        let flags = if follows { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
-        // Here the links in `/proc/self` would be the executor's.
-        fs::openat2(start, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
+        caller.open(self.folder, &path, follows)
     }
-}
-
-/// The C library spells `lchmod` this way.
-fn own_descriptor(path: &Path) -> Option<c_int> {
-    path.to_str()?.strip_prefix("/proc/self/fd/")?.parse().ok().filter(|number| *number >= 0)
 }
 
 fn timestamps([accessed, accessed_part, modified, modified_part]: [i64; 4]) -> Change {

@@ -8,19 +8,25 @@ use std::{
         fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::{ffi::OsStringExt, fs::FileExt},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     thread,
 };
 
 use libc::{c_int, c_long, seccomp_data, seccomp_notif, seccomp_notif_addfd, seccomp_notif_resp};
 use rustix::{
-    fs::Mode,
+    fs::{Mode, OFlags, ResolveFlags},
     io::Errno,
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
     thread::{CapabilitySet, capabilities, set_capabilities, set_thread_groups},
 };
 use warden_model::{Attempt, Culprit};
 
-use crate::{User, error::checked, files::HANDLE, lineage::Status};
+use crate::{
+    User,
+    files::{HANDLE, name_of},
+    lineage::Status,
+    syscalls::checked,
+};
 
 pub struct Call<'a> {
     listener: BorrowedFd<'a>,
@@ -32,6 +38,7 @@ pub enum Answer {
     /// The kernel carries the call out, under every other layer.
     Proceed,
     Done,
+    Number(c_int),
     Fail(Errno),
     /// Fails with `EPERM`, once it has been reported.
     Violation(Attempt, String),
@@ -105,7 +112,7 @@ impl<'a> Call<'a> {
     pub fn answer(&self, answer: &Answer) {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Done => (0, 0),
+            Answer::Done | Answer::Number(_) => (0, 0),
             Answer::Fail(errno) => (errno.raw_os_error(), 0),
             Answer::Violation(..) => (libc::EPERM, 0),
             Answer::Socket { socket, close_on_exec } => match self.give(socket, *close_on_exec) {
@@ -113,7 +120,8 @@ impl<'a> Call<'a> {
                 Err(error) => (error.raw_os_error().unwrap_or(libc::EPERM), 0),
             },
         };
-        let response = seccomp_notif_resp { id: self.notice.id, val: 0, error: -error, flags };
+        let val = if let Answer::Number(number) = answer { (*number).into() } else { 0 };
+        let response = seccomp_notif_resp { id: self.notice.id, val, error: -error, flags };
         // SAFETY: this request reads one such structure. It fails only if the caller has been killed.
         unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };
     }
@@ -162,16 +170,33 @@ impl Caller {
         rustix::fs::open(link, HANDLE, Mode::empty())
             .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
     }
-}
 
-/// A name for exactly the file that `handle` holds, wherever that has moved.
-pub fn name_of(handle: &OwnedFd) -> String {
-    format!("/proc/thread-self/fd/{}", handle.as_raw_fd())
+    /// The open file itself, where [`Self::descriptor`] only names it.
+    pub fn share(&self, number: c_int) -> Result<OwnedFd, Errno> {
+        let process = Status::of(self.thread as i32).and_then(|status| Pid::from_raw(status.number("Tgid")? as i32));
+        pidfd_getfd(pidfd_open(process.ok_or(Errno::SRCH)?, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())
+    }
+
+    /// Where a path leads for it, from one of its descriptors.
+    pub fn open(&self, folder: c_int, path: &Path, follows: bool) -> Result<OwnedFd, Errno> {
+        if follows && let Some(number) = own_descriptor(path) {
+            return self.descriptor(number);
+        }
+        let start = self.descriptor(if path.is_absolute() { libc::AT_FDCWD } else { folder })?;
+        let flags = if follows { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
+        // Here the links in `/proc/self` would be the executor's.
+        rustix::fs::openat2(start, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
+    }
 }
 
 /// Where the kernel says that the file is now.
 pub fn place_of(handle: &OwnedFd) -> Result<PathBuf, Errno> {
     fs::read_link(name_of(handle)).map_err(|_| Errno::NAMETOOLONG)
+}
+
+/// The C library spells `lchmod` this way.
+fn own_descriptor(path: &Path) -> Option<c_int> {
+    path.to_str()?.strip_prefix("/proc/self/fd/")?.parse().ok().filter(|number| *number >= 0)
 }
 
 /// Changes only the ids that files are checked against: with the others, that user could signal this thread.

@@ -17,8 +17,7 @@ use rustix::{
 use warden_model::Attempt;
 
 use super::call::{Answer, Call, Caller};
-
-pub const DNS_PORT: u16 = 53;
+use crate::dns;
 
 /// What the C library and its plug-ins try by themselves, under `/run` or `/var/run` unless absolute.
 const SYSTEM_SERVICES: &[&str] = &[
@@ -65,7 +64,7 @@ impl Decoys {
             _ if !offline => Answer::Proceed,
             Ok((Address::Internet(peer), is_datagram)) => match call.number() {
                 libc::SYS_bind => Answer::Fail(Errno::PERM),
-                _ if peer.port() == DNS_PORT => escape("internet_socket"),
+                _ if peer.port() == dns::PORT => escape("internet_socket"),
                 // This sends nothing. It is how a resolver sorts a name's addresses.
                 libc::SYS_connect if is_datagram => Answer::Fail(Errno::PERM),
                 _ => Answer::Violation(Attempt::Connect, peer.to_string()),

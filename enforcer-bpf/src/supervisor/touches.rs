@@ -8,12 +8,14 @@ use warden_model::{Access, Endpoint};
 
 use super::{
     call::{Call, Caller, place_of},
-    sockets::{Address, DNS_PORT},
+    sockets::Address,
 };
-use crate::{Touch, files::Route, observe::is_the_kernels};
-
-const DNS_HEADER_BYTES: usize = 12;
-const DNS_QUERY_BYTES: usize = 512;
+use crate::{
+    Touch,
+    dns::{self, Query},
+    files::Route,
+    observe::is_the_kernels,
+};
 
 /// The arguments that hold a folder's descriptor, if one does, and a path.
 type Place = (Option<usize>, usize);
@@ -94,7 +96,7 @@ fn network(call: &Call, caller: &Caller) -> Option<Touch> {
     let payload = match call.number() {
         SYS_connect | SYS_sendto => match Address::of(call, caller) {
             // Port 0 is a resolver sorting addresses.
-            Ok(Address::Internet(peer)) if ![0, DNS_PORT].contains(&peer.port()) => return Some(Touch::Peer(peer)),
+            Ok(Address::Internet(peer)) if ![0, dns::PORT].contains(&peer.port()) => return Some(Touch::Peer(peer)),
             _ if call.number() == SYS_connect => return None,
             _ => call.pointer(1),
         },
@@ -104,27 +106,5 @@ fn network(call: &Call, caller: &Caller) -> Option<Touch> {
         }
         _ => return None,
     };
-    queried_name(&caller.bytes(payload, DNS_QUERY_BYTES).ok()?).map(Touch::Name)
-}
-
-/// The name in a DNS query that has one question and no answers.
-fn queried_name(message: &[u8]) -> Option<String> {
-    let ([_, _, 1, _, 0, 1, 0, 0, 0, 0, 0, _], mut rest) = message.split_first_chunk::<DNS_HEADER_BYTES>()? else {
-        return None;
-    };
-    let mut labels = Vec::new();
-    while let (length @ 1.., after) = rest.split_first()? {
-        let (label, after) = after.split_at_checked((*length).into())?;
-        labels.push(str::from_utf8(label).ok()?);
-        rest = after;
-    }
-    Endpoint::name(&labels.join("."))
-}
-
-#[test]
-fn only_a_dns_query_yields_a_name() {
-    let query = b"\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x03API\x07example\x03com\x00\x00\x01\x00\x01";
-    assert_eq!(queried_name(query).as_deref(), Some("api.example.com"));
-    assert_eq!(queried_name(&query[..20]), None);
-    assert_eq!(queried_name(b"GET /example.com HTTP/1.1\r\n"), None);
+    Endpoint::name(&Query::parse(&caller.bytes(payload, dns::MAX_BYTES).ok()?)?.name()).map(Touch::Name)
 }

@@ -9,7 +9,7 @@ use libc::*;
 use rustix::process::Signal;
 use warden_model::{Allowlist, Attempt, Network, Sandbox, Violation};
 
-use crate::rig::{NOBODY, ROOT, Rig, Tool, confined, eventually, is_running, open_up, patiently, signal, status};
+use crate::rig::{NOBODY, ROOT, Rig, Tool, confined, eventually, is_running, open_up, signal, status};
 
 pub async fn reported(tool: &Tool) -> Vec<(Attempt, String, bool)> {
     let violations = tool.lease.as_ref().unwrap().violations().await;
@@ -64,6 +64,10 @@ async fn probes_fail_quietly() {
         (SYS_io_uring_setup, "1".to_owned(), ENOSYS, Err(EFAULT)),
         (SYS_seccomp, format!("{SECCOMP_SET_MODE_FILTER} {SECCOMP_FILTER_FLAG_NEW_LISTENER}"), EPERM, Err(EFAULT)),
         (SYS_ioctl, format!("0 {FS_IOC_SETFLAGS}"), EOPNOTSUPP, Err(EFAULT)),
+        // `BTRFS_IOC_SUBVOL_CREATE`, `BTRFS_IOC_SNAP_DESTROY_V2` and `FS_IOC_SET_ENCRYPTION_POLICY`, on a pipe.
+        (SYS_ioctl, format!("0 {}", 0x5000_940E), EOPNOTSUPP, Err(ENOTTY)),
+        (SYS_ioctl, format!("0 {}", 0x5000_943F), EOPNOTSUPP, Err(ENOTTY)),
+        (SYS_ioctl, format!("0 {}", 0x800C_6613_u32), EOPNOTSUPP, Err(ENOTTY)),
         (SYS_getxattr, String::new(), EOPNOTSUPP, Err(EFAULT)),
     ] {
         let line = format!("syscall {call} {arguments}");
@@ -117,7 +121,6 @@ async fn an_escape_ends_the_whole_tree_and_names_the_process() {
         let (leader, daemon) = (tool.pid("pid").await, tool.pid("daemonise").await);
         assert_eq!(tool.answer(&line).await, None);
         let lease = tool.lease.unwrap();
-        patiently(lease.violated()).await;
         let [Violation { attempt, target, process: Some(culprit), killed: true, .. }] = &lease.violations().await[..]
         else {
             panic!("not one fatal violation with its process")
@@ -179,7 +182,7 @@ os.killpg(child.pid, 15)
 assert child.wait() == -15";
     let node = "const fs = require('fs'), copy = process.env.HOME + '/copy';
 try { require('os').networkInterfaces() } catch {}
-fs.copyFileSync('/etc/passwd', copy); fs.chmodSync(copy, 0o600); fs.utimesSync(copy, 1, 1);
+fs.copyFileSync('/etc/passwd', copy); fs.chmodSync(copy, 0o600); fs.utimesSync(copy, 1, 1); fs.watch(copy).close();
 require('dns').lookup('localhost', {all: true}, () => fs.promises.readFile(copy).then(() =>
     require('child_process').spawn(process.execPath).kill()))";
     let git = "git init -q $HOME/a 2>&1 >/dev/null | :; cd $HOME/a; echo text > file; git add file

@@ -115,3 +115,17 @@ async fn no_link_joins_a_grant_to_a_folder_that_later_calls_reach() {
     }
     assert_eq!(attempt(&rig, &mut tool, "run cache/sub/a").await, Err(EACCES));
 }
+
+#[tokio::test]
+async fn leave_to_run_programs_on_either_side_lets_no_link_through() {
+    for (exec, line) in [("work", "link work/one/a cache/kept"), ("cache", "link cache/a work/one/planted")] {
+        let rig = Rig::new(ROOT);
+        let Sandbox::Confined(allowlist) = site(&rig, Isolation::PerCall) else { unreachable!() };
+        assert!(Command::new("install").arg("/usr/bin/true").arg(rig.path(exec)).status().unwrap().success());
+        let sandbox = Sandbox::Confined(Allowlist { exec: vec![rig.path(exec)], ..allowlist });
+        let mut tool = rig.start_with(sandbox, None, &grant(&rig, &[], &["work/one"])).await.unwrap();
+        assert_eq!(attempt(&rig, &mut tool, &format!("run {exec}/true")).await, Ok(()));
+        assert_eq!(attempt(&rig, &mut tool, line).await, Err(EXDEV), "{line}");
+        assert_eq!(attempt(&rig, &mut rig.tool(Sandbox::None).await, line).await, Ok(()), "{line}");
+    }
+}

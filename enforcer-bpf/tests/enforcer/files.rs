@@ -1,9 +1,13 @@
 use std::{fs, path::Path};
 
 use libc::{EACCES, EPERM};
+use rustix::mount::{MountFlags, mount, mount_remount};
 use warden_model::{Allowlist, Network, Sandbox};
 
-use crate::rig::{NOBODY, ROOT, Rig, confined, eventually};
+use crate::{
+    rig::{NOBODY, ROOT, Rig, confined, eventually},
+    world::within,
+};
 
 #[tokio::test]
 async fn only_listed_files_can_be_used() {
@@ -75,4 +79,52 @@ async fn each_tool_has_private_folders_that_end_with_it() {
     }
     drop(tool);
     eventually(|| folders.iter().all(|folder| !fs::exists(folder).unwrap()));
+}
+
+#[tokio::test]
+async fn private_folders_go_whatever_their_depth_and_modes() {
+    for executor in [ROOT, NOBODY] {
+        let rig = Rig::with_role(executor, &["executor", "256", "256"]);
+        let outside = rig.file("outside/file");
+        let mut tool = rig.start(Sandbox::None, Some(NOBODY)).await.unwrap();
+        let folder = tool.attempt("env TMPDIR").await.unwrap();
+        tool.attempt(&format!("cd {folder}")).await.unwrap();
+        tool.attempt(&format!("burrow 3000 {}", rig.path("outside").display())).await.unwrap();
+        drop(tool);
+        eventually(|| !fs::exists(&folder).unwrap());
+        assert!(outside.exists());
+    }
+}
+
+#[tokio::test]
+async fn only_what_can_be_read_can_be_watched() {
+    for (executor, user) in [(ROOT, Some(NOBODY)), (NOBODY, None)] {
+        let rig = Rig::new(executor);
+        let [open, closed] = ["open/file", "closed/file"].map(|name| rig.file(name));
+        std::os::unix::fs::symlink("../closed", rig.path("open/link")).unwrap();
+        let allowlist = Allowlist { write: vec![rig.path("open"), closed.clone()], ..Allowlist::default() };
+        let mut held = rig.start(Sandbox::Confined(allowlist), user).await.unwrap();
+        let mut free = rig.start(Sandbox::None, user).await.unwrap();
+        let seen = Ok(r#"Some("file")"#.to_owned());
+        for (watched, written, outcome) in
+            [("open", &open, seen.clone()), ("closed", &closed, Err(EACCES)), ("open/link", &closed, Err(EACCES))]
+        {
+            let line = format!("watch {} {}", rig.path(watched).display(), written.display());
+            assert_eq!(held.attempt(&line).await, outcome, "{line}");
+            assert_eq!(free.attempt(&line).await, seen, "{line}");
+        }
+    }
+}
+
+#[test]
+fn the_machines_figures_stay_readable_when_the_kernel_drops_its_caches() {
+    within(async |world| {
+        mount("proc", "/proc", "proc", MountFlags::empty(), None).unwrap();
+        let mut tool = world.rig.tool(confined(Network::None)).await;
+        tool.expect("read /proc/meminfo", Ok(())).await;
+        // This drops what is cached of this mount alone.
+        mount_remount("/proc", MountFlags::empty(), "").unwrap();
+        tool.expect("read /proc/meminfo", Ok(())).await;
+        tool.expect("read /proc/version", Err(EACCES)).await;
+    });
 }

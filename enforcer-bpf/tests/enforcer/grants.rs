@@ -157,7 +157,7 @@ fn a_refused_connection_names_its_process_and_kills_the_tree() {
         assert_eq!(gist(&violations), [(Connect, PEER, true)]);
         let culprit = violations[0].process.as_ref().unwrap();
         assert_eq!((culprit.pid, culprit.name.as_str()), (daemon, "fixture"));
-        patiently(tool.lease().violated()).await;
+        tool.ended().await;
         eventually(|| !is_running(leader) && !is_running(daemon));
         assert_eq!(tool.lease().withdraw().await.unwrap(), Withdrawn::Killed);
     });

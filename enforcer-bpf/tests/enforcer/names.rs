@@ -1,16 +1,17 @@
 //! The executor answers a tool's DNS, for allowed names only.
 
-use std::{fs, io::Read, net::TcpListener};
+use std::{fs, io::Read, net::TcpListener, os::unix::fs::symlink};
 
-use libc::{EAGAIN, EPERM};
+use libc::{EACCES, EAGAIN, EPERM};
+use rustix::mount::{MountFlags, mount};
 use warden_model::{
     Allowlist,
     Attempt::{Connect, PrivateAnswer, Resolve},
-    Sandbox,
+    Network, Sandbox,
 };
 
 use crate::{
-    rig::{NOBODY, launch},
+    rig::{NOBODY, confined, launch},
     world::{DOCS_V4, DOCS_V6, NAMESERVER, allowlist, gist, hosts, sandbox, within},
 };
 
@@ -109,6 +110,7 @@ fn localhost_works_by_name_or_by_address() {
             let mut tool = world.rig.tool(sandbox(&[listed], &[], &[])).await;
             tool.expect("tcp 127.0.0.1:80", Ok(())).await;
             tool.expect("tcp localhost:80", Ok(())).await;
+            tool.expect("tcp app.localhost:80", Ok(())).await;
         }
     });
 }
@@ -127,6 +129,42 @@ fn node_and_python_resolve_and_connect_without_a_violation() {
                 (warden_enforcer::spawn(&launch(program, &arguments, held)).unwrap(), String::new());
             fs::File::from(child.stdout.take().unwrap()).read_to_string(&mut output).unwrap();
             assert_eq!((output.trim(), child.violations()), (DOCS_V4, vec![]), "{program}");
+        }
+    });
+}
+
+#[test]
+fn a_failed_lookup_is_told_from_a_name_that_does_not_exist() {
+    within(async |world| {
+        let mut held = world.rig.tool(sandbox(&["broken.example.com:80", "absent.example.com:80"], &[], &[])).await;
+        let mut free = world.rig.tool(Sandbox::None).await;
+        for (name, why) in [("broken", "Temporary failure"), ("absent", "not known")] {
+            for tool in [&mut held, &mut free] {
+                let said = tool.attempt(&format!("why-unresolved {name}.example.com")).await.unwrap();
+                assert!(said.contains(why), "{name}: {said}");
+            }
+        }
+    });
+}
+
+#[test]
+fn an_open_network_keeps_its_names_when_the_resolver_renews_its_settings() {
+    within(async |world| {
+        for folder in ["/etc", "/run"] {
+            mount("tmpfs", folder, "tmpfs", MountFlags::empty(), None).unwrap();
+        }
+        // Only a resolver's own folder is known to hold no secrets.
+        for (folder, outcome) in [("/run/systemd/resolve", Ok(())), ("/run/NetworkManager", Err(EACCES))] {
+            let (settings, next) = (format!("{folder}/resolv.conf"), format!("{folder}/next"));
+            fs::create_dir_all(folder).unwrap();
+            fs::write(&settings, "").unwrap();
+            symlink(&settings, "/etc/resolv.conf").unwrap();
+            let mut tool = world.rig.tool(confined(Network::Any)).await;
+            tool.expect("read /etc/resolv.conf", Ok(())).await;
+            fs::write(&next, format!("nameserver {NAMESERVER}\n")).and_then(|()| fs::rename(&next, &settings)).unwrap();
+            tool.expect("read /etc/resolv.conf", outcome).await;
+            assert_eq!(tool.attempt("resolve api.example.com").await.is_ok(), outcome.is_ok());
+            fs::remove_file("/etc/resolv.conf").unwrap();
         }
     });
 }

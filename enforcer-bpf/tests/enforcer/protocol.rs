@@ -6,7 +6,7 @@ use rustix::{
 };
 use tokio::task::JoinSet;
 use warden_enforcer::{Error, Executor};
-use warden_model::{Grant, Network, Sandbox};
+use warden_model::{Allowlist, Grant, Network, Sandbox};
 
 use crate::rig::{NOBODY, ROOT, Rig, confined, eventually, open_folder, patiently, signal};
 
@@ -83,4 +83,32 @@ async fn a_lease_beyond_the_cap_is_refused_until_others_end() {
     let rest = tokio::select! { rest = patiently(starts.join_all()) => rest, () = release => unreachable!() };
     assert_eq!(rest, [""; CAP]);
     assert_eq!(patiently(start("stranger".to_owned())).await, "unknown server");
+}
+
+#[tokio::test]
+async fn the_executor_takes_its_hard_limit_on_descriptors_and_a_tool_keeps_the_soft_one() {
+    for (hard, has_room) in [("1024", true), ("96", false)] {
+        let rig = Rig::with_role(ROOT, &["executor", "96", hard]);
+        let mut starts = Vec::new();
+        for _ in 0..8 {
+            starts.push(rig.start(confined(Network::None), None).await);
+        }
+        assert_eq!(starts.iter().all(Result::is_ok), has_room);
+        assert_eq!(starts[0].as_mut().unwrap().attempt("descriptor-limit").await.unwrap(), "96");
+    }
+}
+
+#[tokio::test]
+async fn a_check_refuses_what_a_start_would() {
+    let rig = Rig::new(ROOT);
+    for (name, exists) in [("", true), ("absent", false)] {
+        let sandbox = Sandbox::Confined(Allowlist {
+            read: vec![rig.file("work/file").with_file_name(name)],
+            ..Allowlist::default()
+        });
+        let server = serde_json::to_string(&(&sandbox, None::<u32>)).unwrap();
+        let checked = patiently(rig.executor().check(&server)).await.map_err(|error| error.to_string());
+        assert_eq!(checked, rig.start(sandbox, None).await.map(drop).map_err(|error| error.to_string()));
+        assert_eq!(checked.is_ok(), exists);
+    }
 }

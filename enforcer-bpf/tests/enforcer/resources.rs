@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use warden_enforcer::{Launch, spawn};
 use warden_model::{Allowlist, Attempt, Resources, Sandbox};
 
-use crate::rig::{FIXTURE, NOBODY, ROOT, Rig, eventually, is_running, launch, patiently};
+use crate::rig::{FIXTURE, NOBODY, ROOT, Rig, eventually, is_running, launch};
 
 const MEGABYTE: u64 = 1 << 20;
 
@@ -30,9 +30,8 @@ async fn a_tree_that_reaches_a_limit_is_killed_and_the_limit_is_named() {
             assert_eq!(held.lease.as_ref().unwrap().last_violations().await, []);
 
             held.answer(&line).await;
-            let lease = held.lease.unwrap();
-            patiently(lease.violated()).await;
-            let violations = lease.violations().await;
+            held.ended().await;
+            let violations = held.lease().last_violations().await;
             let seen: Vec<_> = violations.iter().map(|seen| (seen.attempt, &*seen.target, seen.killed)).collect();
             assert_eq!(seen, [(Attempt::Limit, limit, true)]);
             eventually(|| !tree.into_iter().any(is_running));

@@ -150,6 +150,11 @@ impl Tool {
         serde_json::from_str(&answer).ok()
     }
 
+    /// Waits for its output to end.
+    pub async fn ended(&mut self) {
+        patiently(tokio::io::copy(&mut self.stdout, &mut tokio::io::sink())).await.unwrap();
+    }
+
     pub async fn pid(&mut self, line: &str) -> u32 {
         self.attempt(line).await.unwrap().parse().unwrap()
     }

@@ -76,7 +76,11 @@ fn answer(socket: &UdpSocket, asked: &Mutex<Vec<String>>) {
         IpAddr::V6(address) => RData::AAAA(address.into()),
     });
     reply.answers.extend(records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data)));
-    *reply.rcode_mut() = if reply.answers.is_empty() { RCODE::NameError } else { RCODE::NoError };
+    *reply.rcode_mut() = match reply.answers.is_empty() {
+        true if name == "broken.example.com" => RCODE::ServerFailure,
+        true => RCODE::NameError,
+        false => RCODE::NoError,
+    };
     reply.answers.retain(|record| record.match_qtype(question.qtype));
     asked.lock().push(name);
     socket.send_to(&reply.build_bytes_vec().unwrap(), asker).unwrap();

@@ -21,7 +21,7 @@ use std::{
 use clap::Args;
 use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
 use parking_lot::Mutex;
-use warden_config::{Config, MEMORY_VARIABLE, Transport};
+use warden_config::{Config, MEMORY_VARIABLE, Process, Transport};
 use warden_enforcer::{Launch, User};
 use warden_model::Installation;
 
@@ -165,7 +165,7 @@ impl Launches {
             };
             let Some(version) = version else { continue };
             if version.installation.program.exists() {
-                version.launch(name)?;
+                version.launch(name, launch::checked)?;
             } else {
                 tracing::warn!(
                     "`{name}` cannot start, as {} is gone; run `warden pin`",
@@ -183,6 +183,7 @@ impl Launches {
         let name = launch::server_of(ticket);
         let known =
             self.known.lock().get(name).and_then(|all| all.iter().find(|version| version.ticket == ticket).cloned());
+        let is_new = known.is_none();
         let version = match known {
             // Another publisher may since have signed the same manifest.
             Some(known) if stamps(&known.sources.0) == known.sources.1 && self.pins.registry().is_none() => known,
@@ -194,9 +195,9 @@ impl Launches {
                 Err(error) => known.ok_or(error)?,
             },
         };
-        // Checked for each start, as links and folders may have changed.
         version.pin.check_start(&version.config)?;
-        let mut launch = version.launch(name)?;
+        // Every start judges its sandbox. A new version is judged first, so that a bad one displaces none that works.
+        let mut launch = version.launch(name, if is_new { launch::checked } else { launch::assemble })?;
         let transport = version.config.servers.get(name).map(|server| &server.transport);
         if let Some(tag) = tag {
             let configured = transport.and_then(Transport::graph_file);
@@ -249,11 +250,15 @@ impl Launches {
 }
 
 impl Version {
-    fn launch(&self, name: &str) -> miette::Result<Launch> {
+    fn launch(
+        &self,
+        name: &str,
+        make: fn(&Config, &Process, &Installation) -> miette::Result<Launch>,
+    ) -> miette::Result<Launch> {
         let Some(Transport::Process(process)) = self.config.servers.get(name).map(|server| &server.transport) else {
             bail!("`{name}` is not a command")
         };
-        launch::checked(&self.config, process, &self.installation)
+        make(&self.config, process, &self.installation)
             .wrap_err_with(|| format!("`mcpServers.{name}.sandbox` cannot be used"))
     }
 }

@@ -1,7 +1,6 @@
 //! Which kinds of grant this machine can enforce for this user.
 
-use warden_enforcer::{Launch, Protected};
-use warden_model::{Allowlist, Ceiling, HostPattern, Hosts, Layers, Sandbox};
+use warden_model::{Allowlist, Ceiling, HostPattern, Hosts, Layers};
 
 /// Asks the executor's own check, so that `serve` will accept what `init` writes.
 pub fn available() -> Layers {
@@ -11,14 +10,5 @@ pub fn available() -> Layers {
 }
 
 fn layers_for(ceiling: Ceiling) -> Layers {
-    let launch = Launch {
-        program: "/bin/sh".into(),
-        args: Vec::new(),
-        env: Default::default(),
-        cwd: "/".into(),
-        user: None,
-        sandbox: Sandbox::Confined(Allowlist { ceiling, ..Allowlist::default() }),
-        protected: Protected::default(),
-    };
-    warden_enforcer::check(&launch).unwrap_or_default()
+    warden_enforcer::layers(&Allowlist { ceiling, ..Allowlist::default() }).unwrap_or_default()
 }
