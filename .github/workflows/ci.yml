@@ -38,6 +38,19 @@ jobs:
           init-shell: none
       - run: tests/run
 
+  macos:
+    if: github.event_name != 'schedule'
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: dtolnay/rust-toolchain@1.95.0
+      - run: cargo check --locked --package warden
+        env:
+          RUSTFLAGS: --deny warnings
+
   advisories:
     runs-on: ubuntu-24.04
     timeout-minutes: 15

@@ -3,6 +3,13 @@ use std::{io, path::PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
+        "a sandbox needs Linux: run Warden there, or install the server yourself and set `sandbox: none` to run it \
+         unconfined"
+    )]
+    NoSandbox,
+    #[error("{0} needs Linux")]
+    NeedsLinux(&'static str),
+    #[error(
         "this kernel has no usable Landlock: use Linux 5.19 or later with `landlock` in its `lsm=` list, \
          or set `sandbox: none` to run the server unconfined"
     )]
@@ -71,6 +78,7 @@ impl Error {
     /// Why a layer is missing, without the advice that goes with it.
     pub(crate) fn into_reason(self) -> String {
         match self {
+            Self::NoSandbox => "this system is not Linux".to_owned(),
             Self::NoLandlock => "this kernel has no usable Landlock".to_owned(),
             Self::Unproven { layer } => format!("{layer} did not stop a trial process"),
             Self::NoFirewall { reason } | Self::NoLsm { reason } => reason,

@@ -1,68 +1,63 @@
-//! What no grant may reach. Landlock cannot carve a hole in a grant, so one that overlaps any of it is refused.
+//! The agent's fence as the config describes it, and what trying it finds.
 
-use std::path::{Path, PathBuf};
+use std::{net::SocketAddr, path::PathBuf};
 
-use crate::{
-    Error,
-    error::During,
-    files::{Access, Grant, Route},
-    scratch,
-};
+use serde::{Deserialize, Serialize};
+use warden_model::{Endpoint, HostPattern};
 
-/// Warden's own files, and the folders in which no link can be trusted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Protected {
-    /// Out of every tool's reach.
-    pub secret: Vec<PathBuf>,
-    /// Tools may read these, but not change or replace them.
-    pub read_only: Vec<PathBuf>,
-    /// What any server can write, always or for a call.
-    pub writable: Vec<PathBuf>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FenceRules {
+    /// The agent's.
+    pub user: u32,
+    pub around: Around,
+    pub exempt: Vec<u32>,
+    pub gateway: Vec<SocketAddr>,
+    pub network: Vec<Endpoint>,
+    pub private_ranges: Vec<HostPattern>,
+    pub listen: Vec<u16>,
+    pub off_limits: OffLimits,
 }
 
-/// Where Warden's own files and the tools' private folders are, and the ways to them.
-pub struct Fence(Vec<Guarded>);
-
-struct Guarded {
-    path: PathBuf,
-    route: Route,
-    is_secret: bool,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Around {
+    /// The agent's user, wherever it runs.
+    User,
+    /// The pod that the executor is a container of.
+    Pod,
+    Cgroup(PathBuf),
 }
 
-impl Fence {
-    pub fn around(protected: &Protected) -> Result<Self, Error> {
-        let secret = protected.secret.iter().map(PathBuf::as_path).chain([scratch::root()?]).map(|path| (path, true));
-        let read_only = protected.read_only.iter().map(|path| (path.as_path(), false));
-        let guarded = secret.chain(read_only).map(|(path, is_secret)| {
-            let route = Route::to(path).during(&format!("follow the path {path:?}"))?;
-            Ok(Guarded { path: path.to_owned(), route, is_secret })
-        });
-        guarded.collect::<Result<_, _>>().map(Self)
-    }
+/// What an examination tries to reach as the agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OffLimits {
+    pub admin: SocketAddr,
+    pub socket: PathBuf,
+    pub state: PathBuf,
+    /// An executor that lacks this folder has been given only a part of the state.
+    pub keys: PathBuf,
+    pub config: PathBuf,
+}
 
-    /// Whether granting a path, which is free of links, would expose a secret or let a protected file be replaced.
-    pub fn forbids(&self, path: &Path, access: Access) -> bool {
-        self.judge(&Grant { path: path.to_owned(), access, implicit: false }).is_err()
-    }
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Examination {
+    pub rules: FenceRules,
+    pub findings: Vec<Finding>,
+}
 
-    pub(crate) fn judge(&self, grant: &Grant) -> Result<(), Error> {
-        for Guarded { path, route, is_secret } in &self.0 {
-            let overlaps = grant.overlaps(&route.end);
-            if *is_secret && overlaps {
-                let (implicit, grant, secret) = (grant.implicit, grant.path.clone(), path.clone());
-                return Err(match implicit {
-                    true => Error::SecretInSystem { grant, secret },
-                    false => Error::ExposesSecret { grant, secret },
-                });
-            }
-            if grant.access == Access::Write && (overlaps || route.passes_through(&grant.path)) {
-                return Err(Error::Replaceable { grant: grant.path.clone(), protected: path.clone() });
-            }
-        }
-        Ok(())
-    }
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub name: String,
+    pub outcome: Outcome,
+    pub detail: String,
+}
 
-    pub(crate) fn passes_through(&self, folder: &Path) -> bool {
-        self.0.iter().any(|guarded| guarded.route.passes_through(folder))
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    /// Open as the executor sees the files. The agent may see others.
+    Weak,
+    /// The executor cannot tell.
+    Unseen,
+    Failed,
 }

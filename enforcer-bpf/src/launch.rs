@@ -2,8 +2,6 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use warden_model::{Sandbox, Secret};
 
-use crate::Protected;
-
 /// Everything that a tool process starts with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
@@ -23,4 +21,15 @@ pub struct Launch {
 pub struct User {
     pub uid: u32,
     pub gid: u32,
+}
+
+/// Warden's own files, and the folders in which no link can be trusted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Protected {
+    /// Out of every tool's reach.
+    pub secret: Vec<PathBuf>,
+    /// Tools may read these, but not change or replace them.
+    pub read_only: Vec<PathBuf>,
+    /// What any server can write, always or for a call.
+    pub writable: Vec<PathBuf>,
 }

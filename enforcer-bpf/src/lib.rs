@@ -2,63 +2,45 @@
 //!
 //! [`spawn`] starts a [`Launch`] from this process. [`serve`] and [`listen`] do the same for a gateway, whose end of
 //! the connection is an [`Executor`]. `docs/sandbox.md` says what a tool can and cannot do.
+//!
+//! This file is Warden's one boundary round Linux. `linux` and `posix` have the same interface, and the second refuses
+//! whatever needs confinement.
 
 #![allow(unsafe_code)]
 
-mod agent_fence;
-mod bpf;
-mod ceiling;
-mod cgroup;
-mod check;
-mod child;
-mod claim;
-mod client;
-mod descriptors;
-#[doc(hidden)]
-pub mod dns;
-mod enclosure;
-mod entry;
 mod error;
 mod fence;
-mod files;
-mod firewall;
-mod guard;
-mod journal;
-mod keeper;
-mod kernel;
+mod host;
 mod launch;
-mod lease;
-mod lineage;
-mod lsm;
-mod network;
-mod observe;
-mod privileges;
-mod proof;
-#[doc(hidden)]
-pub mod protocol;
-mod reserve;
-mod resources;
-mod ring;
-mod ruleset;
-mod scratch;
-mod seccomp;
-mod server;
-mod supervisor;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(not(target_os = "linux"), test))]
+#[cfg_attr(target_os = "linux", expect(dead_code, unused_imports, reason = "here it is only tested"))]
+mod posix;
+mod program;
 mod survey;
-mod syscalls;
-mod tenancy;
+mod touch;
+mod withdrawn;
 
-pub use agent_fence::{AgentFence, Around, Examination, FenceRules, Finding, OffLimits, Outcome};
-pub use check::{check, layers};
-pub use child::{Child, spawn};
-pub use client::{Executor, Process};
-pub use error::Error;
-pub use fence::{Fence, Protected};
-pub use guard::Withdrawn;
-pub use launch::{Launch, User};
-pub use lease::Lease;
-pub use observe::{Observer, Touch, observe};
-pub use privileges::{drop_capabilities, keep_capabilities_for};
-pub use resources::{Holder, Holders, take_controllers};
-pub use server::{listen, serve};
-pub use survey::{Survey, survey};
+#[cfg(target_os = "linux")]
+use self::linux as system;
+/// For fuzzing.
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub use self::linux::{dns, protocol};
+#[cfg(not(target_os = "linux"))]
+use self::posix as system;
+pub use self::{
+    error::Error,
+    fence::{Around, Examination, FenceRules, Finding, OffLimits, Outcome},
+    host::{host_name, is_ignored},
+    launch::{Launch, Protected, User},
+    survey::{Holder, Holders, Survey},
+    system::{
+        AgentFence, Child, Executor, Lease, Perimeter, Process, become_user, boot_id, check, drop_capabilities,
+        environment_file, hide_memory, is_from_kernel, keep_capabilities_for, layers, limit_stalls, listen, observe,
+        raise_descriptor_limit, serve, spawn, survey, take_controllers, uptime,
+    },
+    touch::{Observer, Touch},
+    withdrawn::Withdrawn,
+};

@@ -2,12 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Error, Examination, Holders,
-    cgroup::{Cgroup, Cgroups},
-    kernel::Kernel,
-    proof, resources, ruleset,
-};
+use crate::Examination;
 
 /// For each layer, whether it refused a trial process, or else why it is missing.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,21 +11,23 @@ pub struct Survey {
     pub seccomp: Result<(), String>,
     pub cgroup_bpf: Result<(), String>,
     pub bpf_lsm: Result<(), String>,
-    pub limits: Holders,
+    pub limits: Option<Holders>,
     /// From an executor that tends the agent's fence.
     pub fence: Option<Examination>,
 }
 
-/// Sets every layer up afresh, proves it, and takes it down again.
-pub fn survey() -> Survey {
-    let kernel = Kernel::default();
-    let trial = kernel.cgroups().and_then(Cgroups::unfiltered).ok();
-    Survey {
-        landlock: ruleset::abi().and_then(proof::landlock).map_err(Error::into_reason),
-        seccomp: proof::seccomp(ruleset::abi().unwrap_or(landlock::ABI::Unsupported)).map_err(Error::into_reason),
-        cgroup_bpf: kernel.cgroups().map(drop).map_err(Error::into_reason),
-        bpf_lsm: kernel.lsm().map(drop).map_err(Error::into_reason),
-        limits: resources::holders(trial.as_ref().map(Cgroup::path)),
-        fence: None,
-    }
+/// What holds a tree to each of its limits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Holders {
+    pub memory: Holder,
+    pub processes: Holder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holder {
+    CgroupV2,
+    CgroupV1,
+    /// The supervisor's own count, which a tree can outrun for a moment.
+    Polling,
 }

@@ -5,7 +5,7 @@ mod cursor;
 pub mod ocsf;
 mod sink;
 
-use std::{fs, ops::ControlFlow, path::PathBuf, sync::mpsc, thread, time::Duration};
+use std::{ops::ControlFlow, path::PathBuf, sync::mpsc, thread, time::Duration};
 
 use miette::{IntoDiagnostic, WrapErr, ensure};
 use tokio_util::sync::CancellationToken;
@@ -45,7 +45,7 @@ impl Exporter {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
         let courier = Courier {
             folder: StateDir::new(&gateway.catalog.load().config.state_dir).receipts(),
-            host: fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+            host: warden_enforcer::host_name(),
             sink: None,
             place: None,
             checkpoint_sent: None,

@@ -6,10 +6,7 @@ use std::{io, os::unix::net::UnixStream, path::Path, thread, time::Duration};
 
 use clap::Args;
 use miette::{IntoDiagnostic, bail, ensure, miette};
-use rustix::{
-    process::{Uid, geteuid},
-    thread::set_thread_res_uid,
-};
+use rustix::process::geteuid;
 use warden_config::{Config, Process, Transport};
 use warden_enforcer::{Executor, Survey};
 use warden_model::Sandbox;
@@ -82,7 +79,7 @@ async fn reach(config: &Config, socket: &Path) -> miette::Result<(Executor, Surv
 fn connect(config: &Config, socket: &Path) -> io::Result<UnixStream> {
     let owner = launch::owner(&config.state_dir).ok().filter(|_| geteuid().is_root());
     let as_gateway = || {
-        owner.map(|owner| Uid::from_raw(owner.uid)).map_or(Ok(()), |uid| set_thread_res_uid(uid, uid, uid))?;
+        owner.map_or(Ok(()), warden_enforcer::become_user).map_err(io::Error::other)?;
         UnixStream::connect(socket)
     };
     thread::scope(|scope| scope.spawn(as_gateway).join()).unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))

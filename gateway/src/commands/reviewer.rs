@@ -9,7 +9,6 @@ use std::{
 
 use clap::{Args, Subcommand};
 use miette::{IntoDiagnostic, bail, ensure, miette};
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use warden_registry::{Passphrase, Reviewer, ReviewerKey};
 use zeroize::Zeroizing;
 
@@ -78,8 +77,8 @@ impl SignIn {
 }
 
 fn read(from_stdin: bool, prompt: &str) -> miette::Result<Zeroizing<String>> {
-    // No core dump, and no debugger of the same user, which an agent may be, can then read this process.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).into_diagnostic()?;
+    // An agent may run as the same user.
+    warden_enforcer::hide_memory().into_diagnostic()?;
     if !from_stdin {
         return rpassword::prompt_password(prompt).map(Zeroizing::new).map_err(|error| {
             miette!(help = "run it in a terminal, or pass --passphrase-stdin", "cannot ask for the passphrase: {error}")

@@ -15,7 +15,6 @@ use std::{
 use clap::Args;
 use http::{Method, StatusCode};
 use miette::{IntoDiagnostic, WrapErr, ensure, miette};
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -127,7 +126,7 @@ fn launch(launcher: &Launcher, options: &Options) -> miette::Result<Ending> {
     ensure!(!is_blank, "`--objective` is empty; say what the agent is meant to do");
     let (program, arguments) = options.command.split_first().ok_or_else(|| miette!("name a command after `--`"))?;
     // The command may have this user's rights, and the launcher key stays in this process until the end.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).into_diagnostic()?;
+    warden_enforcer::hide_memory().into_diagnostic()?;
     let holder = options.credentials.holder(&launcher.url, options.ca_file.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
     let (api, task) = runtime

@@ -9,10 +9,7 @@ use std::{
 };
 
 use miette::{IntoDiagnostic, bail, miette};
-use rustix::{
-    process::{Gid, Resource, Rlimit, Uid, geteuid, getrlimit, setrlimit},
-    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
-};
+use rustix::process::geteuid;
 use tokio::signal::unix::{SignalKind, signal};
 use warden_config::Config;
 use warden_model::json::Document;
@@ -88,16 +85,11 @@ fn bind(key: &str, address: SocketAddr) -> miette::Result<TcpListener> {
 
 /// From here on the gateway, which parses hostile input, holds no capabilities. It must have one thread still.
 fn shed_privileges(config: &Config) -> miette::Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).into_diagnostic()?;
+    warden_enforcer::raise_descriptor_limit().into_diagnostic()?;
     let owner = launch::owner(&config.state_dir)?;
     // Root with no capabilities could not enter another user's state folder.
     if geteuid().is_root() && owner.uid != 0 {
-        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-        set_thread_groups(&[])
-            .and_then(|()| set_thread_res_gid(gid, gid, gid))
-            .and_then(|()| set_thread_res_uid(uid, uid, uid))
-            .into_diagnostic()?;
+        warden_enforcer::become_user(owner).into_diagnostic()?;
     }
     warden_enforcer::drop_capabilities().into_diagnostic()
 }

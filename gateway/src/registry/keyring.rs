@@ -8,7 +8,6 @@ use std::{
 };
 
 use miette::{IntoDiagnostic, WrapErr, ensure, miette};
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use warden_model::Secret;
 use warden_registry::{PublicKey, SigningKey};
 
@@ -42,8 +41,7 @@ pub fn generate() -> miette::Result<SigningKey> {
 
 /// `whose` completes "the private key of".
 pub fn load(key: &PublicKey, whose: &str) -> miette::Result<SigningKey> {
-    // No core dump, and no debugger of the same user, can then read it from this process.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable).into_diagnostic()?;
+    warden_enforcer::hide_memory().into_diagnostic()?;
     let file = file(key)?;
     let unreadable = |error: std::io::Error| {
         miette!(

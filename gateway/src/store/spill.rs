@@ -14,7 +14,6 @@ use warden_provenance::Evidence;
 
 /// In bytes. Only a disk that refuses them lets this many wait.
 const MOST_UNWRITTEN: usize = 32 << 20;
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 pub struct Spill {
     current: PathBuf,
@@ -105,7 +104,7 @@ fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
 fn open(path: &Path) -> io::Result<File> {
     let mut file = File::options().create(true).append(true).open(path)?;
     if file.metadata()?.len() == 0 {
-        file.write_all(fs::read_to_string(BOOT_ID)?.trim().as_bytes())?;
+        file.write_all(warden_enforcer::boot_id()?.as_bytes())?;
         // The file must be found after a power cut, even if nothing in it is.
         path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
     }
@@ -118,7 +117,7 @@ fn recover(path: &Path, recovered: &mut Recovered) -> io::Result<()> {
         file => BufReader::new(file?).split(b'\n'),
     };
     let boot = lines.next().transpose()?.unwrap_or_default();
-    recovered.may_be_incomplete |= boot != fs::read_to_string(BOOT_ID)?.trim().as_bytes();
+    recovered.may_be_incomplete |= boot != warden_enforcer::boot_id()?.as_bytes();
     for line in lines {
         // Within one boot, a torn line's content never reached the agent.
         recovered.excerpts.extend(serde_json::from_slice(&line?).ok());

@@ -85,7 +85,7 @@ impl Report {
     }
 
     pub fn set_layers(&mut self, Survey { landlock, seccomp, cgroup_bpf, bpf_lsm, limits, .. }: Survey) {
-        self.limits = Some(limits);
+        self.limits = limits;
         let found = [(LANDLOCK, landlock), (SECCOMP, seccomp), (CGROUP_BPF, cgroup_bpf), (BPF_LSM, bpf_lsm)];
         self.layers = found.map(|(guide, proof)| Layer { guide, proven: proof.is_ok(), problem: proof.err() }).into();
     }

@@ -19,7 +19,7 @@ use clap::Args;
 use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
 use parking_lot::Mutex;
 use warden_config::{Config, Process, Transport};
-use warden_enforcer::{Fence, Launch, Observer};
+use warden_enforcer::{Launch, Observer, Perimeter};
 use warden_model::{Allowlist, Network, Sandbox, Secret};
 
 use self::{diary::Diary, folders::Folders, proposal::Proposal, script::Script, session::Session};
@@ -59,7 +59,7 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     ask(&config, options)?;
     let launch = loose_launch(&config, name, process)?;
     let mut protected = launch::protected(&config)?;
-    let folders = Folders::new(&launch, Fence::around(&protected).into_diagnostic()?);
+    let folders = Folders::new(&launch, Perimeter::around(&protected).into_diagnostic()?);
     let mut output = options.output()?;
     // The operator will paste it into the config.
     protected.read_only.extend(options.output.clone());

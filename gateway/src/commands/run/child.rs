@@ -3,7 +3,6 @@
 //! The command shares this process's group and terminal, and so gets what the keyboard sends by itself.
 
 use std::{
-    fs,
     io::{self, ErrorKind},
     process::{self, Command},
 };
@@ -15,6 +14,7 @@ use signal_hook::{
     iterator::{SignalsInfo, exfiltrator::WithRawSiginfo},
     low_level::emulate_default_handler,
 };
+use warden_enforcer::{is_from_kernel, is_ignored};
 
 const FORWARDED: [i32; 9] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGCONT];
 const SENT_TO_THE_GROUP_BY_A_TERMINAL: [i32; 3] = [SIGINT, SIGQUIT, SIGWINCH];
@@ -29,8 +29,7 @@ pub enum Ending {
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
         // A handler would undo `nohup` for the command.
-        let ignored = ignored_signals().unwrap_or_default();
-        let forwarded = FORWARDED.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0);
+        let forwarded = FORWARDED.into_iter().filter(|signal| !is_ignored(*signal));
         SignalsInfo::new(forwarded.chain([SIGCHLD])).map(Self)
     }
 
@@ -55,7 +54,7 @@ impl Supervisor {
                 }
             }
             for info in self.0.wait() {
-                let has_it = info.si_code > 0 && SENT_TO_THE_GROUP_BY_A_TERMINAL.contains(&info.si_signo);
+                let has_it = is_from_kernel(&info) && SENT_TO_THE_GROUP_BY_A_TERMINAL.contains(&info.si_signo);
                 if let Some(signal) = Signal::from_named_raw(info.si_signo)
                     && signal != Signal::CHILD
                     && !has_it
@@ -81,9 +80,4 @@ impl Ending {
             }
         }
     }
-}
-
-fn ignored_signals() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
 }

@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File},
     os::unix::process::parent_id,
-    path::PathBuf,
     process::Command,
 };
 
@@ -44,9 +43,9 @@ pub fn withhold(command: &mut Command, launcher: &Launcher, kept: &[String]) {
 }
 
 pub fn mention_what_is_readable(launcher: &Launcher) {
-    let parents_variables = PathBuf::from(format!("/proc/{}/environ", parent_id()));
+    let parents_variables = warden_enforcer::environment_file(parent_id());
     let readable = (launcher.secret_paths.iter().find(|path| File::open(path).is_ok())).or_else(|| {
-        fs::read(&parents_variables).is_ok_and(|all| holds_a_key(&all, launcher)).then_some(&parents_variables)
+        parents_variables.as_ref().filter(|file| fs::read(file).is_ok_and(|all| holds_a_key(&all, launcher)))
     });
     if let Some(path) = readable {
         eprintln!(

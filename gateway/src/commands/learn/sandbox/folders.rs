@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use warden_enforcer::{Fence, Launch};
+use warden_enforcer::{Launch, Perimeter};
 use warden_model::Access;
 
 use super::yaml;
@@ -28,7 +28,7 @@ const ACCESSES: [Access; 3] = [Access::Read, Access::Write, Access::Execute];
 pub struct Paths([BTreeSet<PathBuf>; ACCESSES.len()]);
 
 pub struct Folders {
-    fence: Fence,
+    perimeter: Perimeter,
     shared: Vec<PathBuf>,
     /// Those on the server's command line, which are the operator's own idea of its workspace.
     named: Vec<PathBuf>,
@@ -76,16 +76,16 @@ impl<'a> FromIterator<(&'a Path, Access)> for Paths {
 }
 
 impl Folders {
-    pub fn new(launch: &Launch, fence: Fence) -> Self {
+    pub fn new(launch: &Launch, perimeter: Perimeter) -> Self {
         let home = env::home_dir().unwrap_or_else(|| "/".into());
         let named = launch.args.iter().filter_map(|argument| fs::canonicalize(launch.cwd.join(argument)).ok());
         let shared = SHARED.iter().map(|folder| home.join(folder)).collect();
-        Self { fence, shared, named: named.filter(|path| path.is_dir()).collect() }
+        Self { perimeter, shared, named: named.filter(|path| path.is_dir()).collect() }
     }
 
     /// Why a path cannot be proposed.
     pub fn objection(&self, path: &Path, access: Access) -> Option<&'static str> {
-        if self.fence.forbids(path, access) {
+        if self.perimeter.forbids(path, access) {
             Some("no sandbox may have it, as Warden's own files are there")
         } else if self.shared.iter().any(|shared| shared == path) {
             Some("too much else is there; point the server at a folder of its own")
