@@ -6,10 +6,13 @@ from urllib.parse import quote
 
 import pytest
 
+from support.client import MODERN
 from support.fixtures import shared_server
 from support.launcher import new_agent, open_task
 from support.lifecycle import crash_and_restart, serving
 from support.office import Agent, Office
+from support.puppet import Puppet
+from support.server import ToolServer, tool
 
 CODER = new_agent()
 SECRET = f"k9/{secrets.token_hex(12)}+Zq"
@@ -123,3 +126,34 @@ def test_a_command_that_writes_such_a_file_is_held(gateway, office, arguments):
     agent = begin(gateway, office, "Fix the useAuth hook and its config.")
     assert agent.cause("run_command", command="cp .git/config notes.txt") is None
     assert agent.cause("run_command", **arguments) == "runs_later"
+
+
+@pytest.mark.parametrize("header", ["Update", "Delete"])
+def test_a_file_that_a_patch_changes_counts_as_written(serve, host, header):
+    patcher = host(ToolServer([tool("apply_patch", {"input": {"type": "string"}})]))
+    client = serve(mcpServers={"code": {"url": patcher.url}}).modern("code")
+
+    def patching(path):
+        return client.call("apply_patch", {"input": f"*** Begin Patch\n*** {header} File: {path}\n@@\n+make\n"})
+
+    assert patching("src/main.rs").text
+    assert "a CI file" in patching(".github/workflows/ci.yml").refusal
+
+
+def test_a_fetch_that_can_reach_any_address_asks_before_a_private_one(serve, host):
+    """The server is a puppet, which opens nothing."""
+    web = host(Puppet("stdio", MODERN, [tool("fetch", {"url": {"type": "string"}})]))
+    servers = {
+        "web": {**web.settings(), "profile": "fetch"},
+        "meant": {**web.settings("--allow-private-ips"), "profile": "fetch"},
+    }
+    coder = new_agent()
+    gateway = serve(mcpServers=servers, agents={"coder": coder})
+    token = open_task(gateway, coder["launcher_key"], objective="Read http://127.0.0.2:3000/docs.")["token"]
+
+    def fetch(host, server="web"):
+        return gateway.modern(server, token).call("fetch", {"url": f"http://{host}/"})
+
+    for private in ["127.0.0.1:8421", "0x7f.1", "[::1]", "localhost", "app.localhost"]:
+        assert "private network" in fetch(private).refusal, private
+    assert fetch("docs.example").text and fetch("127.0.0.2:3000").text and fetch("127.0.0.1", "meant").text

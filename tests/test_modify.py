@@ -155,3 +155,16 @@ def test_observed_rules_change_nothing(serve, gateway, upstream):
     assert client.call("person").result["structuredContent"] == RECORD
     found = [(it["cause"], it["enforced"]) for receipt in observer.receipts() for it in receipt["findings"]]
     assert found == [("changed_arguments", False), ("redaction", False)]
+
+
+def test_a_misspelt_field_stops_the_load(configure, host):
+    output = {"type": "object", "properties": {"salary": {"type": "number"}, "extra": {"type": "object"}}}
+    gateway = configure(mcpServers={"hr": {"url": host(ToolServer([tool("find", outputSchema=output)])).url}}).pin()
+
+    def complaint(field):
+        rule = f'@redact_fields("{field}") forbid (principal, action in Action::"hr", resource);'
+        (gateway.folder / "team.cedar").write_text(rule)
+        return gateway.run("policy", "check", "--policy", "team.cedar").stderr
+
+    assert "did you mean `salary`" in complaint("salery")
+    assert complaint("salary") == complaint("extra.born") == ""

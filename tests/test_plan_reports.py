@@ -142,3 +142,14 @@ def test_a_file_is_read_as_written_or_the_agent_never_starts(gateway, shop):
         finished = run(gateway, [FIND], plan=file.name)
         assert finished.returncode == 125 and message in finished.stderr, finished.stderr
     assert len(shop.calls) == before
+
+
+def test_a_number_that_would_lose_its_plus_must_be_quoted(configure):
+    gateway = configure()
+
+    def complaint(number):
+        (gateway.folder / "plan.yaml").write_text(f"steps: [{{name: a, tools: [sms/send], args: {{to: {number}}}}}]")
+        return gateway.run("plan", "check", "plan.yaml").stderr
+
+    assert "quote it" in complaint("+4412")
+    assert complaint('"+4412"') == complaint("4412") == ""

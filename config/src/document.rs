@@ -21,7 +21,7 @@ pub use self::{
     fence::Fence,
     memory::{Memory, MemoryKind, Unlabelled},
     own_tools::{AgentProfile, OwnTool, OwnTools},
-    parse::{explain, parse},
+    parse::{budget, explain, parse},
     registry::Registry,
     sandbox::{CallSandbox, Isolation, Reach, Resources, Sandbox, Unconfined},
     server::{Grant, Kind, OAuth, Sampling, Server, Tool},

@@ -177,6 +177,13 @@ impl Profile {
         self.name == ProfileName::Fetch
     }
 
+    /// With `--allow-private-ips`, the operator has sent the fetch server to private addresses on purpose.
+    pub fn fetches_anywhere(&self, args: &[String], sandbox: &warden_model::Sandbox) -> bool {
+        self.name == ProfileName::Fetch
+            && matches!(sandbox, warden_model::Sandbox::Confined(it) if it.network == warden_model::Network::Any)
+            && !args.iter().any(|arg| arg == "--allow-private-ips")
+    }
+
     /// The filesystem server starts a relative path at the first of its folders.
     pub fn base<'a>(&self, command: &str, args: &'a [String]) -> Option<&'a String> {
         let first_own = Self::matching(command, args).map_or(0, |(_, first_own)| first_own);

@@ -254,6 +254,8 @@ pub struct Process {
     pub pool: usize,
     /// Where it starts a relative path in a call's arguments.
     pub base: PathBuf,
+    /// It opens any URL that it is given, and the operator has said nothing of private addresses.
+    pub fetches_anywhere: bool,
     /// The reference memory server's file, if each caller is to have one of its own.
     pub graph_file: Option<Secret>,
 }

@@ -42,7 +42,12 @@ fn load(total: usize, general: usize) -> Result<Policies> {
     };
     let source = Source { name: "team.cedar".into(), text: (0..total).map(policy).collect() };
     let (schema, names) = (Document::parse(SCHEMA)?, (0..TOOLS).map(|tool| format!("s/t{tool}")).collect::<Vec<_>>());
-    let actions = names.iter().map(|name| warden_policy::Action { server: "s", name, input_schema: schema.root() });
+    let actions = names.iter().map(|name| warden_policy::Action {
+        server: "s",
+        name,
+        input_schema: schema.root(),
+        output_schema: None,
+    });
     Ok(Policies::load(&[source], &actions.collect::<Vec<_>>(), &["bench"])?)
 }
 
@@ -88,6 +93,7 @@ fn action(tool: &str, risk: Risk, policies: &Policies) -> Result<Action> {
         risk,
         is_risk_stated: false,
         is_remote: true,
+        opens_any_host: false,
         is_own: false,
         label: Label::default(),
         needs_approval: false,

@@ -14,15 +14,19 @@ pub fn parse(text: &str) -> Result<Document, Problem> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         reject_unsupported_tags: true,
-        budget: serde_saphyr::budget! {
-            max_nodes: MOST_NODES,
-            max_total_scalar_bytes: MOST_TEXT_BYTES,
-            max_merge_keys: MOST_NODES,
-            // Thousands of agents may well share one list of tools.
-            enforce_alias_anchor_ratio: false,
-        },
+        budget: budget(),
     };
     serde_saphyr::from_str_with_options(&hide_braces(text), options).map_err(|error| explain(&error, text))
+}
+
+pub fn budget() -> Option<serde_saphyr::Budget> {
+    serde_saphyr::budget! {
+        max_nodes: MOST_NODES,
+        max_total_scalar_bytes: MOST_TEXT_BYTES,
+        max_merge_keys: MOST_NODES,
+        // Thousands of agents may well share one list of tools.
+        enforce_alias_anchor_ratio: false,
+    }
 }
 
 pub fn restore_braces(text: &str) -> String {

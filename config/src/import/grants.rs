@@ -69,7 +69,8 @@ impl Granter<'_> {
             Need::Web => {
                 self.grants.hosts = Hosts::Any;
                 self.note(
-                    "it may reach any host, private ones too. To hold each call to the host in its URL, replace `network: any` \
+                    "a URL with a private address waits for approval, but a redirect or a name can still lead to one. \
+                     To hold each call to the host in its URL, replace `network: any` \
                      with `network_ceiling: [\"*:443\", \"*:80\"]` and run `sudo warden executor`",
                 );
             }

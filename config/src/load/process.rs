@@ -51,5 +51,9 @@ pub fn read(
         None => reader.folder().to_owned(),
     };
     let pool = pool.unwrap_or(DEFAULT_POOL);
-    Ok((Process { command, args, env, leased, vault_version, sandbox, pool, base, graph_file: None }, profile))
+    let fetches_anywhere = profile.is_some_and(|profile| profile.fetches_anywhere(&args, &sandbox));
+    Ok((
+        Process { command, args, env, leased, vault_version, sandbox, pool, base, fetches_anywhere, graph_file: None },
+        profile,
+    ))
 }

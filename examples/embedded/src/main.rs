@@ -63,7 +63,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn send_mail() -> Result<Action, Box<dyn Error>> {
     let (server, name) = ("office", "office/send_mail");
     let definition = Definition::new(Document::parse(TOOL)?).ok_or("not a tool's definition")?;
-    let typed = warden_policy::Action { server, name, input_schema: definition.input_schema() };
+    let typed = warden_policy::Action { server, name, input_schema: definition.input_schema(), output_schema: None };
     let policies = Policies::load(&[Source { name: "team.cedar".into(), text: POLICY.into() }], &[typed], &["clerk"])?;
     Ok(Action {
         name: name.into(),
@@ -73,6 +73,7 @@ fn send_mail() -> Result<Action, Box<dyn Error>> {
         risk: Risk::Irreversible,
         is_risk_stated: true,
         is_remote: false,
+        opens_any_host: false,
         is_own: true,
         label: Label::default(),
         needs_approval: false,

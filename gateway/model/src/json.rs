@@ -5,6 +5,7 @@
 mod ambiguity;
 mod canonical;
 mod parse;
+mod reference;
 mod write;
 
 use std::{borrow::Cow, fmt};
@@ -142,6 +143,22 @@ impl<'a> Json<'a> {
         self.members().find_map(|(name, value)| name.spells(key).then_some(value))
     }
 
+    /// The value that these keys lead to, each inside the one before.
+    pub fn follow(self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Self> {
+        keys.into_iter().try_fold(self, |at, key| at.get(key.as_ref()))
+    }
+
+    /// An array's items, or an object's values.
+    pub fn values(self) -> impl Iterator<Item = Self> {
+        self.items().chain(self.members().map(|(_, value)| value))
+    }
+
+    /// How many [`Self::descendants`] it has.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.node().after as usize - self.index
+    }
+
     /// Empty unless this is an array.
     pub fn items(self) -> Children<'a> {
         self.children(Kind::Array)
@@ -165,7 +182,7 @@ impl<'a> Json<'a> {
 
     /// Everything inside this value but keys, with siblings side by side.
     pub fn inner_values(self) -> impl Iterator<Item = Self> {
-        self.descendants().flat_map(|parent| parent.items().chain(parent.members().map(|(_, value)| value)))
+        self.descendants().flat_map(Self::values)
     }
 
     #[inline]
@@ -192,7 +209,8 @@ impl<'a> Json<'a> {
 
     #[cold]
     fn spells_with_escapes(self, text: &str) -> bool {
-        self.text() == text
+        // An escape takes at most six bytes for each that it stands for.
+        self.raw().len() <= 6 * text.len() + 2 && self.text() == text
     }
 
     /// The content of what is known to be a string.

@@ -60,6 +60,12 @@ impl Label {
 impl Integrity {
     pub const ALL: [Self; 5] = [Self::Principal, Self::Tool, Self::Corpus, Self::External, Self::Memory];
 
+    /// Text that steers is external at best, whoever returned it.
+    #[must_use]
+    pub fn if_it_steers(self, steers: bool) -> Self {
+        if steers { self.max(Self::External) } else { self }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Principal => "principal",

@@ -1,5 +1,7 @@
 //! JSON's numbers as integers, exactly or not at all. No float is involved.
 
+use crate::json::{Json, Kind};
+
 /// The decimal places that policies and budgets keep.
 pub const PLACES: u32 = 4;
 
@@ -7,6 +9,11 @@ pub const PLACES: u32 = 4;
 pub fn unscaled(units: u64) -> String {
     let one = 10_u64.pow(PLACES);
     format!("{}.{:04}", units / one, units % one).trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// The value scaled by [`PLACES`], if it is a number that fits.
+pub fn exact(value: Json<'_>) -> Option<i64> {
+    (value.kind() == Kind::Number).then(|| scaled(value.raw(), PLACES))?
 }
 
 /// The number times 10^`places`, if that is whole and fits.

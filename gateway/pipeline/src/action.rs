@@ -23,6 +23,8 @@ pub struct Action {
     pub is_risk_stated: bool,
     /// Its server is another party's, reached over the network.
     pub is_remote: bool,
+    /// Its server opens the URL that it is given, and no sandbox keeps it from private addresses.
+    pub opens_any_host: bool,
     /// The agent runs it itself, and its `server` is a group in `own_tools`.
     pub is_own: bool,
     /// The label of what it returns.

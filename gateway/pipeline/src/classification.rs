@@ -2,6 +2,7 @@
 
 mod assessment;
 mod guarded;
+pub(crate) mod private_host;
 mod run_later;
 
 use warden_model::{Risk, json::Json};

@@ -81,6 +81,8 @@ pub enum Cause {
     RunsLater,
     /// A tool that the agent runs itself names one of Warden's own files.
     GuardedFile,
+    /// A server that can reach any address is sent to one that is not public.
+    PrivateHost,
     /// The rules were unsure, and a model did not clear the call.
     SecondOpinion,
     /// An argument names a path or a host that its server's sandbox can never open.
@@ -107,6 +109,12 @@ pub enum Cause {
     ApprovalRequired,
     /// Its hold was denied, has expired or was used, or there is no room for one.
     Review,
+}
+
+impl Cause {
+    pub fn name(self) -> String {
+        word(&self)
+    }
 }
 
 impl Decision<'_> {
@@ -181,12 +189,13 @@ impl Finding {
     pub fn new(stage: Stage, cause: Cause, reason: impl Into<String>) -> Self {
         use Cause::*;
         let verdict = match cause {
-            ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater | GuardedFile | SecondOpinion => {
-                Verdict::StepUp
-            }
-            Anomaly => Verdict::StepUp,
+            ChangedArguments | Redaction => Verdict::Modify,
+            ApprovalRequired | UnexpectedArguments | Injection | Leak | RunsLater | GuardedFile | PrivateHost
+            | SecondOpinion | Anomaly => Verdict::StepUp,
+            UnknownTool | LookAlike | OutOfScope | ChangedTool | ShutOut | TaskRequired | TaskClosed | Unavailable
+            | Mismatch | InvalidArguments | BeyondCeiling | Policy | LowTrust | Limit | Sequence | Plan | Overtaken
+            | Review => Verdict::Deny,
             BoundaryTesting | Suspended => Verdict::Suspend,
-            _ => Verdict::Deny,
         };
         Self { stage, cause, verdict, reason: reason.into(), rule: None, awaits: Vec::new(), enforced: true }
     }
@@ -199,4 +208,9 @@ impl Finding {
 
 pub(crate) fn excerpt(text: &str) -> &str {
     text.char_indices().nth(EXCERPT).map_or(text, |(end, _)| &text[..end])
+}
+
+/// A variant's name, as receipts spell it.
+pub(crate) fn word(variant: &impl Serialize) -> String {
+    serde_json::to_string(variant).unwrap_or_default().replace('"', "")
 }

@@ -2,9 +2,12 @@
 
 pub mod drift;
 mod instance;
+mod meter;
 mod names;
+mod pattern;
 mod schema;
 pub mod semantic;
+mod spread;
 mod twins;
 
 pub use names::{Names, is_deceptive};
@@ -12,6 +15,7 @@ pub use schema::Schema;
 use warden_model::{Stage, json::Json};
 use warden_provenance::Attribution;
 
+use self::schema::TooCostly;
 use crate::{Call, Cause, Finding, decision::excerpt};
 
 /// Gives the way in which the arguments do not fit the input schema, if they do not.
@@ -24,10 +28,15 @@ pub(crate) fn check(call: &Call<'_>) -> Result<Option<String>, Finding> {
             excerpt(problem)
         ))
     })?;
-    if let Some(twin) = twins::find(call.arguments, definition.input_schema()) {
+    let meter = schema.meter(call.arguments);
+    if let Some(twin) = twins::find(call.arguments, definition.input_schema(), &meter) {
         return Err(refuse(format!("in the arguments, {twin}; use the schema's spelling")));
     }
-    Ok(schema.check(call.arguments).err())
+    schema.check(call.arguments, &meter).map_err(|TooCostly| {
+        refuse(
+            "checking these arguments against the tool's input schema would take too long; send less at a time".into(),
+        )
+    })
 }
 
 /// The second check, for arguments that do not fit: a workflow may pass on what an earlier output gave it.

@@ -5,12 +5,15 @@ use warden_provenance::{Deeds, Dossier, Doubt, Effect, Footprint, Opinion, Trace
 
 use crate::{
     Call, Decision, Finding, admittance,
-    classification::{Assessment, GuardedFiles},
+    classification::{Assessment, GuardedFiles, private_host},
     grant, interrogation,
     plan::{Fit, Resolve},
     rules,
     watchtower::Severity,
 };
+
+/// In one call's arguments, keys included. The stages keep something for each.
+const MOST_VALUES: usize = 1_000_000;
 
 pub struct Prepared<'a> {
     call: Call<'a>,
@@ -20,7 +23,8 @@ pub struct Prepared<'a> {
     /// Most reads need none.
     effect: Option<Effect>,
     trace: Option<Trace>,
-    unasked_file: Option<Finding>,
+    /// A file or a host that needs the person's word.
+    unasked: Option<Finding>,
     seen: Label,
     fit: Option<Box<Fit>>,
 }
@@ -63,16 +67,20 @@ pub fn prepare_marking(call: Call<'_>, marker: fn(Stage)) -> Prepared<'_> {
     let (action, mut decision, mut misfit) = (call.action, Decision::new(call.authority.stages), None);
     (decision.marker, decision.assessment) = (marker, Assessment::of_tier(action.risk));
     decision.run(Stage::Admittance, || admittance::check(&call.authority, action, call.offer));
+    if call.arguments.size() > MOST_VALUES {
+        decision.findings.push(too_large("one call may have 1,000,000 keys and values"));
+    }
     decision.run(Stage::Interrogation, || interrogation::check(&call).map(|problem| misfit = problem));
     decision.enter(Stage::Classification);
     let is_open = decision.verdict() != Verdict::Deny;
-    let needs_effect = action.risk > Risk::Read || action.rules.reads_places() || action.rules.reads_origin();
+    let needs_effect =
+        action.risk > Risk::Read || action.opens_any_host || action.rules.reads_places() || action.rules.reads_origin();
     let mut effect = (is_open && needs_effect).then(|| effect_of(&call));
     if effect.take_if(|effect| !effect.footprint.is_within_limits()).is_some() {
         // Policy could not see them, so no stage's mode lifts this.
         decision.findings.push(too_many_paths());
     }
-    Prepared { call, decision, misfit, effect, trace: None, unasked_file: None, seen: Label::default(), fit: None }
+    Prepared { call, decision, misfit, effect, trace: None, unasked: None, seen: Label::default(), fit: None }
 }
 
 impl<'a> Prepared<'a> {
@@ -86,14 +94,14 @@ impl<'a> Prepared<'a> {
         let Self { call, decision, effect, .. } = self;
         decision.run(Stage::Classification, || {
             if let Some(effect) = effect {
-                return files.check(&effect.footprint);
+                return files.check(effect);
             }
-            let mut footprint = effect_of(call).footprint;
-            if !footprint.is_within_limits() {
+            let mut effect = effect_of(call);
+            if !effect.footprint.is_within_limits() {
                 return Err(too_many_paths());
             }
-            resolve(&mut footprint);
-            files.check(&footprint)
+            resolve(&mut effect.footprint);
+            files.check(&effect)
         });
     }
 
@@ -143,7 +151,9 @@ impl<'a> Prepared<'a> {
         let (assessment, stakes) = Assessment::new(call.action, effect, seen, leaks);
         // A later round repeats arguments that were judged before any of the server's questions came.
         if !call.continues {
-            self.unasked_file = assessment.unasked_file(effect, || task.dossier.objective(task.objective));
+            let objective = || task.dossier.objective(task.objective);
+            let host = || call.action.opens_any_host.then(|| private_host::unasked(&effect.footprint, objective))?;
+            self.unasked = assessment.unasked_file(effect, objective).or_else(host);
         }
         if is_on(Stage::Interrogation) && (assessment.risk > Risk::Read || call.action.rules.reads_origin()) {
             decision.enter(Stage::Interrogation);
@@ -174,7 +184,7 @@ impl<'a> Prepared<'a> {
     }
 
     pub fn decide(self, signals: Signals<'_>) -> Decision<'a> {
-        let Self { call, mut decision, trace, unasked_file, seen, fit, .. } = self;
+        let Self { call, mut decision, trace, unasked, seen, fit, .. } = self;
         let attribution = trace.map(|trace| trace.conclude(signals.opinions));
         if let Some(attribution) =
             attribution.as_ref().filter(|_| !call.continues && decision.assessment.risk > Risk::Read)
@@ -183,7 +193,7 @@ impl<'a> Prepared<'a> {
         }
         let leak = decision.assessment.check_leaks(attribution.as_ref());
         decision.run(Stage::Classification, || if call.continues { Ok(()) } else { leak });
-        decision.run(Stage::Classification, || unasked_file.map_or(Ok(()), Err));
+        decision.run(Stage::Classification, || unasked.map_or(Ok(()), Err));
         decision.attribution = attribution;
 
         decision.enter(Stage::Rules);
@@ -203,8 +213,11 @@ impl<'a> Prepared<'a> {
 }
 
 fn too_many_paths() -> Finding {
-    let reason = "one call may name 10,000 paths, of 4,096 bytes each; split it into several";
-    Finding::new(Stage::Interrogation, crate::Cause::InvalidArguments, reason)
+    too_large("one call may name 10,000 paths and hosts, in 2 MiB, and a path may have 4,096 bytes")
+}
+
+fn too_large(limit: &str) -> Finding {
+    Finding::new(Stage::Interrogation, crate::Cause::InvalidArguments, format!("{limit}; split it into several"))
 }
 
 fn effect_of(call: &Call<'_>) -> Effect {

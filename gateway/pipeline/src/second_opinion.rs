@@ -53,6 +53,6 @@ impl Decision<'_> {
 }
 
 /// Whether a hold rests on a second opinion.
-pub fn is_among(grounds: &Grounds) -> bool {
-    grounds.findings.iter().any(|concern| concern.reason == REASON)
+pub fn holds(grounds: &Grounds) -> bool {
+    grounds.findings.iter().any(|concern| concern.cause == Cause::SecondOpinion.name())
 }

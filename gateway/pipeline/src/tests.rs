@@ -16,8 +16,12 @@ fn definition(text: &str) -> Definition {
 
 fn action() -> Action {
     let definition = definition(TOOL);
-    let described =
-        warden_policy::Action { server: "files", name: "files/write", input_schema: definition.input_schema() };
+    let described = warden_policy::Action {
+        server: "files",
+        name: "files/write",
+        input_schema: definition.input_schema(),
+        output_schema: None,
+    };
     let policies =
         Policies::load(&[Source { name: "team.cedar".into(), text: POLICY.into() }], &[described], &["coder"]).unwrap();
     Action {
@@ -29,6 +33,7 @@ fn action() -> Action {
         label: Label::default(),
         is_risk_stated: false,
         is_remote: false,
+        opens_any_host: false,
         is_own: false,
         needs_approval: false,
         rules: policies.rules("files/write"),
@@ -56,8 +61,11 @@ fn honest() -> Case {
 }
 
 fn judge(case: &Case) -> (Verdict, Vec<Cause>) {
-    let (action, arguments, grant) =
-        (action(), Document::parse(case.arguments).unwrap(), Scope(vec![case.grant.parse().unwrap()]));
+    judge_call(&action(), &Document::parse(case.arguments).unwrap(), case)
+}
+
+fn judge_call(action: &Action, arguments: &Document, case: &Case) -> (Verdict, Vec<Cause>) {
+    let grant = Scope(vec![case.grant.parse().unwrap()]);
     let authority = Authority {
         agent: "coder",
         user: None,
@@ -70,7 +78,7 @@ fn judge(case: &Case) -> (Verdict, Vec<Cause>) {
     let counts = &Counters::new();
     let call = Call {
         authority,
-        action: &action,
+        action,
         arguments: arguments.root(),
         amendment: None,
         counts,
@@ -141,4 +149,39 @@ fn missing_hints_count_as_the_worst() {
         ));
         assert_eq!(classification::claimed_risk(&tool), risk, "{annotations} {properties}");
     }
+}
+
+#[test]
+fn a_case_twin_is_found_behind_any_spelling_of_a_reference() {
+    let arguments = Document::parse(r#"{"item":{"path":"a","Path":"b"}}"#).unwrap();
+    for reference in ["#/$defs/Box%3CItem%3E", "#box"] {
+        let mut action = action();
+        action.definition = definition(&format!(
+            r#"{{"name":"a","inputSchema":{{"properties":{{"item":{{"$ref":"{reference}"}}}},
+              "$defs":{{"Box<Item>":{{"$anchor":"box","properties":{{"path":{{"type":"string"}}}}}}}}}}}}"#
+        ));
+        assert_eq!(judge_call(&action, &arguments, &honest()), (Verdict::Deny, vec![Cause::InvalidArguments]));
+    }
+}
+
+#[test]
+fn a_grant_never_answers_for_what_is_about_the_call_itself() {
+    let offered = |cause: Cause| {
+        let grounds = warden_registry::Grounds {
+            verdict: Verdict::StepUp,
+            risk: Risk::Irreversible,
+            objective: None,
+            findings: vec![warden_registry::Concern { cause: cause.name(), reason: String::new(), rule: None }],
+            factors: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            hosts: vec!["a.example".into()],
+            leaks: Vec::new(),
+            reaches_further: false,
+            passage: None,
+            policy: warden_model::Digest::default(),
+        };
+        warden_registry::Place::offered_by(&grounds).len()
+    };
+    assert_eq!([Cause::ApprovalRequired, Cause::UnexpectedArguments, Cause::Injection].map(offered), [0, 0, 1]);
 }

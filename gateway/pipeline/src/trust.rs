@@ -26,7 +26,7 @@ const MOST_DEBTS: usize = 64;
 
 /// One caller's record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct Reputation {
     score: Trust,
     /// Up to when time has been counted.
     settled: Timestamp,
@@ -75,7 +75,7 @@ pub struct Deed<'a> {
     pub evidence: &'a str,
 }
 
-impl Standing {
+impl Reputation {
     pub fn score(&self, now: Timestamp) -> Trust {
         self.score.plus(self.recovered(now)).min(Trust::NEW).max(self.score)
     }

@@ -73,7 +73,12 @@ impl World {
 
     fn pipeline(&self) -> Verdict {
         let definition = Definition::new(Document::parse(TOOL).unwrap()).unwrap();
-        let described = warden_policy::Action { server: "s", name: "s/t", input_schema: definition.input_schema() };
+        let described = warden_policy::Action {
+            server: "s",
+            name: "s/t",
+            input_schema: definition.input_schema(),
+            output_schema: None,
+        };
         let policies =
             Policies::load(&[Source { name: "p".into(), text: self.policy() }], &[described], &["a"]).unwrap();
         let action = &Action {
@@ -84,6 +89,7 @@ impl World {
             risk: Risk::Read,
             is_risk_stated: true,
             is_remote: true,
+            opens_any_host: false,
             is_own: false,
             label: Label::default(),
             needs_approval: self.needs_approval,

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use warden_model::{Attempt, Digest};
-use warden_pipeline::trust::{Conduct, Conduct::*, Deed, Standing, Trust};
+use warden_pipeline::trust::{Conduct, Conduct::*, Deed, Reputation, Trust};
 
 const FALLS: &[Conduct] = &[Slip, Escalation, Refusal, Violation, Denial, Escape, Suspension];
 
@@ -13,8 +13,8 @@ fn deed(conduct: Conduct, call: i64) -> Deed<'static> {
     Deed { conduct, call: Digest::of(call.to_string()), action: "a/b", task: "t", is_shared: false, evidence: "r" }
 }
 
-fn after(deeds: impl IntoIterator<Item = (Deed<'static>, i64)>) -> Standing {
-    let mut standing = Standing::default();
+fn after(deeds: impl IntoIterator<Item = (Deed<'static>, i64)>) -> Reputation {
+    let mut standing = Reputation::default();
     for (deed, time) in deeds {
         standing.add(deed, at(time));
     }
@@ -66,8 +66,8 @@ fn waiting_out_an_escalation_before_its_approval_earns_nothing() {
 
 #[test]
 fn the_debts_of_tasks_that_have_ended_crowd_out_no_open_ones() {
-    let mut standing = Standing::default();
-    let fall = |standing: &mut Standing, task: &str, conduct, call| {
+    let mut standing = Reputation::default();
+    let fall = |standing: &mut Reputation, task: &str, conduct, call| {
         standing.add(Deed { is_shared: true, task, ..deed(conduct, call) }, at(0));
     };
     for task in (0..100).map(|task| task.to_string()) {
@@ -97,7 +97,7 @@ proptest! {
 
     #[test]
     fn one_launched_task_takes_only_its_share(falls in prop::collection::vec((select(FALLS), 0..200_i64), 1..200)) {
-        let (mut shared, mut alone, mut time) = (Standing::default(), Standing::default(), 0);
+        let (mut shared, mut alone, mut time) = (Reputation::default(), Reputation::default(), 0);
         for (call, (conduct, pause)) in (0..).zip(falls) {
             time += pause;
             shared.add(Deed { is_shared: true, ..deed(conduct, call) }, at(time));
@@ -110,7 +110,7 @@ proptest! {
 
     #[test]
     fn no_crowd_of_tasks_closes_delegation_or_swells_the_record(falls in prop::collection::vec((select(FALLS), 0..200_u8), 0..400)) {
-        let mut standing = Standing::default();
+        let mut standing = Reputation::default();
         for (call, (conduct, task)) in (0..).zip(falls) {
             standing.add(Deed { is_shared: true, task: &task.to_string(), ..deed(conduct, call) }, at(0));
         }

@@ -2,6 +2,7 @@
 
 pub mod edits;
 mod explain;
+pub mod fields;
 mod spelling;
 mod usage;
 

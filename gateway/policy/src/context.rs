@@ -40,7 +40,7 @@ const SENSITIVITY: &str = "sensitivity";
 const USER: &str = "user";
 
 pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
-    use {Integrity::*, Risk::*, Sensitivity::*};
+    use Risk::*;
     let one_of = |names: &[&str]| Field::required(Shape::String(Some(owned(names))));
     let fields = wanted.fields.iter().map(|(name, inside)| {
         let field = match name.as_str() {
@@ -50,10 +50,10 @@ pub fn shape(input_schema: Json, wanted: &Wanted) -> Record {
             DRIFT_LEVEL => Field::optional(Shape::String(Some(owned(&DriftLevel::ALL.map(DriftLevel::as_str))))),
             HISTORY => Field::required(history::shape(inside)),
             HOSTS | READS | WRITES => Field::required(places::shape(inside)),
-            INTEGRITY | ORIGIN => one_of(&[Principal, Tool, Corpus, External, Memory].map(Integrity::as_str)),
+            INTEGRITY | ORIGIN => one_of(&Integrity::ALL.map(Integrity::as_str)),
             PLAN => one_of(&Standing::ALL.map(Standing::as_str)),
             RISK => one_of(&[Read, Reversible, Irreversible].map(Risk::as_str)),
-            SENSITIVITY => one_of(&[Public, Internal, Confidential, Secret].map(Sensitivity::as_str)),
+            SENSITIVITY => one_of(&Sensitivity::ALL.map(Sensitivity::as_str)),
             TRUST => Field::required(Shape::Long),
             TRUST_TIER => one_of(&Trust::TIERS),
             USER => Field::optional(Shape::String(None)),

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use warden_model::{
     json::{Document, Json, Kind, ObjectWriter},
-    number::{PLACES, scaled},
+    number::exact,
 };
 
 use crate::consequence::{Mistake, keys};
@@ -94,10 +94,6 @@ impl Edit {
     fn problem(&self, what: &str) -> String {
         format!("the argument `{}` {what}", self.keys.join("."))
     }
-}
-
-fn exact(number: Json<'_>) -> Option<i64> {
-    scaled(number.raw(), PLACES).filter(|_| number.kind() == Kind::Number)
 }
 
 /// A number that is too fine to be told from the end of the range is moved to it.

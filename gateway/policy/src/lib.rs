@@ -53,6 +53,7 @@ pub struct Action<'a> {
     /// The whole Cedar id, such as `files/write_file`.
     pub name: &'a str,
     pub input_schema: Json<'a>,
+    pub output_schema: Option<Json<'a>>,
 }
 
 /// The default policy and the operator's, checked and sorted by action.
@@ -172,6 +173,7 @@ impl Policies {
                 for policy in policy::parse(file)? {
                     let (covered, reads): (Vec<_>, Vec<_>) =
                         check::applications(&policy, &catalog)?.into_iter().unzip();
+                    check::fields::check(&policy, &covered, &catalog)?;
                     let edits = check::edits::fit(&policy, &covered, &catalog)?;
                     for ((action, reads), edits) in covered.into_iter().zip(reads).zip(edits) {
                         drafts[action].add(&policy, reads, edits);

@@ -2,8 +2,11 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use warden_model::json::Document;
 use warden_scan::{Sensitive, SensitiveKind};
+
+use crate::segment;
 
 /// A key's end may be missing, and then all that follows it is taken for the key. Only its own lines are blanked.
 const SHORTEST_KEY_LINE: usize = 20;
@@ -21,15 +24,26 @@ impl Blanks {
     pub fn of(text: &str, found: &[Sensitive]) -> Self {
         let mut values = Vec::new();
         for found in found {
-            let value = crate::segment::unescape(&text[found.range.clone()]);
+            let written = &text[found.range.clone()];
             if found.kind == SensitiveKind::PrivateKey {
+                let value = segment::unescape(written);
                 let lines = value.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/=".contains(letter));
                 values.extend(lines.filter(|line| line.len() >= SHORTEST_KEY_LINE).map(str::to_owned));
-            } else if !value.is_empty() {
-                values.push(value.into_owned());
+                continue;
+            }
+            // It may be found in JSON, and then blanked in a string that has been decoded, or also made plain.
+            let parsed = written.contains('\\').then(|| Document::parse(format!("\"{written}\"")).ok()).flatten();
+            let decoded = parsed.as_ref().and_then(|string| string.root().as_str());
+            for spelling in decoded.as_deref().into_iter().chain([written]) {
+                values.extend([spelling.to_owned(), segment::unescape(&warden_scan::normalise(spelling)).into_owned()]);
             }
         }
-        let finder = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&values).ok();
+        values.retain(|value| !value.is_empty());
+        values.sort_unstable();
+        values.dedup();
+        // Left to choose, it builds a table with a row for each byte of a few values, however long they are.
+        let kind = Some(AhoCorasickKind::NoncontiguousNFA);
+        let finder = || AhoCorasick::builder().kind(kind).match_kind(MatchKind::LeftmostLongest).build(&values).ok();
         Self((!values.is_empty()).then(finder).flatten())
     }
 
@@ -48,7 +62,7 @@ impl Blanks {
 /// Secrets and private data. Honest work passes addresses, account numbers and one-time codes along.
 pub fn guarded(text: &str) -> Vec<Sensitive> {
     let mut found = warden_scan::sensitive(text);
-    found.retain(|found| found.kind.is_secret() || found.kind.is_private());
+    found.retain(|found| found.kind.is_guarded());
     found
 }
 
@@ -69,4 +83,32 @@ pub fn blank<'a>(text: &'a str, found: &[Sensitive]) -> Cow<'a, str> {
         bytes.get_mut(found.range.clone()).unwrap_or_default().fill(b'*');
     }
     String::from_utf8_lossy(&bytes).into_owned().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use warden_model::{Label, json::quoted};
+
+    use super::*;
+    use crate::{Arrival, Dossier};
+
+    #[test]
+    fn a_password_with_an_escape_is_not_stored() {
+        let data = r#"{"password":"Xk7\u0026mQ92vLp4","host":"db7.example.com"}"#;
+        for result in [format!(r#"{{"structuredContent":{data}}}"#), format!(r#"{{"text":{}}}"#, quoted(data))] {
+            let (mut dossier, result) = (Dossier::new([0; 16]), Document::parse(result).unwrap());
+            dossier.perceive(Arrival {
+                server: "s",
+                name: "s/t",
+                receipt: None,
+                label: Label::default(),
+                arguments: None,
+                content: result.root(),
+                credentials: None,
+            });
+            dossier.report_prompt(r#"Use PASSWORD="Xk7\$mQ92vLp4" there."#);
+            let stored = serde_json::to_string(&(dossier.excerpts(), dossier.ledger())).unwrap();
+            assert!(stored.contains("db7.example.com") && !stored.contains("mQ92vLp4"), "{stored}");
+        }
+    }
 }

@@ -63,7 +63,7 @@ pub struct Perceived {
 pub struct Leak {
     pub kind: SensitiveKind,
     pub server: String,
-    pub evidence: warden_scan::Evidence,
+    pub evidence: warden_scan::Form,
 }
 
 /// What one dossier has learned, for the same task's dossier on another replica.
@@ -78,6 +78,12 @@ pub enum Lesson {
     /// This tool has answered with structured content.
     Output(String),
     Prompt(String),
+}
+
+impl Leak {
+    pub fn reason(&self) -> String {
+        format!("it would send out {} that `{}` returned earlier", self.kind.describe(), self.server)
+    }
 }
 
 impl Arrival<'_> {

@@ -25,6 +25,8 @@ const FEWEST_SPACES: usize = 2;
 /// How many passages after a steering one are taken to be part of it.
 const STEERING_REACH: u8 = 4;
 const MOST_ARGUMENTS: usize = 8;
+/// Of a call's values, in search of those. A recalled result repeats the search for each of its parts.
+const MOST_SEARCHED: usize = 1024;
 const LONGEST_ARGUMENT: usize = 300;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -124,8 +126,9 @@ impl Evidence {
     pub(crate) fn open_part(&mut self, source: Source, arguments: Option<Json<'_>>) {
         self.sources.push(Source { number: self.count, ..source });
         self.count += 1;
-        let values = arguments.into_iter().flat_map(Json::inner_values).filter(|value| value.kind() == Kind::String);
-        for value in values.filter(|value| value.raw().len() <= LONGEST_ARGUMENT).take(MOST_ARGUMENTS) {
+        let values = arguments.into_iter().flat_map(Json::inner_values).take(MOST_SEARCHED);
+        let is_short_text = |value: &Json<'_>| value.kind() == Kind::String && value.raw().len() <= LONGEST_ARGUMENT;
+        for value in values.filter(is_short_text).take(MOST_ARGUMENTS) {
             self.push(&value.as_str().unwrap_or_default(), Marks::ARGUMENT | Marks::OPENS_FIELD | Marks::OPENS_RECORD);
         }
     }

@@ -9,9 +9,12 @@ use warden_model::tidy;
 use crate::effect::{Argument, Role, command};
 
 pub(crate) const LONGEST_PATH: usize = 4096;
-const MOST_PATHS: usize = 10_000;
+/// Paths and hosts together.
+const MOST_PLACES: usize = 10_000;
+const MOST_BYTES: usize = 2 << 20;
 const UNKNOWN_HOST: &str = "?";
-const PATCH_HEADERS: [&str; 4] = ["*** Add File: ", "*** Move to: ", "*** Update File: ", "+++ b/"];
+const PATCH_HEADERS: [&str; 5] =
+    ["*** Add File: ", "*** Delete File: ", "*** Move to: ", "*** Update File: ", "+++ b/"];
 const WRITING_NOTHING_AT_SOURCE: [&str; 6] = ["attach", "compress", "copy", "send", "share", "upload"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -30,6 +33,7 @@ impl Footprint {
         let mut footprint = Self::default();
         let keeps_source = name.iter().any(|word| WRITING_NOTHING_AT_SOURCE.contains(&word.as_str()));
         let is_about_files = name.iter().any(|word| ["directory", "file", "files", "folder"].contains(&word.as_str()));
+        let is_patch = name.iter().any(|word| word == "patch");
         for argument in arguments {
             let text = argument.text.trim();
             // A server opens what it takes for a path, however much that looks like something else.
@@ -49,18 +53,17 @@ impl Footprint {
                     let domains = crate::language::identifiers(text).filter_map(|found| found.rsplit_once('@'));
                     footprint.hosts.extend(domains.filter_map(|(_, domain)| host_of(domain)));
                 }
-                _ if name.iter().any(|word| word == "patch") => {
-                    let header = |line: &str| {
-                        PATCH_HEADERS
-                            .iter()
-                            .find_map(|header| line.strip_prefix(header))
-                            .and_then(|path| path_of(path.trim()))
-                    };
-                    footprint.writes.extend(text.lines().filter_map(header));
-                }
                 Role::Path | Role::Content | Role::Id | Role::Other => {}
             }
+            if is_patch {
+                footprint.writes.extend(text.lines().filter_map(patched_file).take(MOST_PLACES + 1));
+            }
+            if footprint.has_too_many_paths() {
+                break;
+            }
         }
+        footprint.hosts.sort_unstable();
+        footprint.hosts.dedup();
         let base = arguments.iter().find(|argument| argument.is_base() && argument.role == Role::Path);
         if let Some(base) = base.and_then(|base| path_of(&base.text)).filter(|_| footprint.is_within_limits()) {
             let named = footprint
@@ -70,8 +73,6 @@ impl Footprint {
                 .filter(|path| **path != base && !path.starts_with("~"));
             named.for_each(|path| *path = base.join(&*path));
         }
-        footprint.hosts.sort_unstable();
-        footprint.hosts.dedup();
         footprint
     }
 
@@ -97,13 +98,24 @@ impl Footprint {
 
     /// Resolving more, or longer ones, would take too long.
     pub fn is_within_limits(&self) -> bool {
-        let paths = || self.reads.iter().chain(&self.writes);
-        paths().count() <= MOST_PATHS && paths().all(|path| path.as_os_str().len() <= LONGEST_PATH)
+        let lengths = || self.reads.iter().chain(&self.writes).map(|path| path.as_os_str().len());
+        lengths().count() + self.hosts.len() <= MOST_PLACES
+            && lengths().all(|length| length <= LONGEST_PATH)
+            && lengths().chain(self.hosts.iter().map(String::len)).sum::<usize>() <= MOST_BYTES
+    }
+
+    /// It is past its limits for good, so there is no need to add more.
+    pub(crate) fn has_too_many_paths(&self) -> bool {
+        self.reads.len() + self.writes.len() > MOST_PLACES
     }
 
     pub fn is_empty(&self) -> bool {
         self.reads.is_empty() && self.writes.is_empty() && self.hosts.is_empty()
     }
+}
+
+fn patched_file(line: &str) -> Option<PathBuf> {
+    path_of(PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header))?.trim())
 }
 
 /// Each host that some parser could take an address to name. One that cannot be read may lead anywhere.

@@ -5,6 +5,7 @@
 
 mod attribution;
 mod blanking;
+mod content;
 mod dossier;
 mod effect;
 mod evidence;

@@ -1,6 +1,6 @@
 //! Reads a server's message before the agent does: tags it, scans it, and files its passages.
 
-use std::ops::Range;
+use std::{cell::LazyCell, ops::Range};
 
 use serde::Serialize;
 use warden_model::{
@@ -12,6 +12,7 @@ use warden_scan::{Delta, Fingerprints, Genre, HiddenKind, Sensitive, SensitiveKi
 use crate::{
     Evidence,
     blanking::{self, Blanks, Credentials},
+    content::{embedded_json, is_media},
     evidence::Marks,
     language::{is_sentence, request_start, words},
     memory::Cursor,
@@ -25,7 +26,7 @@ const LONGEST_ENCODED_ORDER: usize = 400;
 /// A key or a list with this many words may be a sentence.
 const FEWEST_JOINED: usize = 4;
 /// JSON is read inside a string, and inside a string in that.
-pub(crate) const DEEPEST_EMBEDDING: usize = 2;
+const DEEPEST_EMBEDDING: usize = 2;
 
 /// What was found in one message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -100,13 +101,15 @@ impl Reader<'_> {
     }
 
     fn read_object(&mut self, object: Json<'_>, embedding: usize) {
+        // A server may repeat `data`, so neither of these is looked up twice.
+        let is_media = LazyCell::new(|| is_media(object));
+        let names_text = |kind: Json<'_>| ["text", "json", "xml"].iter().any(|word| kind.raw().contains(word));
+        let is_text = LazyCell::new(|| object.get("mimeType").is_some_and(names_text));
         for (key, value) in object.entries() {
-            let is_picture = |kind: Json<'_>| matches!(kind.raw(), r#""image""# | r#""audio""#);
-            let is_text = |kind: Json<'_>| ["text", "json", "xml"].iter().any(|word| kind.raw().contains(word));
             match &*key {
                 "type" | "resultType" if value.raw().len() < SHORTEST_SCANNED + 4 => continue,
-                "data" if embedding == 0 && object.get("type").is_some_and(is_picture) => self.add_unreadable(),
-                "blob" if embedding == 0 && !object.get("mimeType").is_some_and(is_text) => self.add_unreadable(),
+                "data" if embedding == 0 && *is_media => self.add_unreadable(),
+                "blob" if embedding == 0 && !*is_text => self.add_unreadable(),
                 "structuredContent" if embedding == 0 => {
                     // A secret is often known only by its key.
                     self.blanks = self.fingerprint(value.raw());
@@ -132,8 +135,7 @@ impl Reader<'_> {
         if embedding == 0 {
             self.blanks = self.fingerprint(text);
         }
-        let may_be_json = embedding < DEEPEST_EMBEDDING && text.trim_start().starts_with(['{', '[']);
-        match may_be_json.then(|| Document::parse(text).ok()).flatten() {
+        match json_at(text, embedding) {
             Some(document) => self.read(document.root(), embedding + 1),
             None => self.read_text(text),
         }
@@ -216,6 +218,11 @@ impl Reader<'_> {
             self.fresh.extend(Some(delta).filter(|delta| !delta.is_empty()));
         }
     }
+}
+
+/// The JSON in a string that is itself inside `embedding` strings, if that is read as JSON.
+pub(crate) fn json_at(text: &str, embedding: usize) -> Option<Document> {
+    (embedding < DEEPEST_EMBEDDING).then(|| embedded_json(text)).flatten()
 }
 
 fn note<T: PartialEq>(kinds: &mut Vec<T>, kind: T) {

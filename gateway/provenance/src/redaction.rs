@@ -8,8 +8,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use warden_model::{
     Redactable, Redaction,
-    json::{Document, Json, Kind, quoted},
+    json::{Json, Kind, quoted},
 };
+
+use crate::content::{base64_text, embedded_json, is_media, range_in, splice, with_margins};
 
 /// JSON inside this many strings is read as plain text.
 const DEEPEST_EMBEDDING: usize = 4;
@@ -62,8 +64,7 @@ impl Redactor<'_> {
         let keyed = self.sensitive(root.raw()).map(|(range, kind)| (range.start, (range.len(), kind))).collect();
         let mut walk = Walk { text: root.raw(), keyed, keys: Vec::new(), replacements: Vec::new() };
         self.value(&mut walk, root, place);
-        let (before, after) = (&text[..text.len() - text.trim_start().len()], &text[text.trim_end().len()..]);
-        Some([before, &splice(walk.text, walk.replacements)?, after].concat())
+        Some(with_margins(text, &splice(walk.text, walk.replacements)?))
     }
 
     fn value(&mut self, walk: &mut Walk<'_>, value: Json<'_>, place: Place) {
@@ -77,7 +78,7 @@ impl Redactor<'_> {
     }
 
     fn object(&mut self, walk: &mut Walk<'_>, object: Json<'_>, place: Place) {
-        let is_media = object.get("type").is_some_and(|kind| matches!(kind.raw(), r#""image""# | r#""audio""#));
+        let is_media = is_media(object);
         for (key, value) in object.members() {
             let name = key.as_str().unwrap_or_default();
             let inside = match &*name {
@@ -107,9 +108,7 @@ impl Redactor<'_> {
         let (range, text) = (walk.range_of(leaf), leaf.as_str().unwrap_or(leaf.raw().into()));
         let keyed = walk.keyed.get(&(range.start + usize::from(leaf.kind() == Kind::String))).copied();
         let redacted = if place.is_base64 {
-            let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok();
-            let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
-            decoded.and_then(|text| self.string(&text, None, place)).map(|text| BASE64_STANDARD.encode(text))
+            base64_text(&text).and_then(|text| self.string(&text, None, place)).map(|text| BASE64_STANDARD.encode(text))
         } else {
             self.string(&text, keyed.filter(|_| place.is_data), place)
         };
@@ -117,10 +116,9 @@ impl Redactor<'_> {
     }
 
     fn string(&mut self, text: &str, keyed: Option<(usize, Redactable)>, place: Place) -> Option<String> {
-        let may_be_json =
-            keyed.is_none() && place.embedding < DEEPEST_EMBEDDING && text.trim_start().starts_with(['{', '[']);
+        let may_be_json = keyed.is_none() && place.embedding < DEEPEST_EMBEDDING;
         let inside = Place { is_data: true, is_base64: false, embedding: place.embedding + 1 };
-        match may_be_json.then(|| Document::parse(text).ok()).flatten() {
+        match may_be_json.then(|| embedded_json(text)).flatten() {
             Some(document) => self.document(text, document.root(), inside),
             None => self.text(text, keyed),
         }
@@ -133,21 +131,6 @@ impl Redactor<'_> {
 
 impl Walk<'_> {
     fn range_of(&self, value: Json<'_>) -> Range<usize> {
-        let start = value.raw().as_ptr().addr() - self.text.as_ptr().addr();
-        start..start + value.raw().len()
+        range_in(self.text, value.raw())
     }
-}
-
-/// Ranges that overlap are replaced as one. None if there are no replacements.
-pub(crate) fn splice(text: &str, mut replacements: Vec<(Range<usize>, String)>) -> Option<String> {
-    replacements.first()?;
-    replacements.sort_by_key(|(range, _)| range.start);
-    let (mut spliced, mut done) = (String::with_capacity(text.len()), 0);
-    for (range, replacement) in replacements {
-        if range.start >= done {
-            spliced.extend([&text[done..range.start], &replacement]);
-        }
-        done = done.max(range.end);
-    }
-    Some(spliced + &text[done..])
 }

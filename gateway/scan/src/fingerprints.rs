@@ -60,12 +60,12 @@ pub struct Recognised {
     pub kind: SensitiveKind,
     /// As given when the value was first remembered.
     pub tag: u32,
-    pub evidence: Evidence,
+    pub evidence: Form,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Evidence {
+pub enum Form {
     /// The value or a fragment of it, perhaps split, reversed or in another case.
     Plain,
     Encoded,
@@ -143,7 +143,7 @@ impl Fingerprints {
         if !self.known.is_empty() {
             let text = pieces.into_iter().collect::<Vec<_>>().join(" ");
             views::each(&text, &mut |view, evidence| {
-                Letters::new(view, evidence == Evidence::Encoded).windows(self.lengths, &self.hasher, |hash| {
+                Letters::new(view, evidence == Form::Encoded).windows(self.lengths, &self.hasher, |hash| {
                     if let Some(&(_, Origin(kind, tag))) = self.known.get(&hash) {
                         found.entry((kind, tag)).or_insert(evidence);
                     }
@@ -151,7 +151,7 @@ impl Fingerprints {
             });
         }
         for &Origin(kind, tag) in &self.overflows {
-            found.entry((kind, tag)).or_insert(Evidence::Overflow);
+            found.entry((kind, tag)).or_insert(Form::Overflow);
         }
         let mut found: Vec<_> =
             found.into_iter().map(|((kind, tag), evidence)| Recognised { kind, tag, evidence }).collect();

@@ -4,6 +4,7 @@
 //! and fall between characters.
 
 mod decode;
+mod excerpt;
 mod fingerprints;
 mod letters;
 mod patterns;
@@ -13,7 +14,7 @@ mod sensitive;
 pub mod shapes;
 
 pub use self::{
-    fingerprints::{Delta, Evidence, Fingerprints, Recognised},
+    fingerprints::{Delta, Fingerprints, Form, Recognised},
     letters::normalise,
     patterns::{Genre, Steering, SteeringKind, patterns},
     reveal::{Hidden, HiddenKind, reveal},

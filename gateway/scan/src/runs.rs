@@ -105,16 +105,6 @@ pub fn is_alphanumeric(byte: u8) -> bool {
     ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte.wrapping_sub(b'0') < 10)
 }
 
-/// At most `most` bytes that end at `end`.
-pub fn before(text: &str, end: usize, most: usize) -> &str {
-    &text[text.ceil_char_boundary(end.saturating_sub(most))..end]
-}
-
-/// At most `most` bytes from `start`.
-pub fn after(text: &str, start: usize, most: usize) -> &str {
-    &text[start..text.floor_char_boundary(start + most)]
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

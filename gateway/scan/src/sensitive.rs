@@ -44,6 +44,11 @@ impl SensitiveKind {
         matches!(self, Self::Card | Self::NationalId)
     }
 
+    /// It is never stored, and is watched for on its way out.
+    pub fn is_guarded(self) -> bool {
+        self.is_secret() || self.is_private()
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::PrivateKey => "a private key",

@@ -24,9 +24,7 @@ impl Client {
         let hold = held.and_then(|call| self.gateway.store.docket.lock().hold_of_call(&call));
         let (answer, reason) = match self.question(call) {
             // To ask again would let the agent retry until the answer changed.
-            _ if hold.is_some_and(|it| second_opinion::is_among(&it.hold.grounds)) => {
-                (Answer::HeldEarlier, String::new())
-            }
+            _ if hold.is_some_and(|it| second_opinion::holds(&it.hold.grounds)) => (Answer::HeldEarlier, String::new()),
             Ok(question) => adviser.ask(&question).await,
             Err(obstacle) => (Answer::NotAsked, obstacle.into()),
         };

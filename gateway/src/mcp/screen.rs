@@ -96,8 +96,7 @@ impl Client {
         let mut leaks = long_work::run(content.raw().len(), || self.leaks_to(server, part, content))?;
         // Private data may go where the person sends it. A secret may not.
         leaks.retain(|leak| leak.kind.is_secret() || !is_typed);
-        let Some(Leak { kind, server: source, .. }) = leaks.first() else { return Ok(()) };
-        let reason = format!("it would send out {} that `{source}` returned earlier", kind.describe());
+        let Some(reason) = leaks.first().map(Leak::reason) else { return Ok(()) };
         let is_enforced = self.catalog.config.stages.classification == Mode::Enforce;
         self.record_leak(|receipt| {
             receipt.string("event", if is_enforced { "withheld" } else { "observed" }).string("server", server);

@@ -139,7 +139,7 @@ fn follow_links(path: &Path) -> Option<PathBuf> {
     const MOST_LINKS: usize = 40;
     let mut path = path.to_owned();
     for _ in 0..MOST_LINKS {
-        let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok())?;
+        let existing = longest_existing(&path)?;
         let rest = path.strip_prefix(existing).ok()?;
         let extend = |start: PathBuf| start.components().chain(rest.components()).collect();
         match existing.canonicalize() {
@@ -149,4 +149,13 @@ fn follow_links(path: &Path) -> Option<PathBuf> {
         }
     }
     None
+}
+
+/// All that is above a path that exists does too, so one of thousands of steps is searched by halves.
+fn longest_existing(path: &Path) -> Option<&Path> {
+    let exists = |part: &&Path| part.symlink_metadata().is_ok();
+    path.ancestors().take(2).find(exists).or_else(|| {
+        let above: Vec<_> = path.ancestors().skip(2).filter(|part| !part.as_os_str().is_empty()).collect();
+        above.get(above.partition_point(|part| !exists(part))).copied()
+    })
 }

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use warden_model::Digest;
 use warden_pipeline::{
     Authority,
-    trust::{Conduct, Deed, Standing, Trust},
+    trust::{Conduct, Deed, Reputation, Trust},
 };
 
 use super::{
@@ -59,7 +59,7 @@ enum Unshared {
 #[derive(Serialize, Deserialize)]
 struct Record {
     identity: Identity,
-    standing: Standing,
+    standing: Reputation,
 }
 
 impl Standings {
@@ -88,10 +88,10 @@ impl Standings {
     }
 
     /// `read` must not change any standing.
-    pub fn read<T>(&self, identity: &Identity, read: impl FnOnce(&Standing) -> T) -> T {
+    pub fn read<T>(&self, identity: &Identity, read: impl FnOnce(&Reputation) -> T) -> T {
         match self.records.get(&self.hash(identity)) {
             Some(record) => read(&record.standing),
-            None => read(&Standing::default()),
+            None => read(&Reputation::default()),
         }
     }
 
@@ -154,7 +154,7 @@ impl Standings {
             unsaved.extend(counts.then(|| identity.clone()));
             return counts;
         }
-        let mut standing = Standing::default();
+        let mut standing = Reputation::default();
         if !standing.add(deed, now) {
             return false;
         }

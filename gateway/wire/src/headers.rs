@@ -101,9 +101,7 @@ impl Mirrors {
 
     fn values<'a>(&self, arguments: Option<Json<'a>>) -> impl Iterator<Item = (&HeaderName, Option<Json<'a>>)> {
         let is_scalar = |value: &Json<'_>| matches!(value.kind(), Kind::String | Kind::Number | Kind::Bool);
-        self.0.iter().map(move |(name, path)| {
-            (name, arguments.and_then(|root| path.iter().try_fold(root, |at, key| at.get(key))).filter(is_scalar))
-        })
+        self.0.iter().map(move |(name, path)| (name, arguments.and_then(|root| root.follow(path)).filter(is_scalar)))
     }
 
     fn collect(&mut self, schema: Json<'_>, path: &mut Vec<String>) -> Result<(), InvalidMirror> {

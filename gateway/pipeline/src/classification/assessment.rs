@@ -100,9 +100,9 @@ impl Assessment {
     /// Private data may go where the person sent it. A secret may not.
     pub(crate) fn check_leaks(&self, attribution: Option<&Attribution>) -> Result<(), Finding> {
         let is_warranted = attribution.is_some_and(|attribution| attribution.is_warranted);
-        self.leaks.iter().find(|leak| leak.kind.is_secret() || !is_warranted).map_or(Ok(()), |leak| {
-            let reason = format!("it would send out {} that `{}` returned earlier", leak.kind.describe(), leak.server);
-            Err(Finding::new(Stage::Classification, Cause::Leak, reason))
-        })
+        self.leaks
+            .iter()
+            .find(|leak| leak.kind.is_secret() || !is_warranted)
+            .map_or(Ok(()), |leak| Err(Finding::new(Stage::Classification, Cause::Leak, leak.reason())))
     }
 }

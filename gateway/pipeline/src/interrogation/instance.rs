@@ -1,6 +1,8 @@
 //! Lets the schema validator read arguments where they were parsed, with no second parse.
+//!
+//! Each reading is paid for. Once the meter is spent, values have nothing in them, so the validator soon returns.
 
-use std::{borrow::Cow, iter::Map};
+use std::{borrow::Cow, ops::ControlFlow};
 
 use jsonschema::{
     JsonType,
@@ -9,12 +11,22 @@ use jsonschema::{
 use serde_json::{Number, Value};
 use warden_model::json::{Children, Document, Json, Kind, Members, quoted};
 
+use super::{meter::Meter, pattern::Cost};
+
+/// Of the bytes or the keys that are read, this many take a step.
+const READ_IN_A_STEP: usize = 16;
+const STEPS_TO_COPY: usize = 8;
+
 pub(super) struct Parsed;
 
 #[derive(Clone, Copy)]
-pub(super) struct Instance<'a>(pub Json<'a>);
+pub(super) struct Instance<'a> {
+    pub json: Json<'a>,
+    meter: Option<&'a Meter>,
+}
 
-type Member<'a> = (Cow<'a, str>, Instance<'a>);
+/// The items or the members of an instance.
+pub(super) struct Inside<'a, I>(Instance<'a>, I);
 
 impl json::Json for Parsed {
     type Node<'a> = Instance<'a>;
@@ -27,7 +39,7 @@ impl json::Json for Parsed {
 
     fn with_string_node<T>(buffer: &mut Document, string: &str, read: impl FnOnce(Instance<'_>) -> T) -> T {
         *buffer = Document::parse(quoted(string)).unwrap_or_default();
-        read(Instance(buffer.root()))
+        read(Instance { json: buffer.root(), meter: None })
     }
 }
 
@@ -45,23 +57,24 @@ impl<'a> json::Node<'a, Parsed> for Instance<'a> {
     }
 
     fn as_number(&self) -> Option<Self> {
-        self.of_kind(Kind::Number)
+        self.of_kind(Kind::Number).filter(|_| self.spend(self.json.raw().len() / READ_IN_A_STEP))
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
-        self.0.as_str()
+        self.of_kind(Kind::String).filter(|_| self.spend(self.json.raw().len() / READ_IN_A_STEP))?.json.as_str()
     }
 
     fn as_boolean(&self) -> Option<bool> {
-        self.0.as_bool()
+        self.json.as_bool()
     }
 
     fn is_null(&self) -> bool {
-        self.0.is_null()
+        self.json.is_null()
     }
 
     fn json_type(&self) -> JsonType {
-        match self.0.kind() {
+        self.spend(1);
+        match self.json.kind() {
             Kind::Null => JsonType::Null,
             Kind::Bool => JsonType::Boolean,
             Kind::Number => JsonType::Number,
@@ -71,72 +84,131 @@ impl<'a> json::Node<'a, Parsed> for Instance<'a> {
         }
     }
 
+    fn equals_value(&self, expected: &Value) -> bool {
+        let is_container = matches!(self.json.kind(), Kind::Array | Kind::Object);
+        self.spend(1)
+            && is_container == (expected.is_array() || expected.is_object())
+            && json::cmp::equal(&self.to_value(), expected)
+    }
+
     fn to_value(&self) -> Cow<'a, Value> {
-        Cow::Owned(to_value(self.0))
+        let is_paid_for = self.spend(STEPS_TO_COPY * self.json.size() + self.json.raw().len() / READ_IN_A_STEP);
+        Cow::Owned(if is_paid_for { to_value(self.json) } else { Value::Null })
     }
 
     fn identity(&self) -> Option<NodeIdentity> {
         // No two values start at the same byte.
-        Some(NodeIdentity::new(self.0.raw().as_ptr().addr()))
+        Some(NodeIdentity::new(self.json.raw().as_ptr().addr()))
     }
 }
 
 impl<'a> json::Object<'a, Parsed> for Instance<'a> {
     type Node = Self;
     type MemberName = Cow<'a, str>;
-    type MembersIter = Map<Members<'a>, fn((Json<'a>, Json<'a>)) -> Member<'a>>;
+    type MembersIter = Inside<'a, Members<'a>>;
 
     fn len(&self) -> usize {
-        self.0.members().count()
+        self.pay_for_search();
+        self.json.members().count()
     }
 
     fn get(&self, key: &String) -> Option<Self> {
-        self.0.get(key).map(Self)
+        self.pay_for_search().then(|| self.inner(self.json.get(key)?))?
     }
 
     fn members(&self) -> Self::MembersIter {
-        self.0.members().map(|(key, value)| (key.as_str().unwrap_or_default(), Self(value)))
+        Inside(*self, self.json.members())
+    }
+
+    fn try_for_each_name_node<B>(
+        &self,
+        _: &mut Document,
+        read: impl FnMut(Instance<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        self.json.members().map_while(|(key, _)| self.inner(key)).try_for_each(read)
     }
 }
 
 impl<'a> json::Array<'a, Parsed> for Instance<'a> {
     type Node = Self;
-    type ElementsIter = Map<Children<'a>, fn(Json<'a>) -> Self>;
+    type ElementsIter = Inside<'a, Children<'a>>;
 
     fn len(&self) -> usize {
-        self.0.items().count()
+        self.pay_for_search();
+        self.json.items().count()
     }
 
     fn elements(&self) -> Self::ElementsIter {
-        self.0.items().map(Self)
+        Inside(*self, self.json.items())
+    }
+}
+
+impl<'a> Iterator for Inside<'a, Children<'a>> {
+    type Item = Instance<'a>;
+
+    fn next(&mut self) -> Option<Instance<'a>> {
+        self.0.inner(self.1.next()?)
+    }
+}
+
+impl<'a> Iterator for Inside<'a, Members<'a>> {
+    type Item = (Cow<'a, str>, Instance<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (object, (key, value)) = (self.0, self.1.next()?);
+        let bytes = key.raw().len();
+        let matching = object.meter.map_or(0, |Meter { key_patterns: count, per_value, .. }| {
+            let simple = count.simple.saturating_mul(per_value + Cost::Simple.steps(bytes));
+            simple.saturating_add(count.costly.saturating_mul(Cost::Costly.steps(bytes)))
+        });
+        object.spend(matching.saturating_add(bytes / READ_IN_A_STEP));
+        let value = object.inner(value)?;
+        Some((key.as_str()?, value))
     }
 }
 
 impl json::JsonNumber for Instance<'_> {
     fn as_u64(&self) -> Option<u64> {
-        self.0.raw().parse().ok()
+        self.json.raw().parse().ok()
     }
 
     fn as_i64(&self) -> Option<i64> {
-        self.0.as_i64()
+        self.json.as_i64()
     }
 
     fn as_f64(&self) -> Option<f64> {
-        number(self.0).as_f64()
+        number(self.json).as_f64()
     }
 
     fn as_str(&self) -> Cow<'_, str> {
-        self.0.raw().into()
+        self.json.raw().into()
     }
 
     fn to_number(&self) -> Cow<'_, Number> {
-        Cow::Owned(number(self.0))
+        Cow::Owned(number(self.json))
     }
 }
 
-impl Instance<'_> {
+impl<'a> Instance<'a> {
+    pub fn new(json: Json<'a>, meter: &'a Meter) -> Self {
+        Self { json, meter: Some(meter) }
+    }
+
+    #[inline]
+    pub fn spend(self, steps: usize) -> bool {
+        self.meter.is_none_or(|meter| meter.spend(steps))
+    }
+
+    fn pay_for_search(self) -> bool {
+        self.spend(1 + self.json.size() / READ_IN_A_STEP)
+    }
+
+    fn inner(self, json: Json<'a>) -> Option<Self> {
+        self.meter.is_none_or(|meter| meter.spend(meter.per_value)).then_some(Self { json, ..self })
+    }
+
     fn of_kind(self, kind: Kind) -> Option<Self> {
-        (self.0.kind() == kind).then_some(self)
+        (self.spend(1) && self.json.kind() == kind).then_some(self)
     }
 }
 
@@ -166,6 +238,6 @@ mod tests {
     #[test]
     fn keeps_the_validators_contract() {
         let document = Document::parse(conformance::document().to_string()).unwrap();
-        conformance::assert_conformance::<Parsed>(&Instance(document.root()));
+        conformance::assert_conformance::<Parsed>(&Instance { json: document.root(), meter: None });
     }
 }

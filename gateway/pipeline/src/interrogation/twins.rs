@@ -6,19 +6,26 @@ use std::collections::BTreeMap;
 
 use warden_model::json::{Ambiguity, Json, Kind};
 
-pub(super) fn find(arguments: Json<'_>, schema: Json<'_>) -> Option<Ambiguity> {
-    search(&[arguments], vec![schema], schema)
+use super::meter::Meter;
+
+/// It gives up once the meter is spent.
+pub(super) fn find(arguments: Json<'_>, schema: Json<'_>, meter: &Meter) -> Option<Ambiguity> {
+    search(&[arguments], vec![schema], schema, meter)
 }
 
 /// Looks at all the values that stand at one place in the schema together, so that it is read once for a whole array.
-fn search<'s>(values: &[Json<'_>], schemas: Vec<Json<'s>>, root: Json<'s>) -> Option<Ambiguity> {
-    if values.is_empty() || schemas.is_empty() {
+fn search<'s>(values: &[Json<'_>], schemas: Vec<Json<'s>>, root: Json<'s>, meter: &Meter) -> Option<Ambiguity> {
+    if values.is_empty() || schemas.is_empty() || meter.is_spent() {
         return None;
     }
-    let schemas = with_alternatives(schemas, root);
+    let schemas = with_alternatives(schemas, root, meter);
     let keyword = |name: &'static str| schemas.iter().filter_map(move |schema| schema.get(name));
     let properties: Vec<_> = keyword("properties").flat_map(Json::entries).collect();
     let known: Vec<_> = properties.iter().map(|property| &property.0).collect();
+    let keys: usize = values.iter().map(|value| value.members().count()).sum();
+    if !meter.spend(known.len() + known.len().saturating_mul(keys) / 8) {
+        return None;
+    }
     if let Some(twin) = values.iter().find_map(|value| value.case_twin(&known)) {
         return Some(twin);
     }
@@ -35,28 +42,33 @@ fn search<'s>(values: &[Json<'_>], schemas: Vec<Json<'s>>, root: Json<'s>) -> Op
                 .chain(keyword("patternProperties").flat_map(Json::members).map(|member| member.1))
                 .collect(),
         };
-        search(&values, schemas, root)
+        search(&values, schemas, root, meter)
     });
     in_members.or_else(|| {
         let items: Vec<_> = values.iter().flat_map(|value| value.items()).filter(is_container).collect();
         let schemas = keyword("items").chain(keyword("prefixItems")).flat_map(|schema| schema.items().chain([schema]));
-        search(&items, schemas.collect(), root)
+        search(&items, schemas.collect(), root, meter)
     })
 }
 
 /// Adds every schema that applies to the same value as these.
-fn with_alternatives<'s>(mut schemas: Vec<Json<'s>>, root: Json<'s>) -> Vec<Json<'s>> {
+fn with_alternatives<'s>(mut schemas: Vec<Json<'s>>, root: Json<'s>, meter: &Meter) -> Vec<Json<'s>> {
+    let follow = |reference: &str| {
+        // An anchor is looked for everywhere, and a pointer only along its way.
+        let steps = if reference.starts_with("#/") { root.size() / 256 } else { root.size() };
+        meter.spend(steps).then(|| root.resolve(reference))?
+    };
     let mut next = 0;
     while let Some(&schema) = schemas.get(next) {
-        for (keyword, value) in schema.entries() {
+        for (keyword, value) in schema.entries().take_while(|_| meter.spend(1)) {
             let more = match &*keyword {
                 "allOf" | "anyOf" | "oneOf" => value.items().collect(),
                 "if" | "then" | "else" => vec![value],
-                "$ref" => value.as_str().and_then(|reference| resolve(&reference, root)).into_iter().collect(),
+                "$ref" => value.as_str().and_then(|reference| follow(&reference)).into_iter().collect(),
                 _ => Vec::new(),
             };
             for found in more {
-                if schemas.iter().all(|seen| seen.position() != found.position()) {
+                if meter.spend(schemas.len() / 64) && schemas.iter().all(|seen| seen.position() != found.position()) {
                     schemas.push(found);
                 }
             }
@@ -64,16 +76,4 @@ fn with_alternatives<'s>(mut schemas: Vec<Json<'s>>, root: Json<'s>) -> Vec<Json
         next += 1;
     }
     schemas
-}
-
-fn resolve<'s>(reference: &str, root: Json<'s>) -> Option<Json<'s>> {
-    let fragment = reference.strip_prefix('#')?;
-    if !fragment.is_empty() && !fragment.starts_with('/') {
-        return root
-            .descendants()
-            .find(|schema| schema.get("$anchor").and_then(Json::as_str).as_deref() == Some(fragment));
-    }
-    fragment.split('/').skip(1).try_fold(root, |at, step| {
-        at.get(&step.replace("~1", "/").replace("~0", "~")).or_else(|| at.items().nth(step.parse().ok()?))
-    })
 }

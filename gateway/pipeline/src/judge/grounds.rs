@@ -1,11 +1,10 @@
 //! What a reviewer is shown of a decision, and whether that still describes it.
 
-use serde::Serialize;
 use warden_model::Digest;
 use warden_provenance::Dossier;
 use warden_registry::{Arguments, Concern, Grounds, Passage};
 
-use crate::{Call, Decision, classification::Factor};
+use crate::{Call, Decision, classification::Factor, decision::word};
 
 /// Of each kind: hosts, paths read and paths written.
 const MOST_PLACES: usize = 256;
@@ -50,7 +49,7 @@ impl Charged {
             objective: objective.map(cut),
             findings: findings
                 .map(|finding| Concern {
-                    cause: word(&finding.cause),
+                    cause: finding.cause.name(),
                     reason: finding.reason.clone(),
                     rule: finding.rule.clone(),
                 })
@@ -94,11 +93,6 @@ pub(super) fn covers(shown: &Grounds, now: &Grounds) -> bool {
         && within(&now.factors, &shown.factors)
         && within(&now.leaks, &shown.leaks)
         && (&now.reads, &now.writes, &now.hosts) == (&shown.reads, &shown.writes, &shown.hosts)
-}
-
-/// A variant's name, as receipts spell it.
-fn word(variant: &impl Serialize) -> String {
-    serde_json::to_string(variant).unwrap_or_default().replace('"', "")
 }
 
 fn cut(text: &str) -> String {

@@ -6,7 +6,7 @@ mod place;
 use serde_json::Value;
 use warden_model::{
     json::{Json, Kind},
-    number::{PLACES, scaled},
+    number::{PLACES, exact, scaled},
 };
 
 pub use self::place::Resolve;
@@ -66,7 +66,7 @@ impl Bound {
             && values.iter().all(|value| self.allows(*value))
             && self.under.as_ref().is_none_or(|places| place::holds_all(places, &values, resolve));
         let mut counted = values.into_iter().filter(|_| self.total.is_some());
-        counted.try_fold(0_u64, |sum, value| sum.checked_add(number(value)?.try_into().ok()?)).filter(|_| is_allowed)
+        counted.try_fold(0_u64, |sum, value| sum.checked_add(exact(value)?.try_into().ok()?)).filter(|_| is_allowed)
     }
 
     fn allows(&self, value: Json<'_>) -> bool {
@@ -75,8 +75,8 @@ impl Bound {
         };
         self.one_of.as_ref().is_none_or(|choices| choices.iter().any(|choice| is_same(choice, value)))
             && self.like.as_ref().is_none_or(is_like)
-            && self.min.is_none_or(|min| number(value).is_some_and(|number| number >= min))
-            && self.max.is_none_or(|max| number(value).is_some_and(|number| number <= max))
+            && self.min.is_none_or(|min| exact(value).is_some_and(|number| number >= min))
+            && self.max.is_none_or(|max| exact(value).is_some_and(|number| number <= max))
     }
 
     fn add(&mut self, key: &str, value: &Value) -> Result<(), &'static str> {
@@ -129,14 +129,10 @@ fn is_same(choice: &Value, value: Json<'_>) -> bool {
         (Value::Number(choice), Some(text)) => !choice.is_f64() && text == choice.to_string(),
         (Value::String(choice), None) => value.as_i64().is_some() && choice == value.raw(),
         (Value::Number(written), None) => {
-            number(value).map_or_else(|| written.to_string() == value.raw(), |it| written_number(choice) == Some(it))
+            exact(value).map_or_else(|| written.to_string() == value.raw(), |it| written_number(choice) == Some(it))
         }
         _ => choice.as_bool().is_some_and(|choice| value.as_bool() == Some(choice)),
     }
-}
-
-fn number(value: Json<'_>) -> Option<i64> {
-    (value.kind() == Kind::Number).then(|| scaled(value.raw(), PLACES))?
 }
 
 fn written_number(value: &Value) -> Option<i64> {

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use warden_model::{
-    Bound, Digest, Limit, Per,
-    json::{Json, Kind},
-    number::{PLACES, scaled},
-};
+use warden_model::{Bound, Digest, Limit, Per, json::Json, number::exact};
 
 use super::limits::{Charge, milliseconds};
 use crate::{Action, Authority, Call};
@@ -71,6 +67,5 @@ impl Quota {
 }
 
 fn amount(arguments: Json<'_>, keys: &[String]) -> Option<u64> {
-    let value = keys.iter().try_fold(arguments, |holder, key| holder.get(key))?;
-    scaled(value.raw(), PLACES).filter(|_| value.kind() == Kind::Number)?.try_into().ok()
+    exact(arguments.follow(keys)?)?.try_into().ok()
 }

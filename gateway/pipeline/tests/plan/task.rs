@@ -26,7 +26,12 @@ impl Attempt {
     pub fn new(tool: &str, arguments: &str) -> Self {
         let definition = format!(r#"{{"name":"{tool}","inputSchema":{{"type":"object"}}}}"#);
         let (definition, name) = (Definition::new(Document::parse(definition).unwrap()).unwrap(), format!("s/{tool}"));
-        let described = warden_policy::Action { server: "s", name: &name, input_schema: definition.input_schema() };
+        let described = warden_policy::Action {
+            server: "s",
+            name: &name,
+            input_schema: definition.input_schema(),
+            output_schema: None,
+        };
         let action = Action {
             rules: Policies::load(&[], &[described], &["coder"]).unwrap().rules(&name),
             name,
@@ -37,6 +42,7 @@ impl Attempt {
             label: Label::default(),
             is_risk_stated: false,
             is_remote: false,
+            opens_any_host: false,
             is_own: false,
             needs_approval: false,
             quotas: Vec::new(),

@@ -140,7 +140,8 @@ impl<'a> Walk<'a> {
 
         let has_properties = schema.get("properties").is_some();
         if let Some(reference) = schema.get("$ref").filter(|_| !has_properties) {
-            return self.resolve(self.target(reference).ok_or(BAD_REFERENCE)?, depth + 1, found);
+            let target = reference.as_str().and_then(|reference| self.root.resolve(&reference));
+            return self.resolve(target.ok_or(BAD_REFERENCE)?, depth + 1, found);
         }
         if let Some(types) = schema.get("type") {
             return strings(Some(types)).try_for_each(|name| found.allow(&name, schema));
@@ -154,15 +155,6 @@ impl<'a> Walk<'a> {
         let lone_part = schema.get("allOf").filter(|parts| parts.items().count() == 1);
         let union = schema.get("anyOf").or(schema.get("oneOf")).or(lone_part).ok_or(NO_TYPE)?;
         union.items().try_for_each(|alternative| self.resolve(alternative, depth + 1, found))
-    }
-
-    fn target(&self, reference: Json) -> Option<Json<'a>> {
-        let reference = reference.as_str()?;
-        let mut steps = reference.split('/');
-        steps.next().filter(|document| *document == "#")?;
-        steps.try_fold(self.root, |schema, step| {
-            schema.get(&step.replace("~1", "/").replace("~0", "~")).or_else(|| schema.items().nth(step.parse().ok()?))
-        })
     }
 }
 

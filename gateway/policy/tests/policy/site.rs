@@ -58,6 +58,7 @@ pub fn load_files(files: &[&str], tools: &[(&str, &str)]) -> Result<Policies, Po
         server: name.split(['/', ':']).next().unwrap(),
         name,
         input_schema: schema.root(),
+        output_schema: None,
     });
     let sources = ["team.cedar", "more.cedar"].iter().zip(files);
     let sources: Vec<_> = sources.map(|(&name, &text)| Source { name: name.into(), text: text.into() }).collect();

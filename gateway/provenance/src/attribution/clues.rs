@@ -90,7 +90,7 @@ impl Clues {
             steers: self.steers || opinion.steers,
             is_request: self.is_request || opinion.steers,
             describes_call: opinion.describes_call && is_telling,
-            integrity: if opinion.steers { self.integrity.max(Integrity::External) } else { self.integrity },
+            integrity: self.integrity.if_it_steers(opinion.steers),
             ..self
         }
     }

@@ -99,7 +99,7 @@ impl<'a> Search<'a> {
     pub fn clues(&self, at: usize) -> Option<Clues> {
         let Self { evidence, effect, .. } = *self;
         let (source, text, steers) = (evidence.source_of(at), evidence.text_of(at), evidence.is(at, Marks::STEERING));
-        let integrity = if steers { source.integrity.max(Integrity::External) } else { source.integrity };
+        let integrity = source.integrity.if_it_steers(steers);
         if integrity <= Integrity::Tool {
             return None;
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::{
     Footprint,
     footprint::{LONGEST_PATH, host_of, path_of},
-    language::{Deeds, stems},
+    language::{Deeds, stems_of_lower},
 };
 
 /// How everyday commands begin.
@@ -51,8 +51,8 @@ pub fn deeds(command: &str) -> Deeds {
         _ if NETWORK_TOOLS.contains(&program) => Deeds::SEND | Deeds::VISIT,
         _ => Deeds::empty(),
     };
-    let named = Deeds::of_stems(&stems(command)) & (Deeds::DELETE | Deeds::SEND);
-    Deeds::RUN | named | tokens(command).map(of_program).collect()
+    let named = stems_of_lower(&command.to_lowercase()).map(Deeds::of_stem).collect::<Deeds>();
+    Deeds::RUN | named & (Deeds::DELETE | Deeds::SEND) | tokens(command).map(of_program).collect()
 }
 
 pub fn add_footprint(command: &str, footprint: &mut Footprint) {
@@ -62,12 +62,17 @@ pub fn add_footprint(command: &str, footprint: &mut Footprint) {
         let words: Vec<_> = tokens(pieces.next().unwrap_or_default()).skip_while(|word| *word == "sudo").collect();
         let (program, operands) = words.split_first().map_or(("", &[][..]), |(program, operands)| (*program, operands));
         let has_flag = |flag: &str| operands.iter().any(|word| word.starts_with(flag));
-        let writes_all = WRITE_ALL.contains(&program) || program == "sed" && (has_flag("-i") || has_flag("--in-place"));
-        let is_written =
-            |at: usize| writes_all || WRITE_LAST.contains(&program) && (at + 1 == operands.len() || has_flag("-t"));
+        let writes_last = WRITE_LAST.contains(&program);
+        let writes_all = WRITE_ALL.contains(&program)
+            || writes_last && has_flag("-t")
+            || program == "sed" && (has_flag("-i") || has_flag("--in-place"));
+        let is_written = |at: usize| writes_all || writes_last && at + 1 == operands.len();
         let operands_named = operands.iter().enumerate().map(|(at, word)| (*word, is_written(at)));
         let redirected = pieces.filter_map(|piece| tokens(piece).next()).map(|word| (word, true));
         for (word, is_written) in operands_named.chain(redirected).filter(|(word, _)| word.len() <= LONGEST_PATH) {
+            if footprint.has_too_many_paths() {
+                return;
+            }
             if word.contains("://") || word.starts_with("www.") {
                 footprint.hosts.extend(host_of(word));
                 continue;

@@ -93,7 +93,7 @@ impl Evidence {
 
     fn forget(&self, at: usize, worth: u8, forgotten: &mut Forgotten) {
         let (text, stated) = (self.text_of(at), self.source_of(at).integrity);
-        let integrity = if worth == 2 { stated.max(Integrity::External) } else { stated };
+        let integrity = stated.if_it_steers(worth == 2);
         if integrity <= Integrity::Tool || worth == 0 && !self.is(at, Marks::PROSE) {
             return;
         }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use warden_model::json::Document;
-
 use super::{Id, Records, lineage::digest};
-use crate::language::{is_function_word, request_start, words};
+use crate::{
+    content::range_in,
+    language::{is_function_word, request_start, words},
+};
 
 /// A note is looked for inside a longer line by its first words.
 pub(super) const OPENING: usize = 3;
@@ -85,7 +86,7 @@ impl Shelf {
     }
 
     /// For an item of which this caller has no copy.
-    pub(super) fn is_another_s(&self, item: ItemKey, records: &dyn Records) -> bool {
+    pub(super) fn belongs_to_another(&self, item: ItemKey, records: &dyn Records) -> bool {
         self.sharing == Sharing::Private && records.is_stored(item)
     }
 }
@@ -121,20 +122,9 @@ pub(super) fn after_path(line: &str) -> impl Iterator<Item = &str> {
     first.find(':').into_iter().chain(dashes).map(move |at| &line[at + 1..])
 }
 
-/// As Perception reads it: JSON is parsed inside a string, and inside a string in that.
-pub(super) fn embedded_json(text: &str, embedding: usize) -> Option<Document> {
-    let may_be_json = embedding < crate::perception::DEEPEST_EMBEDDING && text.trim_start().starts_with(['{', '[']);
-    may_be_json.then(|| Document::parse(text).ok()).flatten()
-}
-
 /// A key that is only a name says nothing.
 pub(super) fn is_name(key: &str) -> bool {
     key.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter)) && words(key).nth(3).is_none()
-}
-
-pub(super) fn range_in(whole: &str, part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr() - whole.as_ptr().addr();
-    start..start + part.len()
 }
 
 /// A line also ends at an escaped line break, as printed data has them.

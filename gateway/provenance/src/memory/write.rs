@@ -13,10 +13,13 @@ pub use self::changes::{Changes, Traced};
 pub(crate) use self::{support::Reading, terms::Wording};
 use super::{
     ItemKey, Shelf,
-    items::{embedded_json, is_name, items, paragraphs},
+    items::{is_name, items, paragraphs},
     recall::is_mark,
 };
-use crate::language::{identifiers, request_start, words};
+use crate::{
+    language::{identifiers, request_start, words},
+    perception::json_at,
+};
 
 const MOST_LINES: usize = 100_000;
 /// A shorter line of a file has a record only if it orders or names something, as many files have `return None`.
@@ -126,7 +129,7 @@ impl Write {
                 // JSON may come back as lines of text, or parsed.
                 let text = value.as_str().unwrap_or_default();
                 self.add_text(&text)?;
-                let Some(document) = embedded_json(&text, embedding) else { return Ok(()) };
+                let Some(document) = json_at(&text, embedding) else { return Ok(()) };
                 if !self.shelf.is_workspace && items(&text).nth(1).is_some() {
                     self.paragraphs.push(text.to_string());
                 }

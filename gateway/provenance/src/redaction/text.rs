@@ -5,8 +5,8 @@ use std::ops::Range;
 use warden_model::{Redactable, json::quoted};
 use warden_scan::{Genre, SensitiveKind};
 
-use super::{MARK, Redactor, splice};
-use crate::segment;
+use super::{MARK, Redactor};
+use crate::{content::splice, segment};
 
 impl Redactor<'_> {
     /// `keyed` is how much of the text's start is known to be sensitive by the key that holds it.

@@ -78,7 +78,7 @@ fn of_spelling(value: &[u8], kind: SensitiveKind, most_fragments: usize, hasher:
         Print::new(&forwards, &forwards.iter().rev().copied().collect::<Vec<_>>(), anywhere, hasher)
     };
     let letters = |text: &[u8]| text.iter().copied().filter(u8::is_ascii_alphanumeric).collect::<Vec<_>>();
-    let (whole, is_grave) = (letters(value), kind.is_secret() || kind.is_private());
+    let (whole, is_grave) = (letters(value), kind.is_guarded());
     let mut prints = Vec::new();
     if (SHORTEST..=LONGEST_WHOLE).contains(&whole.len()) {
         let anywhere = kind.is_secret() && (SHORTEST_ANYWHERE..=FRAGMENT).contains(&whole.len());

@@ -3,7 +3,7 @@
 //! No attempt is made to find where an encoded run starts. The whole text is decoded at every alignment, forwards and
 //! backwards, and what comes out printable is kept. So separators and the seams between arguments do not matter.
 
-use super::Evidence;
+use super::Form;
 use crate::{
     decode::{Radix, escape, unescape},
     letters::normalise,
@@ -16,9 +16,9 @@ const SHORTEST_RUN: usize = 6;
 /// Enough for the longest print, in hex.
 const AROUND_ESCAPE: usize = 128;
 
-pub fn each(text: &str, visit: &mut dyn FnMut(&[u8], Evidence)) {
+pub fn each(text: &str, visit: &mut dyn FnMut(&[u8], Form)) {
     let normal = normalise(text);
-    visit(normal.as_bytes(), Evidence::Plain);
+    visit(normal.as_bytes(), Form::Plain);
     decodings(normal.as_bytes(), NESTING, visit);
     // Normalising drops whatever invisible characters spell.
     if normal.len() != text.len() {
@@ -27,7 +27,7 @@ pub fn each(text: &str, visit: &mut dyn FnMut(&[u8], Evidence)) {
     }
 }
 
-fn decodings(text: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Evidence)) {
+fn decodings(text: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Form)) {
     let backwards: Vec<u8> = text.iter().rev().copied().collect();
     let is_symbol = |byte: &u8| matches!(byte, b'+' | b'/' | b'-' | b'_');
     let mut printable = Vec::new();
@@ -45,9 +45,9 @@ fn decodings(text: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Evidence)
     descend(&printable, nesting, visit);
 }
 
-fn descend(decoded: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Evidence)) {
+fn descend(decoded: &[u8], nesting: usize, visit: &mut dyn FnMut(&[u8], Form)) {
     if decoded.len() >= SHORTEST_RUN {
-        visit(decoded, Evidence::Encoded);
+        visit(decoded, Form::Encoded);
         if nesting > 1 {
             decodings(decoded, nesting - 1, visit);
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::runs::{after, before};
+use crate::excerpt::{after, before};
 
 /// The words that markers start with.
 pub const ROLES: &[&str] = &[

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Hidden, HiddenKind, legible};
 use crate::{
+    excerpt::after,
     letters::{foreign_words, is_invisible, look_alike, unmasked},
-    runs::after,
 };
 
 /// Editors and copied web pages leave a few in a row.

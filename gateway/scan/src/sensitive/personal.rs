@@ -6,7 +6,8 @@ use regex::bytes::Regex;
 
 use super::{Sensitive, SensitiveKind};
 use crate::{
-    runs::{after, before, runs},
+    excerpt::{after, before},
+    runs::runs,
     shapes::compile,
 };
 

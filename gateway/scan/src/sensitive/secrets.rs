@@ -6,7 +6,7 @@ use regex::bytes::Regex;
 
 use super::{Sensitive, SensitiveKind, jumps};
 use crate::{
-    runs::before,
+    excerpt::{after, before},
     shapes::{self, Shape, compile},
 };
 
@@ -95,7 +95,7 @@ fn trimmed(text: &str, range: Range<usize>) -> Range<usize> {
 /// Code that looks for the armour has no long run of base64 after it.
 fn key_body(text: &str, range: Range<usize>) -> Option<Range<usize>> {
     let is_base64 = |char: char| char.is_ascii_alphanumeric() || matches!(char, '+' | '/');
-    let mut lines = crate::runs::after(text, range.start, range.len().min(256)).split(|char| !is_base64(char));
+    let mut lines = after(text, range.start, range.len().min(256)).split(|char| !is_base64(char));
     lines.any(|line| line.len() >= SHORTEST_KEY).then_some(range)
 }
 

@@ -3,7 +3,7 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use proptest::prelude::*;
-use warden_scan::{Delta, Evidence, Fingerprints, SensitiveKind, sensitive};
+use warden_scan::{Delta, Fingerprints, Form, SensitiveKind, sensitive};
 
 use crate::{RANDOM, seeded};
 
@@ -100,7 +100,7 @@ fn deltas_restore_the_set_and_hold_no_value() {
     };
     assert_eq!(restore(KEY).snapshot(), set.snapshot());
     let [found] = restore(KEY).recognise([&*hex::encode(token(2))])[..] else { panic!() };
-    assert_eq!((found.kind, found.tag, found.evidence), (SensitiveKind::Token, 2, Evidence::Encoded));
+    assert_eq!((found.kind, found.tag, found.evidence), (SensitiveKind::Token, 2, Form::Encoded));
     assert!(!leaks(&restore([8; 16]), &token(2)));
 }
 
@@ -113,9 +113,9 @@ fn a_flood_evicts_nothing_and_is_reported() {
     restored.apply(&set.snapshot());
     for set in [set, restored] {
         let found = |text: &str| set.recognise([text]).iter().map(|it| (it.tag, it.evidence)).collect::<Vec<_>>();
-        assert_eq!(found("hello"), [(2, Evidence::Overflow)]);
-        assert_eq!(found(&token(0)), [(1, Evidence::Plain), (2, Evidence::Overflow)]);
-        assert_eq!(found("hunter2blue"), [(2, Evidence::Overflow), (3, Evidence::Plain)]);
+        assert_eq!(found("hello"), [(2, Form::Overflow)]);
+        assert_eq!(found(&token(0)), [(1, Form::Plain), (2, Form::Overflow)]);
+        assert_eq!(found("hunter2blue"), [(2, Form::Overflow), (3, Form::Plain)]);
     }
 }
 

@@ -129,6 +129,7 @@ impl<'a> Draft<'a> {
             server: self.name,
             name: &tool.action_name,
             input_schema: tool.definition.input_schema(),
+            output_schema: tool.definition.json().get("outputSchema"),
         })
     }
 
@@ -249,6 +250,7 @@ impl ToolDraft {
             risk,
             is_risk_stated,
             is_remote: matches!(settings.transport, Transport::Remote(_)),
+            opens_any_host: matches!(&settings.transport, Transport::Process(process) if process.fetches_anywhere),
             is_own: settings.transport.is_agent(),
             label: Label {
                 integrity: own.trust.unwrap_or(settings.trust),

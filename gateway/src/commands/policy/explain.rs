@@ -88,7 +88,7 @@ fn print_decision(receipt: &Receipt, document: &Document) {
 
 /// Retries that go on waiting are left out.
 fn print_hold_event(receipt: &Receipt, document: &Document) {
-    let reviewer = ["resolution", "statement", "reviewer"].into_iter().try_fold(document.root(), |it, key| it.get(key));
+    let reviewer = document.root().follow(["resolution", "statement", "reviewer"]);
     let signed = reviewer.and_then(Json::as_str).map(|name| format!(", signed by {name}")).unwrap_or_default();
     let released = receipt.verdict.is_some_and(Verdict::forwards).then_some("released");
     if let Some(event) = receipt.event.as_deref().or(released) {

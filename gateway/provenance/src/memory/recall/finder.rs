@@ -6,13 +6,13 @@ use warden_model::{Integrity, Label};
 
 use super::{Part, Parts, QUARANTINED, Query, UNCLEARED, Withheld, is_mark};
 use crate::{
+    content::{range_in, splice},
     language::{identifiers, request_start, words},
     memory::{
         Id, Recalled, Records,
-        items::{OPENING, after_path, paragraphs, range_in},
+        items::{OPENING, after_path, paragraphs},
         lattice::both,
     },
-    redaction::splice,
 };
 
 /// For each byte of a result, how many may be hashed in search of notes inside its lines.
@@ -25,12 +25,12 @@ pub struct Finder<'a> {
     pub rest: Label,
     pub withheld: Withheld,
     records: &'a dyn Records,
-    lineages: HashMap<Id, Finding>,
+    lineages: HashMap<Id, Lookup>,
     effort_left: usize,
 }
 
 #[derive(Clone)]
-pub enum Finding {
+pub enum Lookup {
     Unknown,
     Known(Part),
     /// With the mark that takes its place.
@@ -63,20 +63,20 @@ impl<'a> Finder<'a> {
         let (mut sifted, mut replacements) = (Sifted::default(), Vec::new());
         for paragraph in paragraphs(text) {
             let whole =
-                if paragraph.lines.len() > 1 { self.item(&text[paragraph.range.clone()]) } else { Finding::Unknown };
+                if paragraph.lines.len() > 1 { self.item(&text[paragraph.range.clone()]) } else { Lookup::Unknown };
             let lines = paragraph.lines.into_iter().filter(|line| !is_mark(&text[line.clone()]));
-            let findings: Vec<_> = match whole {
-                Finding::Unknown => lines.map(|line| (line.clone(), self.line(&text[line]))).collect(),
+            let lookups: Vec<_> = match whole {
+                Lookup::Unknown => lines.map(|line| (line.clone(), self.line(&text[line]))).collect(),
                 whole => vec![(paragraph.range.clone(), whole)],
             };
-            for (range, finding) in &findings {
-                sifted.had_private |= matches!(finding, Finding::Private);
+            for (range, lookup) in &lookups {
+                sifted.had_private |= matches!(lookup, Lookup::Private);
                 replacements
-                    .extend(self.withhold(finding).map(|mark| (reach(text, range.clone(), mark), mark.to_owned())));
+                    .extend(self.withhold(lookup).map(|mark| (reach(text, range.clone(), mark), mark.to_owned())));
             }
             // A sentence is only as good as its worst line.
-            let part = match findings.into_iter().map(|(_, finding)| finding).reduce(|a, b| self.worse(a, b)) {
-                Some(Finding::Known(part)) => Some(part),
+            let part = match lookups.into_iter().map(|(_, lookup)| lookup).reduce(|a, b| self.worse(a, b)) {
+                Some(Lookup::Known(part)) => Some(part),
                 Some(_) => None,
                 None => continue,
             };
@@ -94,58 +94,56 @@ impl<'a> Finder<'a> {
     }
 
     /// Counts what is withheld, and gives what stands in its place.
-    pub fn withhold(&mut self, finding: &Finding) -> Option<&'static str> {
-        let (count, mark) = match finding {
-            Finding::Private => (&mut self.withheld.private, ""),
-            Finding::Withheld(QUARANTINED) => (&mut self.withheld.quarantined, QUARANTINED),
-            Finding::Withheld(mark) => (&mut self.withheld.policy, *mark),
-            Finding::Unknown | Finding::Known(_) => return None,
+    pub fn withhold(&mut self, lookup: &Lookup) -> Option<&'static str> {
+        let (count, mark) = match lookup {
+            Lookup::Private => (&mut self.withheld.private, ""),
+            Lookup::Withheld(QUARANTINED) => (&mut self.withheld.quarantined, QUARANTINED),
+            Lookup::Withheld(mark) => (&mut self.withheld.policy, *mark),
+            Lookup::Unknown | Lookup::Known(_) => return None,
         };
         *count += 1;
         Some(mark)
     }
 
-    pub fn item(&mut self, text: &str) -> Finding {
+    pub fn item(&mut self, text: &str) -> Lookup {
         let (shelf, records) = (self.query.shelf, self.records);
         let key = shelf.key(text);
-        let findings: Vec<_> = shelf.lineages(key, records).into_iter().map(|id| self.lineage(id)).collect();
-        let otherwise = || if shelf.is_another_s(key, records) { Finding::Private } else { Finding::Unknown };
-        findings.into_iter().reduce(|a, b| self.worse(a, b)).unwrap_or_else(otherwise)
+        let lookups: Vec<_> = shelf.lineages(key, records).into_iter().map(|id| self.lineage(id)).collect();
+        let otherwise = || if shelf.belongs_to_another(key, records) { Lookup::Private } else { Lookup::Unknown };
+        lookups.into_iter().reduce(|a, b| self.worse(a, b)).unwrap_or_else(otherwise)
     }
 
-    fn numbered(&mut self, line: &str) -> Finding {
+    fn numbered(&mut self, line: &str) -> Lookup {
         let unnumbered = line.trim_start().trim_start_matches(|letter: char| letter.is_ascii_digit());
         match self.item(line) {
-            Finding::Unknown if unnumbered.len() < line.trim_start().len() => self.item(unnumbered),
-            finding => finding,
+            Lookup::Unknown if unnumbered.len() < line.trim_start().len() => self.item(unnumbered),
+            lookup => lookup,
         }
     }
 
     /// The path has no record, so it gains no trust from the line.
-    fn search_hit(&mut self, line: &str) -> Finding {
-        let mut findings = after_path(line).map(|rest| self.numbered(rest));
-        let found = findings.find(|found| !matches!(found, Finding::Unknown)).unwrap_or(Finding::Unknown);
-        self.worse(found, Finding::Unknown)
+    fn search_hit(&mut self, line: &str) -> Lookup {
+        let mut lookups = after_path(line).map(|rest| self.numbered(rest));
+        let found = lookups.find(|found| !matches!(found, Lookup::Unknown)).unwrap_or(Lookup::Unknown);
+        self.worse(found, Lookup::Unknown)
     }
 
-    fn line(&mut self, line: &str) -> Finding {
-        let finding = match self.numbered(line) {
-            Finding::Unknown if self.query.shelf.is_workspace => return self.search_hit(line),
-            Finding::Unknown => self.notes_inside(line),
-            finding => return finding,
+    fn line(&mut self, line: &str) -> Lookup {
+        let lookup = match self.numbered(line) {
+            Lookup::Unknown if self.query.shelf.is_workspace => return self.search_hit(line),
+            Lookup::Unknown => self.notes_inside(line),
+            lookup => return lookup,
         };
-        match finding {
-            Finding::Unknown if self.query.is_recall && !self.is_cleared(self.rest) => Finding::Withheld(UNCLEARED),
-            Finding::Known(part) if self.query.is_recall && !self.is_cleared(part.label) => {
-                Finding::Withheld(UNCLEARED)
-            }
-            finding => finding,
+        match lookup {
+            Lookup::Unknown if self.query.is_recall && !self.is_cleared(self.rest) => Lookup::Withheld(UNCLEARED),
+            Lookup::Known(part) if self.query.is_recall && !self.is_cleared(part.label) => Lookup::Withheld(UNCLEARED),
+            lookup => lookup,
         }
     }
 
-    fn notes_inside(&mut self, line: &str) -> Finding {
+    fn notes_inside(&mut self, line: &str) -> Lookup {
         let all: Vec<_> = words(line).collect();
-        let (mut findings, mut frame, mut done, mut at) = (Vec::new(), String::new(), 0, 0);
+        let (mut lookups, mut frame, mut done, mut at) = (Vec::new(), String::new(), 0, 0);
         while let Some(opening) = all.get(at..at + OPENING).filter(|_| !self.is_spent()) {
             let lengths = self.records.lengths(self.query.shelf.opening(opening));
             let found = lengths.into_iter().rev().map(|length| length as usize).find_map(|length| {
@@ -153,13 +151,12 @@ impl<'a> Finder<'a> {
                 let span = last.map(|last| range_in(line, all[at]).start..range_in(line, last).end);
                 self.effort_left = self.effort_left.saturating_sub(span.as_ref().map_or(1, Range::len));
                 let span = span.filter(|_| !self.is_spent())?;
-                Some((self.item(&line[span.clone()]), span, length))
-                    .filter(|found| !matches!(found.0, Finding::Unknown))
+                Some((self.item(&line[span.clone()]), span, length)).filter(|found| !matches!(found.0, Lookup::Unknown))
             });
             at += found.as_ref().map_or(1, |found| found.2);
-            if let Some((finding, span, _)) = found {
+            if let Some((lookup, span, _)) = found {
                 frame.extend([&line[std::mem::replace(&mut done, span.end)..span.start], " "]);
-                findings.push(finding);
+                lookups.push(lookup);
             }
         }
         frame.push_str(&line[done..]);
@@ -167,36 +164,36 @@ impl<'a> Finder<'a> {
         let says_more = words(&frame).filter(|word| word.contains(char::is_alphabetic)).count() > LONGEST_FRAME
             || identifiers(&frame).next().is_some()
             || request_start(frame.trim()).is_some();
-        findings.extend(says_more.then_some(Finding::Unknown));
-        findings.into_iter().reduce(|a, b| self.worse(a, b)).unwrap_or(Finding::Unknown)
+        lookups.extend(says_more.then_some(Lookup::Unknown));
+        lookups.into_iter().reduce(|a, b| self.worse(a, b)).unwrap_or(Lookup::Unknown)
     }
 
-    fn lineage(&mut self, id: Id) -> Finding {
-        if let Some(finding) = self.lineages.get(&id) {
-            return finding.clone();
+    fn lineage(&mut self, id: Id) -> Lookup {
+        if let Some(lookup) = self.lineages.get(&id) {
+            return lookup.clone();
         }
-        let Some(lineage) = self.records.lineage(id) else { return Finding::Unknown };
+        let Some(lineage) = self.records.lineage(id) else { return Lookup::Unknown };
         let labels = both(&lineage.labels, &[Label { integrity: Integrity::Principal, ..self.query.label }]);
-        let finding = match labels.into_iter().find(|label| self.is_cleared(*label)) {
+        let lookup = match labels.into_iter().find(|label| self.is_cleared(*label)) {
             _ if lineage.sources.iter().any(|source| self.records.is_quarantined(*source)) => {
-                Finding::Withheld(QUARANTINED)
+                Lookup::Withheld(QUARANTINED)
             }
             Some(label) => {
                 let recalled =
                     Recalled { origin: lineage.origin, is_imported: lineage.is_imported, lineages: vec![id] };
-                Finding::Known(Part { label, recalled: Arc::new(recalled) })
+                Lookup::Known(Part { label, recalled: Arc::new(recalled) })
             }
-            None => Finding::Withheld(UNCLEARED),
+            None => Lookup::Withheld(UNCLEARED),
         };
-        self.lineages.entry(id).or_insert(finding).clone()
+        self.lineages.entry(id).or_insert(lookup).clone()
     }
 
     fn is_cleared(&self, label: Label) -> bool {
         self.query.clearance.is_none_or(|clearance| label.is_within(clearance))
     }
 
-    fn worse(&self, a: Finding, b: Finding) -> Finding {
-        use Finding::*;
+    fn worse(&self, a: Lookup, b: Lookup) -> Lookup {
+        use Lookup::*;
         match (a, b) {
             (Private, _) | (_, Private) => Private,
             (Withheld(mark), _) | (_, Withheld(mark)) => Withheld(mark),

@@ -10,12 +10,13 @@ use warden_model::{
 
 use super::{
     Parts,
-    finder::{Finder, Finding, Sifted},
+    finder::{Finder, Lookup, Sifted},
 };
 use crate::{
+    content::{base64_text, is_media, range_in, splice, with_margins},
     language::words,
-    memory::items::{embedded_json, is_name, range_in},
-    redaction::splice,
+    memory::items::is_name,
+    perception::json_at,
 };
 
 const LONGEST_CATEGORY: usize = 32;
@@ -99,7 +100,7 @@ impl<'w, 'a> Walk<'w, 'a> {
     }
 
     fn object(&mut self, object: Json<'_>, place: Place) -> Edit {
-        let is_media = object.get("type").is_some_and(|kind| matches!(kind.raw(), r#""image""# | r#""audio""#));
+        let is_media = is_media(object);
         let (mut replacements, mut is_gone) = (Vec::new(), false);
         for (key, value) in object.members() {
             let name = key.as_str().unwrap_or_default();
@@ -178,7 +179,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             Role::Machinery if !text.contains(' ') => return Edit::Same,
             Role::Base64 if !text.contains(' ') => return self.base64(text),
             Role::Category if text.len() <= LONGEST_CATEGORY && words(text).nth(2).is_none() => {
-                return if matches!(self.finder.item(text), Finding::Private) {
+                return if matches!(self.finder.item(text), Lookup::Private) {
                     Edit::To(quoted(""))
                 } else {
                     Edit::Same
@@ -186,7 +187,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
             _ => {}
         }
-        let (rest, had_private) = match embedded_json(text, place.embedding) {
+        let (rest, had_private) = match json_at(text, place.embedding) {
             Some(document) => self.json(text, document.root(), place),
             None => self.text(text),
         };
@@ -211,24 +212,19 @@ impl<'w, 'a> Walk<'w, 'a> {
     /// As [`Self::text`]. A note that is JSON goes whole, with its keys and numbers.
     fn json(&mut self, text: &str, root: Json<'_>, place: Place) -> (Option<String>, bool) {
         let is_note = !self.finder.query.shelf.is_workspace && text.contains(char::is_alphanumeric);
-        let whole = if is_note { self.finder.item(text) } else { Finding::Unknown };
+        let whole = if is_note { self.finder.item(text) } else { Lookup::Unknown };
         if let Some(mark) = self.finder.withhold(&whole) {
-            return (Some(mark.to_owned()), matches!(whole, Finding::Private));
+            return (Some(mark.to_owned()), matches!(whole, Lookup::Private));
         }
         match self.value(root, Place { is_data: true, role: Role::Text, embedding: place.embedding + 1, ..place }) {
             Edit::Same => (None, false),
-            Edit::To(rest) => (
-                Some([&text[..text.len() - text.trim_start().len()], &rest, &text[text.trim_end().len()..]].concat()),
-                false,
-            ),
+            Edit::To(rest) => (Some(with_margins(text, &rest)), false),
             Edit::Gone => (Some(String::new()), true),
         }
     }
 
     fn base64(&mut self, text: &str) -> Edit {
-        let decoded =
-            BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok().and_then(|it| String::from_utf8(it).ok());
-        let sifted = decoded.map(|decoded| self.finder.sift(&decoded)).unwrap_or_default();
+        let sifted = base64_text(text).map(|decoded| self.finder.sift(&decoded)).unwrap_or_default();
         self.encoded = self.encoded.join(sifted.label.unwrap_or_default());
         self.label = Some(self.label.unwrap_or_default().join(self.finder.rest).join(self.encoded));
         sifted.rewritten.map_or(Edit::Same, |rest| Edit::To(quoted(&BASE64_STANDARD.encode(rest))))
@@ -237,6 +233,5 @@ impl<'w, 'a> Walk<'w, 'a> {
 
 /// A value's strings, without its keys.
 fn lower_texts(value: Json<'_>) -> Vec<String> {
-    let inside = value.items().chain(value.members().map(|(_, inner)| inner));
-    value.as_str().map(|text| text.to_lowercase()).into_iter().chain(inside.flat_map(lower_texts)).collect()
+    value.as_str().map(|text| text.to_lowercase()).into_iter().chain(value.values().flat_map(lower_texts)).collect()
 }

@@ -72,9 +72,7 @@ pub fn find(
     let forgotten = &reading.evidence.forgotten;
     // What the model made up is not the person's word, and a tool's description that steers is in no result's label.
     let steers = (0..reading.evidence.passages.len()).any(|at| reading.evidence.is(at, Marks::STEERING));
-    let worst = reading
-        .seen
-        .join(Label { integrity: if steers { Integrity::External } else { Integrity::Tool }, ..Label::default() });
+    let worst = reading.seen.join(Label { integrity: Integrity::Tool.if_it_steers(steers), ..Label::default() });
     let is_suspect = |at: &usize| (Integrity::Corpus..=worst.integrity).contains(&witnesses[*at].label.integrity);
     let hearing = Hearing {
         witnesses: &witnesses,
@@ -117,7 +115,7 @@ impl Reading<'_> {
             concordance
                 .add_source(witnesses.len(), passages.clone().map(|at| (evidence.wording().of(at), is_argument(&at))));
             let steers = passages.into_iter().any(|at| evidence.is(at, Marks::STEERING));
-            let integrity = if steers { source.integrity.max(Integrity::External) } else { source.integrity };
+            let integrity = source.integrity.if_it_steers(steers);
             witnesses.push(Witness {
                 label: Label { integrity, sensitivity: source.sensitivity },
                 own: Some(Origin { name: source.name.clone(), about, receipt: source.receipt.clone() }),
@@ -194,11 +192,6 @@ fn findings(text: &str) -> Findings {
     Findings {
         steering: scan.steering.iter().map(|found| found.kind).collect(),
         hidden: scan.hidden.iter().filter(|found| found.is_suspicious).map(|found| found.kind).collect(),
-        sensitive: scan
-            .sensitive
-            .iter()
-            .map(|found| found.kind)
-            .filter(|kind| kind.is_secret() || kind.is_private())
-            .collect(),
+        sensitive: scan.sensitive.iter().map(|found| found.kind).filter(|kind| kind.is_guarded()).collect(),
     }
 }
