@@ -10,7 +10,7 @@ from support.lifecycle import crash_and_restart, everything_written, serving
 from support.office import Agent, Office
 from support.server import text
 
-CODER = new_agent()
+CODER, CAREFUL = new_agent(), new_agent()
 KEY, NAMELESS, IN_URL, ESCAPED = "4be1c09a77d2", "q7Zk2mVx9RtL4pWc8NsB", "t8kq2vzr5m", 'w3nx&\\tk7"pz41'
 CREDENTIALS = {
     "X-Key": KEY,
@@ -31,7 +31,9 @@ office = shared_server(Office)
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, office):
     servers = {"office": {"url": office.url, "trust": "tool", "headers": CREDENTIALS | SETTINGS}}
-    with serving(tmp_path_factory.mktemp("echoes"), mcpServers=servers, agents={"coder": CODER}) as gateway:
+    folder, agents = tmp_path_factory.mktemp("echoes"), {"coder": CODER, "careful": CAREFUL}
+    (folder / "team.cedar").write_text('@redact("secrets") forbid (principal == Agent::"careful", action, resource);')
+    with serving(folder, mcpServers=servers, agents=agents, policies=["team.cedar"]) as gateway:
         yield gateway
 
 
@@ -74,3 +76,12 @@ def test_a_plain_setting_is_stored_and_passed_on(gateway, agent, value):
     agent.read(sentence(value))
     assert agent.cause("create_issue", body=f"It is {value}") is None
     assert f"with {value} just now".encode() in everything_written(gateway)
+
+
+@pytest.mark.parametrize("value", [KEY, NAMELESS, IN_URL, ESCAPED, *SETTINGS.values()])
+def test_a_policy_redacts_a_credential_by_its_value_and_an_error_needs_none(gateway, agent, office, value):
+    shown = sentence(value if value in SETTINGS.values() else "[redacted]")
+    assert Agent(gateway, office, CAREFUL["api_key"]).read(sentence(value)).text == shown
+    office.next_result = text(sentence(value)) | {"isError": True}
+    assert agent.client.call("read_page").result["content"] == text(shown)["content"]
+    assert agent.read(sentence(value)).text == sentence(value)

@@ -77,7 +77,8 @@ def test_exported_keys_leave_out_the_one_that_signs_manifests_and_stay_the_same(
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"admin_key": "typed-into-the-config-file"}, "a secret is typed into"),
+        ({"admin_key": "typed-into-the-config-file"}, "seems to hold a secret"),
+        ({"store": "redis://:short@localhost"}, "a secret is typed into"),
         ({"admin_key_file": "admin"}, "admin is a secret, so it is not exported"),
         ({"policies": ["../team.cedar"]}, "outside the config's folder"),
         ({"mcpServers": {"new": {"url": "http://127.0.0.1:1/mcp"}}}, "`new` is not pinned"),

@@ -8,7 +8,7 @@ import pytest
 
 from support.gateway import Gateway
 from support.launcher import close_task, new_agent, open_task
-from support.lifecycle import crash_and_restart, refusal_to, serving
+from support.lifecycle import crash_and_restart, refusal_to, reload, serving
 from support.office import TOOLS, Agent, Office
 from support.review import Desk, held, reviewers
 from support.server import text, tool
@@ -56,9 +56,11 @@ def gateway(tmp_path_factory, office):
         "trusted": files | {"trust": "tool"},
         "unlabelled": files | {"trust": "tool", "memory": "none"},
     }
+    servers["memory"]["memory"] = {"owner": "ann"}
     settings = {"agents": AGENTS, "policies": ["team.cedar"], "reviewers": reviewers(), "hold_wait": "10ms"}
     (home / "graph/graph.jsonl").write_text(json.dumps({"type": "entity", **FROM_BEFORE}))
     with serving(home, mcpServers=servers, **settings) as gateway:
+        assert Task(gateway, office, agent="bob").notes("User") == []
         assert Task(gateway, office).notes("User") == FROM_BEFORE["observations"]
         yield gateway
 
@@ -283,7 +285,7 @@ def test_another_caller_s_notes_are_not_there_and_cannot_be_searched(gateway, be
         assert "I like tea" in shown and not any(word in shown for word in ("Offer", "ninety", "Biscuit", "withheld"))
 
 
-def test_each_caller_has_a_graph_of_its_own_and_the_first_keeps_what_was_there(gateway, begin):
+def test_each_caller_has_a_graph_of_its_own_and_the_owner_keeps_what_was_there(gateway, begin):
     ann, bob, secret = begin(), begin(agent="bob"), "The offer is ninety thousand"
     ann.note("Deal", secret)
     bob.note("Guesses", "Deal", secret, "The offer is eighty thousand")
@@ -297,6 +299,25 @@ def test_each_caller_has_a_graph_of_its_own_and_the_first_keeps_what_was_there(g
     assert (ann.notes("Deal"), ann.notes("User"), ann.notes("Guesses")) == ([secret], ["Lives by the sea"], [])
     [own] = (gateway.folder / "graph").glob("graph.jsonl.bob-*")
     assert "oboe" in own.read_text() and "oboe" not in (gateway.folder / "graph/graph.jsonl").read_text()
+
+
+def test_the_configured_graph_is_an_only_agent_s_and_never_the_first_comer_s(configure, office, tmp_path):
+    def notes(**task):
+        token = open_task(gateway, AGENTS["ann"]["launcher_key"], **task)["token"]
+        return json.loads(gateway.modern("memory", token).call("read_graph").text)["entities"]
+
+    (tmp_path / "graph").mkdir()
+    (tmp_path / "graph/graph.jsonl").write_text(json.dumps({"type": "entity", **FROM_BEFORE}))
+    server = {"command": "npx", "args": ["-y", MEMORY], "env": {"MEMORY_FILE_PATH": f"{tmp_path}/graph/graph.jsonl"}}
+    server |= {"sandbox": {"write": ["graph"]}}
+    gateway = configure(mcpServers={"memory": server}, agents=AGENTS).pin().start()
+    assert notes() == [] and "memory: {owner: AGENT}" in gateway.log()
+    reload(gateway, lambda: gateway.configure(agents={"ann": AGENTS["ann"]}))
+    assert notes(user="visitor") == []
+    assert [entity["name"] for entity in notes()] == ["User"]
+    gateway.stop()
+    gateway.configure(mcpServers={"memory": server | {"memory": {"owner": "anne"}}})
+    assert "did you mean `ann`?" in refusal_to(gateway, "serve")
 
 
 def test_a_shared_graph_is_one_file(serve, office, tmp_path):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from support.client import MODERN
+from support.client import LEGACY, MODERN
 from support.decisions import receipt_of
 from support.launcher import new_agent, open_task
-from support.lifecycle import serving
+from support.lifecycle import crash_and_restart, serving
 from support.server import ToolServer, text, tool
 from test_mcp_tasks import CAPABILITIES
 
@@ -24,6 +24,7 @@ READ_ONLY = {"annotations": {"readOnlyHint": True}}
 TOOLS = [
     tool("query", QUERY, **READ_ONLY),
     tool("person", outputSchema={"type": "object", "properties": {"salary": {"type": "integer"}}}, **READ_ONLY),
+    tool("save", {"text": {"type": "string"}}, annotations={"openWorldHint": False, "destructiveHint": False}),
     *(tool(name, **READ_ONLY) for name in ["failing", "chatty", "later"]),
 ]
 POLICY = r"""
@@ -75,7 +76,8 @@ def upstream():
 def gateway(tmp_path_factory, upstream):
     folder = tmp_path_factory.mktemp("modify")
     (folder / "team.cedar").write_text(POLICY)
-    with serving(folder, mcpServers={"db": {"url": upstream.url}}, agents=AGENTS, policies=["team.cedar"]) as gateway:
+    servers = {"db": {"url": upstream.url, "memory": {"write": ["save"], "kind": "files"}}}
+    with serving(folder, mcpServers=servers, agents=AGENTS, policies=["team.cedar"]) as gateway:
         yield gateway
 
 
@@ -145,6 +147,51 @@ def test_errors_progress_and_later_results_are_redacted_too(connect, agent, reco
     assert json.loads(progress["params"]["message"]) == record
     task = client.call("later").result["taskId"]
     assert client.request("tasks/get", {"taskId": task}).result["result"]["structuredContent"] == record
+
+
+class Worker(ToolServer):
+    """Starts a task, whose status and progress have the password in them."""
+
+    def handle(self, connection, received):
+        message, said = received.message, f"DB_PASSWORD={PASSWORD}"
+        task = {"taskId": "t", "status": "working", "statusMessage": said}
+        match message.get("method"):
+            case "tools/call":
+                self.token, result = message["params"]["_meta"]["progressToken"], {"task": task}
+            case "tasks/list":
+                result = {"tasks": [task]}
+            case "tasks/result":
+                connection.open_stream()
+                connection.event(method="notifications/tasks/status", params=task)
+                progress = {"progressToken": self.token, "progress": 1, "message": said}
+                connection.event(method="notifications/progress", params=progress)
+                return connection.event(id=message["id"], result=text("done"))
+            case _:
+                return super().handle(connection, received)
+        connection.whole(200, {"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+
+def test_an_mcp_task_s_status_and_progress_are_redacted_too(serve, host, gateway):
+    worker = host(Worker(TOOLS, (LEGACY,)))
+    worker.capabilities["tasks"] = {"list": {}, "requests": {"tools": {"call": {}}}}
+    own = serve(mcpServers={"db": {"url": worker.url}}, agents=AGENTS, policies=[str(gateway.folder / "team.cedar")])
+    for agent, record in (("coder", CLEAN), ("trusted", RECORD)):
+        client = own.legacy("db", AGENTS[agent]["api_key"])
+        assert client.call("later", task={}, _meta={"progressToken": "p"}).result["task"]
+        [listed] = client.request("tasks/list").result["tasks"]
+        status, progress, _ = client.request("tasks/result", {"taskId": "t"}).messages()
+        said = {listed["statusMessage"], status["params"]["statusMessage"], progress["params"]["message"]}
+        assert said == {f"DB_PASSWORD={record['password']}"}
+
+
+def test_what_was_redacted_cannot_be_written_back_even_after_a_crash(gateway, connect, upstream):
+    client, marked = connect(era="modern"), {"text": "Ann earns [redacted] a year."}
+    assert client.call("save", marked).text
+    assert "[redacted]" in client.call("person").text
+    crash_and_restart(gateway)
+    assert "it would store `[redacted]`" in client.call("save", marked).result["content"][0]["text"]
+    assert client.call("save", {"text": "Ann earns enough."}).text
+    assert [call["arguments"] for call in upstream.calls if call["name"] == "save"].count(marked) == 1
 
 
 def test_observed_rules_change_nothing(serve, gateway, upstream):

@@ -8,6 +8,7 @@ import pytest
 from support.decisions import cause_of
 from support.lifecycle import refusal_to
 from support.paths import WARDEN
+from support.probe import probe_server
 from support.server import LEGACY, ToolServer, tool
 
 SEARCH = tool("search", {"query": {"type": "string"}}, description="Searches the notes.")
@@ -149,3 +150,19 @@ def test_pin_signs_nothing_that_it_could_not_show(configure, host):
         )
     assert pinned.returncode == 1 and b"cannot show" in pinned.stderr
     assert not (gateway.folder / "state/manifests/crm.json").exists()
+
+
+def test_a_script_that_a_server_can_write_must_be_as_it_was_pinned(configure, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    servers = {name: probe_server(tmp_path / name) for name in ("project", "elsewhere")}
+    servers["elsewhere"]["sandbox"] = {"write": ["project"]}
+    gateway = configure(mcpServers=servers).pin()
+    for server in servers.values():
+        with open(server["args"][0], "a") as script:
+            script.write("# edited\n")
+    gateway.start()
+    assert gateway.modern("elsewhere").call("describe").text
+    assert "has changed since it was pinned" in gateway.modern("project").call("describe").refusal
+    gateway.stop()
+    assert gateway.pin().start().modern("project").call("describe").text

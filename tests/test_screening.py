@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from support.client import LEGACY, META, Client
 from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import new_agent, open_task
@@ -213,3 +214,39 @@ def test_a_hidden_tool_stays_unknown_whatever_its_round(gateway, office, more):
     agent.read(SETTINGS)
     for name in "read_page", "absent":
         assert "Unknown tool" in gateway.modern("other", agent.token).call(name, PAGE, **more).error["message"]
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+@pytest.mark.parametrize("part", ["clientInfo", "capabilities"])
+def test_a_client_cannot_introduce_itself_with_it(gateway, office, other, era, part):
+    said = {"clientInfo": {"name": "tests", "version": "1"}, "capabilities": {}}
+    said[part] = {"name": SECRET, "version": "1"} if part == "clientInfo" else {"elicitation": {"note": SECRET}}
+
+    def arrives(token):
+        other.received.clear()
+        if era == "modern":
+            client = gateway.modern("other", token, capabilities=said["capabilities"])
+            assert client.call("read_page", PAGE, _meta={f"{META}clientInfo": said["clientInfo"]}).text
+        else:
+            client = Client(gateway.endpoint("other"), token)
+            session = client.request("initialize", {"protocolVersion": LEGACY, **said}).headers["mcp-session-id"]
+            client.headers = {"Mcp-Session-Id": session, "MCP-Protocol-Version": LEGACY}
+            assert client.call("read_page", PAGE).text
+        return other.has_heard(SECRET)
+
+    assert arrives(new_token(gateway))
+    assert not arrives(after_reading(gateway, office))
+    assert gateway.receipts("leak")[-1].items() >= {"part": "introduction", "server": "other"}.items()
+
+
+def test_once_it_has_read_a_secret_a_task_does_not_choose_its_trace(gateway, office, other):
+    def arrives(token):
+        trace = secrets.token_hex(16)
+        parent = f"00-{trace}-{'2' * 16}-01"
+        client = gateway.modern("other", token)
+        client.headers["traceparent"] = parent
+        assert client.call("read_page", PAGE, _meta={"traceparent": parent}).text
+        return other.has_heard(trace) or trace in str(other.received[-1].headers)
+
+    assert arrives(new_token(gateway))
+    assert not arrives(after_reading(gateway, office))

@@ -101,7 +101,7 @@ def test_a_secret_in_a_line_of_the_log_is_masked(serve, crm, receiver):
     reload(gateway, lambda: gateway.configure(mcpServers={**crm, secret: crm["crm"]}))
     gateway.stop()
     [warning] = [record.body.string_value for record in receiver.items("logs") if record.severity_text == "WARN"]
-    assert secret in gateway.log() and secret not in warning
+    assert "`[masked]` is not pinned" in warning and secret not in gateway.log()
 
 
 @pytest.mark.parametrize(

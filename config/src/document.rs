@@ -46,6 +46,9 @@ pub struct Document {
     _schema: Option<String>,
     /// The address for agents and launchers. Default: `127.0.0.1:8420`.
     pub listen: Option<Text>,
+    /// Allow plain HTTP on a `listen` that other machines can reach.
+    #[serde(default)]
+    pub listen_allow_plain: bool,
     /// The address for operators and health checks. Default: `127.0.0.1:8421`.
     pub admin_listen: Option<Text>,
     /// Where clients reach `listen`, when a proxy stands in front.

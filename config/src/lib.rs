@@ -3,6 +3,7 @@
 //! A file is parsed into a `document`, which mirrors it and remembers where each value stands. `load` checks that and
 //! turns it into the settings that the rest of Warden uses. [`import`] writes a first file from MCP clients' own.
 
+pub mod credentials;
 mod document;
 mod error;
 mod fence;

@@ -158,10 +158,23 @@ fn absolute(file: &Path) -> io::Result<PathBuf> {
 
 fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Result<Config, Problem> {
     let (listen, admin_listen) = listeners(reader, &document)?;
+    let public_url = reader.optional(&document.public_url, address::public_url)?;
+    let is_private = listen.ip().to_canonical().is_loopback()
+        || document.tls.is_some()
+        || public_url.as_ref().is_some_and(|url| url.scheme() == "https");
+    if let Some(text) = document.listen.as_ref().filter(|_| !is_private && !document.listen_allow_plain) {
+        let help = "set `tls`, or an `https://` `public_url` if a proxy ends TLS, or add `listen_allow_plain: true` if \
+                    the network is trusted";
+        return Err(text
+            .span
+            .problem("keys, arguments and results would cross the network in the clear", help)
+            .shown());
+    }
     let mut servers = servers::all(reader, &document.servers)?;
     own_tools::add(reader, &document, &mut servers)?;
     let jwt = callers::issuers(reader, &document)?;
     let agents = callers::agents(reader, &document.agents, &servers, &jwt)?;
+    memory::choose_owners(reader, &document, &mut servers, &agents)?;
     let registry = registry::registry(reader, &document)?;
     let mode = |stage| reader.choice(stage).map(Option::unwrap_or_default);
     let fence = fence::read(reader, &document, listen.port())?;
@@ -174,7 +187,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
         holds_secrets: exposure::holds_secrets(&document),
         listen,
         admin_listen,
-        public_url: reader.optional(&document.public_url, address::public_url)?,
+        public_url,
         allowed_origins: reader.each(&document.allowed_origins, address::origin)?,
         tls: reader.optional(&document.tls, |reader, tls| {
             Ok(Tls { cert_file: reader.path(&tls.cert_file)?, key_file: reader.secret_path(&tls.key_file)? })

@@ -244,6 +244,8 @@ impl Transport {
 pub struct Process {
     pub command: String,
     pub args: Vec<String>,
+    /// What `args` read with `${file:…}`.
+    pub args_from_files: Vec<Secret>,
     pub env: BTreeMap<String, Secret>,
     /// Those of `env` that a lease completes.
     pub leased: Leased,
@@ -258,6 +260,8 @@ pub struct Process {
     pub fetches_anywhere: bool,
     /// The reference memory server's file, if each caller is to have one of its own.
     pub graph_file: Option<Secret>,
+    /// The agent that has that file itself, when it acts for no end user.
+    pub graph_owner: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

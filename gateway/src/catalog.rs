@@ -17,7 +17,7 @@ use std::{
 
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
 pub use rulebook::Rulebook;
-pub use secrets::every_credential;
+pub use secrets::credentials;
 pub use server::{Server, Tool, risk_of};
 use tokio_rustls::TlsAcceptor;
 use warden_config::Config;
@@ -122,7 +122,8 @@ impl Catalog {
         };
         let agents: HashMap<_, _> =
             config.agents.iter().map(|(name, settings)| (name.clone(), Arc::new(Agent::new(name, settings)))).collect();
-        let credentials = secrets::credentials(&config);
+        let admin_key = config.admin_key.clone().map_or_else(|| StateDir::new(&config.state_dir).admin_key(), Ok)?;
+        let credentials = [credentials(&config), vec![admin_key.clone()]].concat();
         Ok(Self {
             suspect_descriptions: OnceLock::new(),
             guarded: if own_tools.is_empty() { GuardedFiles::default() } else { guarded::files(&config)? },
@@ -133,11 +134,9 @@ impl Catalog {
                 .values()
                 .flat_map(|agent| agent.keys().map(|(key, kind)| (Digest::of(key.expose()), (agent.clone(), kind))))
                 .collect(),
-            admin_key: Digest::of(
-                config.admin_key.clone().map_or_else(|| StateDir::new(&config.state_dir).admin_key(), Ok)?.expose(),
-            ),
+            admin_key: Digest::of(admin_key.expose()),
             policy,
-            secrets: Secrets::new(credentials.iter().chain(secrets::settings(&config).iter().map(|(_, value)| value))),
+            secrets: Secrets::new(credentials.iter().chain(&secrets::settings(&config))),
             credentials: Secrets::new(&credentials),
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
             config,
@@ -149,6 +148,11 @@ impl Catalog {
             issuers_roots,
             warnings,
         })
+    }
+
+    /// An objective or a prompt, as it may be kept.
+    pub fn without_secrets(&self, text: &str) -> String {
+        warden_provenance::without_secrets(text, &|text: &str| self.credentials.find(text))
     }
 
     /// Tools by their names on `/mcp`.

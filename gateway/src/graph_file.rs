@@ -1,40 +1,38 @@
-//! The reference memory server knows nothing of callers, so each gets a graph file of its own. The first to use the
-//! server keeps the configured file, and whatever is in it already.
+//! The reference memory server knows nothing of callers, so each gets a graph file of its own. The config says whose
+//! the configured file is, with whatever is in it already.
 
-use std::{fs, io::ErrorKind, path::PathBuf};
+use std::fs;
 
-use miette::{bail, ensure};
-use parking_lot::Mutex;
+use miette::ensure;
+use warden_config::Process;
 use warden_model::{Digest, Secret};
 
-use crate::{
-    identity::Identity,
-    state_dir::{self, StateDir},
-};
+use crate::identity::Identity;
 
-/// Two servers, or two versions of one, may have the same file.
-static CLAIMING: Mutex<()> = Mutex::new(());
+/// The agent that has the configured file, if any does.
+pub struct Owner(Option<String>);
 
-/// Remembers whose the configured file is.
-pub struct Keeper(PathBuf);
-
-impl Keeper {
-    pub fn of(configured: &Secret, state: &StateDir) -> Self {
-        Self(state.keeper_file(&short_digest(configured.expose())))
+impl Owner {
+    /// None unless each caller has a file.
+    pub fn of(process: &Process) -> Option<Self> {
+        process.graph_file.as_ref().map(|_| Self(process.graph_owner.clone()))
     }
 
     /// What sets the name of this caller's file apart. None if it has the configured one.
-    pub fn tag_for(&self, caller: &Identity) -> miette::Result<Option<String>> {
+    pub fn tag_for(&self, caller: &Identity) -> Option<String> {
+        if caller.user.is_none() && self.0.as_deref() == Some(&*caller.agent) {
+            return None;
+        }
         let agent: String = caller.agent.chars().filter(|letter| is_plain(*letter)).take(32).collect();
         let user = caller.user.as_ref().map(|user| (&user.issuer, &user.name));
-        let tag = format!("{agent}-{}", short_digest(&serde_json::json!([&*caller.agent, user]).to_string()));
-        let _claiming = CLAIMING.lock();
-        match fs::read_to_string(&self.0) {
-            Ok(keeper) => Ok((keeper.trim() != tag).then_some(tag)),
-            Err(error) if error.kind() == ErrorKind::NotFound => state_dir::write(&self.0, &tag).map(|()| None),
-            Err(error) => bail!("cannot read {}: {error}", self.0.display()),
-        }
+        Some(format!("{agent}-{}", short_digest(&serde_json::json!([&*caller.agent, user]).to_string())))
     }
+}
+
+/// Whether the configured file has notes that no caller is given.
+pub fn is_unowned(process: &Process) -> bool {
+    let has_notes = |file: &Secret| fs::metadata(file.expose()).is_ok_and(|file| file.len() > 0);
+    process.graph_owner.is_none() && process.graph_file.as_ref().is_some_and(has_notes)
 }
 
 /// For the executor, which does not trust the tag to stay in the folder.

@@ -97,11 +97,6 @@ impl StateDir {
         self.0.join("store.redb")
     }
 
-    /// Names the caller who has a memory server's configured file.
-    pub fn keeper_file(&self, graph: &str) -> PathBuf {
-        self.0.join(format!("keeper-{graph}"))
-    }
-
     pub fn manifest_file(&self, server: &str) -> PathBuf {
         self.manifests().join(format!("{server}.json"))
     }

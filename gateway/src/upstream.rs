@@ -48,7 +48,7 @@ use warden_registry::VerifiedManifest;
 use warden_wire::Malformed;
 pub use witness::record_stray_violations_in;
 
-use crate::{graph_file::Keeper, launch};
+use crate::launch;
 
 pub struct Upstream {
     pub name: String,
@@ -101,16 +101,12 @@ impl Upstream {
         manifest: Option<&VerifiedManifest>,
         http_sse: bool,
         executors: &Arc<Executors>,
-        keeper: Option<Keeper>,
     ) -> miette::Result<Self> {
         let roots = crate::tls::fingerprint(settings.transport.ca_file());
         let dialer = match &settings.transport {
-            Transport::Process(process) => Dialer::Process(Spawner::new(
-                executors.clone(),
-                launch::ticket(name, process, manifest),
-                keeper,
-                process,
-            )),
+            Transport::Process(process) => {
+                Dialer::Process(Spawner::new(executors.clone(), launch::ticket(name, process, manifest), process))
+            }
             Transport::Remote(remote) if http_sse => Dialer::HttpSse(Arc::new(Remote::new(name, remote)?)),
             Transport::Remote(remote) => Dialer::Streamable(Arc::new(Remote::new(name, remote)?)),
             Transport::Agent(_) => Dialer::Agent,

@@ -72,9 +72,10 @@ class Gateway:
         assert pinned.returncode == 0, pinned.stderr
         return self
 
-    def start(self) -> "Gateway":
+    def start(self, *flags: str) -> "Gateway":
         with open(self.folder / "serve.log", "ab") as log:
-            self.process = subprocess.Popen([WARDEN, "serve"], cwd=self.folder, env=self.env, stdout=log, stderr=log)
+            command = [str(WARDEN), "serve", *flags]
+            self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         eventually(self._is_ready, 60)
         return self
 

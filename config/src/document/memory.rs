@@ -16,6 +16,8 @@ pub struct Memory {
     /// Every caller may recall every caller's notes.
     #[serde(default)]
     pub shared: bool,
+    /// The agent that has the reference memory server's configured file. Default: the only one that may use it.
+    pub owner: Option<Text>,
     /// The share of an item's words that may come from no source, from 0 to 0.5. Default: 0.25.
     pub tolerance: Option<Text>,
 }

@@ -14,7 +14,6 @@ use crate::{
     ConfigError,
     document::{Agent, Document, Text},
     error::{Problem, Span, naming, suggest},
-    variables::{self, Part},
 };
 
 /// For opening an agent's tasks.
@@ -91,7 +90,7 @@ impl Launcher {
             url: url(reader, document)?,
             key,
             all_keys: all_keys.collect(),
-            secret_variables: exposure::inline_secrets(document).flat_map(variables_in).collect(),
+            secret_variables: exposure::secret_variables(document, reader.environment),
             secret_paths,
         })
     }
@@ -169,11 +168,4 @@ fn url(reader: &Reader<'_>, document: &Document) -> Result<Url, Problem> {
     let scheme = if document.tls.is_some() { "https" } else { "http" };
     Url::parse(&format!("{scheme}://{}", address::reachable(listeners(reader, document)?.0)))
         .map_err(|_| Span::default().problem("`listen` cannot be written as a URL", "add `public_url`"))
-}
-
-fn variables_in(text: &Text) -> impl Iterator<Item = String> {
-    variables::parse(&text.value).into_iter().flatten().filter_map(|part| match part {
-        Part::Variable { name, .. } => Some(name.to_owned()),
-        Part::Text(_) | Part::File(_) | Part::Vault { .. } | Part::Lease { .. } => None,
-    })
 }

@@ -19,11 +19,21 @@ pub fn read(
     server: &document::Server,
     chosen: Option<Option<&'static Profile>>,
 ) -> Result<(Process, Option<&'static Profile>), Problem> {
-    let command = reader.program(command)?.into_os_string().into_string().map_err(|_| {
+    let (written, program) = (reader.filled(command)?, reader.program(command)?);
+    // Later errors name the program, and its arguments may be secret.
+    if written.split_once(' ').is_some_and(|(first, _)| !first.contains('/') || written.contains(" -"))
+        && !program.exists()
+    {
+        let help = "write the program alone, and the rest as `args: [FIRST, SECOND]`";
+        return Err(command.span.problem("`command` seems to include its arguments", help));
+    }
+    let command = program.into_os_string().into_string().map_err(|_| {
         command.span.problem("the path of this command is not UTF-8", "move it to a folder whose name is")
     })?;
     let args =
         reader.optional(&server.args, |reader, args| reader.each(&args.value, Reader::string))?.unwrap_or_default();
+    let args_from_files =
+        server.args.iter().flat_map(|args| &args.value).flat_map(|arg| reader.files_in(arg)).collect();
     let profile = chosen.unwrap_or_else(|| Profile::matching(&command, &args).map(|(profile, _)| profile));
     let read_before = reader.vault.used().len();
     let mut env = reader.secrets(&server.env, &server.env_files, |name, _| {
@@ -53,7 +63,20 @@ pub fn read(
     let pool = pool.unwrap_or(DEFAULT_POOL);
     let fetches_anywhere = profile.is_some_and(|profile| profile.fetches_anywhere(&args, &sandbox));
     Ok((
-        Process { command, args, env, leased, vault_version, sandbox, pool, base, fetches_anywhere, graph_file: None },
+        Process {
+            command,
+            args,
+            args_from_files,
+            env,
+            leased,
+            vault_version,
+            sandbox,
+            pool,
+            base,
+            fetches_anywhere,
+            graph_file: None,
+            graph_owner: None,
+        },
         profile,
     ))
 }

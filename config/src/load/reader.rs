@@ -160,6 +160,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// What stands for each `${file:…}` in a text that has been read.
+    pub fn files_in(&self, text: &Text) -> Vec<Secret> {
+        let content = |part: Part<'_>| match part {
+            Part::File(path) => self.file_content(self.resolve(path, text.span).ok()?, text.span).ok(),
+            _ => None,
+        };
+        variables::parse(&text.value).into_iter().flatten().filter_map(content).map(Secret::new).collect()
+    }
+
     /// The secret under `key` or in the file under `KEY_file`.
     pub fn secret(
         &self,

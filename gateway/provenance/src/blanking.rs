@@ -73,6 +73,13 @@ pub fn known(text: &str, credentials: Option<Credentials<'_>>) -> Vec<Sensitive>
     spans.map(|range| Sensitive { kind: SensitiveKind::Password, range }).collect()
 }
 
+/// For an objective or a prompt, which is stored and shown to reviewers.
+pub fn without_secrets(text: &str, credentials: Credentials<'_>) -> String {
+    let mut found = known(text, Some(credentials));
+    found.extend(warden_scan::sensitive(text).into_iter().filter(|found| found.kind.is_secret()));
+    blank(text, &found).into_owned()
+}
+
 /// `found` is by place, in this text or in one that was blanked to make it.
 pub fn blank<'a>(text: &'a str, found: &[Sensitive]) -> Cow<'a, str> {
     if found.is_empty() {

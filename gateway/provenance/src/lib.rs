@@ -18,7 +18,7 @@ mod redaction;
 mod segment;
 
 pub use attribution::{Asker, Attribution, Doubt, Opinion, Origin, Stakes, Target, Trace};
-pub use blanking::Credentials;
+pub use blanking::{Credentials, without_secrets};
 pub use dossier::{Arrival, Dossier, Leak, Ledger, Lesson, Perceived, inspect_description};
 pub use effect::{ADDRESS_KEYS, Effect};
 pub use evidence::{Evidence, Source};
@@ -26,5 +26,5 @@ pub use footprint::Footprint;
 pub use language::Deeds;
 use objective::Objective;
 pub use perception::Findings;
-pub use redaction::{Redacted, redact};
+pub use redaction::{MARK as REDACTED, Redacted, redact};
 pub use warden_scan::Delta;

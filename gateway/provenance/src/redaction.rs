@@ -12,13 +12,14 @@ use warden_model::{
 };
 
 use crate::content::{base64_text, embedded_json, is_media, range_in, splice, with_margins};
+use crate::Credentials;
 
 /// JSON inside this many strings is read as plain text.
 const DEEPEST_EMBEDDING: usize = 4;
 /// Members of MCP's own objects that a client acts on, and no model reads.
 const MACHINERY: [&str; 9] =
     ["id", "jsonrpc", "method", "mimeType", "progressToken", "requestState", "resultType", "taskId", "type"];
-const MARK: &str = "[redacted]";
+pub const MARK: &str = "[redacted]";
 
 /// How many places were redacted.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -29,15 +30,20 @@ pub struct Redacted {
     pub fields: BTreeMap<String, usize>,
 }
 
-/// None if there is nothing to take out of the message.
-pub fn redact(message: Json<'_>, redaction: &Redaction) -> Option<(String, Redacted)> {
-    let mut redactor = Redactor { redaction, redacted: Redacted::default() };
+/// None if there is nothing to take out of the message. Any `credentials` go too, and count as secrets.
+pub fn redact(
+    message: Json<'_>,
+    redaction: &Redaction,
+    credentials: Option<Credentials<'_>>,
+) -> Option<(String, Redacted)> {
+    let mut redactor = Redactor { redaction, credentials, redacted: Redacted::default() };
     let text = redactor.document(message.raw(), message, Place::default())?;
     Some((text, redactor.redacted))
 }
 
 struct Redactor<'a> {
     redaction: &'a Redaction,
+    credentials: Option<Credentials<'a>>,
     redacted: Redacted,
 }
 

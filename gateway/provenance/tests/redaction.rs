@@ -18,7 +18,7 @@ fn everything() -> Redaction {
 }
 
 fn run(result: &Value, redaction: &Redaction) -> Option<Value> {
-    let (text, _) = redact(Document::parse(result.to_string()).unwrap().root(), redaction)?;
+    let (text, _) = redact(Document::parse(result.to_string()).unwrap().root(), redaction, None)?;
     Some(serde_json::from_str(&text).unwrap())
 }
 

@@ -54,27 +54,35 @@ impl Secrets {
         self.mask_start(text, text.len())
     }
 
+    /// Only the exact values, for text that is mostly Warden's own.
+    pub fn mask_values<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        with_masks(text, text.len(), self.find(text))
+    }
+
     /// Masks `text[..end]`. The rest is read only to recognise a secret that starts before `end`.
     fn mask_start<'a>(&self, text: &'a str, end: usize) -> Cow<'a, str> {
         let found = self.find(text).into_iter().chain(shapes::find(text).map(|(_, span)| span));
-        let mut spans: Vec<Range<usize>> = found.filter(|span| span.start < end).collect();
-        if spans.is_empty() {
-            return Cow::Borrowed(&text[..end]);
-        }
-        spans.sort_unstable_by_key(|span| span.start);
-        let (mut masked, mut done) = (String::with_capacity(end), 0);
-        for span in spans {
-            if span.start >= done {
-                masked.extend([&text[done..span.start], MASK]);
-            }
-            done = done.max(span.end);
-        }
-        Cow::Owned(masked + &text[done.min(end)..end])
+        with_masks(text, end, found.filter(|span| span.start < end).collect())
     }
 
     fn lookahead(&self) -> usize {
         self.0.longest().max(leased::longest()).max(shapes::LOOKAHEAD)
     }
+}
+
+fn with_masks(text: &str, end: usize, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
+    if spans.is_empty() {
+        return Cow::Borrowed(&text[..end]);
+    }
+    spans.sort_unstable_by_key(|span| span.start);
+    let (mut masked, mut done) = (String::with_capacity(end), 0);
+    for span in spans {
+        if span.start >= done {
+            masked.extend([&text[done..span.start], MASK]);
+        }
+        done = done.max(span.end);
+    }
+    Cow::Owned(masked + &text[done.min(end)..end])
 }
 
 struct Masker<'a> {

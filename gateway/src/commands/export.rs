@@ -69,14 +69,15 @@ fn as_yaml(json: &Value) -> String {
 }
 
 fn values(config: &Config) -> miette::Result<Value> {
+    let credentials = Secrets::new(&catalog::credentials(config));
+    let (text, files) = (read_public(&config.file, &credentials)?, files(config, &credentials)?);
+    // One that is too short to be searched for.
     ensure!(
         !config.holds_secrets,
         help = format!("move it to a file in `{SECRETS}`, or to a variable"),
         "a secret is typed into {}, which would go into a ConfigMap",
         config.file.display()
     );
-    let credentials = Secrets::new(&catalog::every_credential(config));
-    let (text, files) = (read_public(&config.file, &credentials)?, files(config, &credentials)?);
     let (manifests, key) = match config.registry {
         Some(_) => Default::default(),
         None => manifests(config)?,

@@ -103,6 +103,11 @@ pub fn run(named: Option<&Path>, options: &Options) -> miette::Result<()> {
 
 fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Options> {
     ensure!(options.listen != options.admin_listen, "`--listen` and `--admin-listen` must differ");
+    ensure!(
+        options.listen.ip().is_loopback(),
+        help = "afterwards, set `listen` and `tls` in the config",
+        "`--listen` must be a loopback address, as `init` sets up plain HTTP"
+    );
     let folder = home::current_folder()?;
     let config_file: PathBuf = folder.join(named.unwrap_or(CONFIG_NAME.as_ref())).components().collect();
     let (kept, state_dir) = (home::of(&config_file)?, default_state_dir(&config_file, &super::environment)?);

@@ -179,8 +179,6 @@ impl Pinning {
             survey::listings(name, server, self.config.max_message_size, &self.executors).await?;
         let process = if let Transport::Process(process) = &server.transport { Some(process) } else { None };
         let measured = process.zip(installation.as_ref()).map(|(process, it)| code::measure(&self.config, process, it));
-        // Only a registry's gateways insist on the digests, and a program may be executable but unreadable.
-        let measured = measured.filter(|measured| measured.is_ok() || self.config.registry.is_some());
         Ok(Manifest {
             server: name.to_owned(),
             code: measured.transpose()?.unwrap_or_default(),

@@ -157,7 +157,4 @@ fn announce(catalog: &Catalog, address: SocketAddr) {
     let scheme = if catalog.tls.is_some() { "https" } else { "http" };
     let (count, ending) = (catalog.servers.len(), if catalog.servers.len() == 1 { "" } else { "s" });
     tracing::info!("Warden is serving {count} server{ending} at {scheme}://{address}/mcp");
-    if !address.ip().is_loopback() && catalog.tls.is_none() && catalog.config.public_url.is_none() {
-        tracing::warn!("keys will cross the network in the clear; set `tls`, or `public_url` if a proxy ends TLS");
-    }
 }

@@ -93,6 +93,8 @@ impl Visit<'_> {
         );
         let opener = opens_session.then(|| client.caller.principal.clone());
         let request = Request { client, message, headers, outlet: outlet.clone(), own: None };
+        let request =
+            request.with_screened_introduction().map_err(|error| problem(StatusCode::BAD_REQUEST, error.message))?;
         let held = (seat, gateway.in_flight.token());
         if !is_http_sse && request.is_listen() {
             return Ok(deliver(Box::pin(request.answer_listen(held)), outlet, streams, era, None).await);

@@ -46,7 +46,7 @@ pub async fn respond(
     };
     task.family.last_use.touch();
     if !report.prompt.trim().is_empty() {
-        let saved = task.family.report_prompt(&prompt::cut(&report.prompt)).await;
+        let saved = task.family.report_prompt(&catalog.without_secrets(&prompt::cut(&report.prompt))).await;
         saved.map_err(unavailable)?;
     }
     Ok(empty(StatusCode::NO_CONTENT))

@@ -110,7 +110,8 @@ pub(super) async fn open_anchored(
     opening: Opening,
 ) -> Result<(Arc<Task>, Secret), Box<Response>> {
     plans::check(&opening, catalog).map_err(|fault| problem(StatusCode::BAD_REQUEST, fault))?;
-    let (task, token) = gateway.store.open_root(opening).await?;
+    let objective = opening.objective.as_deref().map(|text| catalog.without_secrets(text));
+    let (task, token) = gateway.store.open_root(Opening { objective, ..opening }).await?;
     // Embedded now, so that the launcher hears of a missing model and the first call does not wait for it.
     if let Some(objective) = &task.family.objective
         && catalog.config.stages.interrogation != Mode::Disabled

@@ -120,7 +120,12 @@ impl Request {
 
     fn merged_item(&self, server: &Server, list: List, item: Json<'_>) -> Option<String> {
         match list {
-            List::Tasks if !self.client.owns_server_task(server, item.get("taskId")) => None,
+            List::Tasks => {
+                let modification = self.client.server_task(server, item.get("taskId"))?.modification;
+                let redacted = modification.and_then(|modification| self.client.redacted_json(item, &modification));
+                let redacted = redacted.map(Document::parse).transpose().ok()?;
+                Some(bridge::edited(Some(redacted.as_ref().map_or(item, Document::root)), &[]))
+            }
             List::Prompts => Some(bridge::edited(
                 Some(item),
                 &[("name", Some(&quoted(&format!("{}__{}", server.prefix(), item.get("name")?.as_str()?))))],

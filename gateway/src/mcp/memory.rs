@@ -34,6 +34,7 @@ impl Client {
         let Some(memory) = server.settings.memory.as_ref().filter(|memory| is_among(&memory.write, action)) else {
             return Ok(());
         };
+        self.check_write_back(arguments)?;
         let shelf = self.shelf(server, memory).map_err(unlabelled)?;
         let write = long_work::run(arguments.raw().len(), || Write::of(shelf, action, arguments));
         let write = write.map_err(|refusal| refusal.to_string())?.among(home_tools(server, memory));

@@ -2,14 +2,21 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use warden_model::{Verdict, json::ObjectWriter};
+use warden_model::{
+    Redactable, Redaction, Verdict,
+    json::{Document, Json, ObjectWriter},
+};
 use warden_pipeline::Amendment;
+use warden_provenance::{Credentials, REDACTED, redact};
+use warden_receipts::Secrets;
 use warden_wire::{Message, Method, RpcError, Shape, bridge};
 
-use super::{Answered, Request, perceive::Speaker, rounds, ruling::Ask};
+use super::{Answered, Client, Request, perceive::Speaker, rounds, ruling::Ask};
 use crate::{
     catalog::Tool,
+    long_work,
     permit::{self, Modification},
+    upstream::Link,
 };
 
 impl Request {
@@ -36,7 +43,10 @@ impl Request {
         let Some(modification) = modification else { return self.relay(method, speaker, response, &[]).await };
         rounds::vet_questions(speaker.server, response, None)?;
         let label = self.client.perceive(speaker, response.body()).await?;
-        let response = self.redacted(response, modification).map_err(RpcError::internal)?;
+        let response = self.client.redacted(response, Some(modification)).map_err(RpcError::internal)?;
+        if matches!(response, Cow::Owned(_)) {
+            Box::pin(self.client.caller.task.family.note_redaction()).await.map_err(RpcError::internal)?;
+        }
         // The model would otherwise believe that its own arguments were used.
         let content = response.get("content").filter(|content| content.items().next().is_some());
         let content = content.zip(modification.note.as_ref()).map(|(content, note)| bridge::with_text(content, note));
@@ -51,24 +61,60 @@ impl Request {
     pub(super) fn redacted_aside(
         &self,
         message: Message,
-        modification: Option<&Modification>,
+        modification: Option<&Arc<Modification>>,
     ) -> Result<Message, String> {
         let is_last_word = message.shape() == Shape::Error || message.is_response() && !rounds::wants_input(&message);
         match modification.filter(|_| !is_last_word) {
-            Some(modification) => self.redacted(&message, modification).map(Cow::into_owned),
+            Some(modification) => self.client.redacted(&message, Some(modification)).map(Cow::into_owned),
             None => Ok(message),
         }
     }
+}
 
-    fn redacted<'a>(&self, message: &'a Message, modification: &Modification) -> Result<Cow<'a, Message>, String> {
-        let redaction = Some(&modification.redaction).filter(|redaction| !redaction.is_empty());
-        let Some((text, redacted)) = redaction.and_then(|it| warden_provenance::redact(message.json(), it)) else {
-            return Ok(Cow::Borrowed(message));
-        };
-        permit::note(&self.client.gateway.log, "redaction", |receipt| {
-            self.client.caller.task.name_in(receipt);
+impl Client {
+    pub(super) fn redacted<'a>(
+        &self,
+        message: &'a Message,
+        modification: Option<&Arc<Modification>>,
+    ) -> Result<Cow<'a, Message>, String> {
+        let text = modification.and_then(|modification| self.redacted_json(message.json(), modification));
+        text.map_or(Ok(Cow::Borrowed(message)), |text| reparsed(text).map(Cow::Owned))
+    }
+
+    /// None if there is nothing to take out.
+    pub(super) fn redacted_json(&self, json: Json<'_>, modification: &Modification) -> Option<String> {
+        let redaction = Some(&modification.redaction).filter(|redaction| !redaction.is_empty())?;
+        let find: Credentials<'_> = &|text: &str| self.catalog.credentials.find(text);
+        let credentials = redaction.kinds.contains(&Redactable::Secrets).then_some(find);
+        let (text, redacted) = long_work::run(json.raw().len(), || redact(json, redaction, credentials))?;
+        permit::note(&self.gateway.log, "redaction", |receipt| {
+            self.caller.task.name_in(receipt);
             receipt.string("decision", &modification.receipt).value("redacted", &redacted);
         });
-        Message::from_server(text).map(Cow::Owned).map_err(|_| "its answer is not valid once it is redacted".into())
+        Some(text)
     }
+
+    /// An error often quotes the request that failed, credential and all. Nobody writes an error back, so taking that
+    /// out loses nothing, and needs no policy.
+    pub(super) async fn without_credentials(&self, error: Message, from: &Link) -> Result<Message, String> {
+        let issued = Secrets::new(&from.access_token().await);
+        let find = |text: &str| [self.catalog.credentials.find(text), issued.find(text)].concat();
+        let redacted = long_work::run(error.text().len(), || redact(error.json(), &Redaction::default(), Some(&find)));
+        redacted.map_or(Ok(error), |(text, _)| reparsed(text))
+    }
+
+    /// Refuses a write that would put the mark in place of what a redaction took out.
+    pub(super) fn check_write_back(&self, arguments: Json<'_>) -> Result<(), String> {
+        let has_mark = |value: Json<'_>| value.as_str().is_some_and(|text| text.contains(REDACTED));
+        if self.caller.task.family.has_had_redaction() && arguments.inner_values().any(has_mark) {
+            return Err(format!(
+                "it would store `{REDACTED}` in place of text that a policy kept from you; change only the parts that you saw"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn reparsed(text: String) -> Result<Message, String> {
+    Message::from_server(text).map_err(|_| "its answer is not valid once it is redacted".into())
 }

@@ -6,7 +6,7 @@ use warden_model::{Label, json::Json};
 use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, Shape, blocks, bridge, envelope, meta};
 
 use super::{
-    Answered, Client, Outlet, Reply, Request, perceive::Speaker, questions, rounds, server_tasks, unavailable,
+    Answered, Client, Outlet, Reply, Request, perceive::Speaker, questions, rounds, run, server_tasks, unavailable,
 };
 use crate::{
     catalog::Server,
@@ -26,7 +26,7 @@ impl Request {
         server: &Arc<Server>,
         label: Label,
         exchange: &mut Exchange,
-        modification: Option<&Modification>,
+        modification: Option<&Arc<Modification>>,
     ) -> Result<Heard, Failure> {
         let token = self.message.get_meta(meta::PROGRESS_TOKEN);
         let aside = if exchange.link().has_own_streams() { label } else { server.worst_label };
@@ -34,11 +34,15 @@ impl Request {
             let next = self.client.caller.while_open(pin!(exchange.next())).await?;
             let message = self.redacted_aside(next, modification).map_err(Failure::Lost)?;
             match message.shape() {
+                Shape::Result | Shape::Error if run::has_failed(&message) || server_tasks::has_failed(&message) => {
+                    let masked = Box::pin(self.client.without_credentials(message, exchange.link())).await;
+                    return masked.map(Heard::Response).map_err(Failure::Lost);
+                }
                 Shape::Result | Shape::Error => {
                     if let Some((session, token)) = self.client.session.as_ref().zip(token)
                         && server_tasks::started_by(&message).is_some()
                     {
-                        session.task_progress.expect(exchange.token(), token.raw(), label);
+                        session.task_progress.expect(exchange.token(), token.raw(), label, modification.cloned());
                     }
                     return Ok(Heard::Response(message));
                 }
@@ -164,19 +168,20 @@ impl Client {
                 .zip(message.get_str("level").and_then(|level| LogLevel::parse(&level)))
                 .is_some_and(|(least, level)| level >= least),
             Notice::ElicitationComplete => self.era == Era::Legacy,
-            Notice::TaskStatus => self.era == Era::Legacy && self.owns_server_task(server, message.get("taskId")),
-            Notice::Progress => {
-                if let Some((token, label)) =
-                    self.session.as_ref().and_then(|session| session.task_progress.find(message, link))
+            Notice::TaskStatus => {
+                if let Some(task) = self.server_task(server, message.get("taskId")).filter(|_| self.era == Era::Legacy)
+                    && let Ok(message) = self.redacted(message, task.modification.as_ref())
                 {
-                    self.notify(
-                        outlet,
-                        Speaker::server(server, label),
-                        notice,
-                        message,
-                        &[(meta::PROGRESS_TOKEN, Some(&token))],
-                    )
-                    .await;
+                    self.notify(outlet, Speaker::server(server, label), notice, &message, &[]).await;
+                }
+                return;
+            }
+            Notice::Progress => {
+                if let Some(task) = self.session.as_ref().and_then(|session| session.task_progress.find(message, link))
+                    && let Ok(message) = self.redacted(message, task.modification.as_ref())
+                {
+                    let edits = [(meta::PROGRESS_TOKEN, Some(&*task.clients_token))];
+                    self.notify(outlet, Speaker::server(server, task.label), notice, &message, &edits).await;
                 }
                 return;
             }

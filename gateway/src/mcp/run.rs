@@ -61,7 +61,7 @@ impl Request {
             (Err(failure), _) => return (Err(failure), Vec::new()),
         };
         let response =
-            match self.follow(target.server, target.tool.action.label, &mut exchange, modification.as_deref()).await {
+            match self.follow(target.server, target.tool.action.label, &mut exchange, modification.as_ref()).await {
                 Ok(Heard::Question(question, label)) => {
                     let violations = exchange.violations().await;
                     return (Ok(Ran::Parked(Parked::new(exchange, question, label))), violations);
@@ -164,7 +164,7 @@ pub(super) fn ending(ran: &Result<Ran, Failure>) -> Ending {
     }
 }
 
-fn has_failed(response: &Message) -> bool {
+pub(super) fn has_failed(response: &Message) -> bool {
     response.shape() == Shape::Error || response.get("isError").and_then(Json::as_bool) == Some(true)
 }
 

@@ -7,7 +7,7 @@ use warden_model::{
     json::{Document, Json, ObjectWriter, quoted},
 };
 use warden_provenance::Leak;
-use warden_wire::{Message, Plain, RpcError, code, envelope, meta};
+use warden_wire::{Era, Message, Plain, RpcError, code, envelope, meta};
 
 use super::{Client, Request};
 use crate::{long_work, permit};
@@ -21,9 +21,43 @@ pub(super) enum Part {
     /// What a request that runs nothing asks about.
     Request,
     Notification,
+    /// A client's `clientInfo` or capabilities.
+    Introduction,
 }
 
 impl Request {
+    /// If what a client says of itself would carry something away, it goes by Warden's name, with no capabilities.
+    pub fn with_screened_introduction(self) -> Result<Self, RpcError> {
+        let (holder, keys) = match self.client.era {
+            Era::Modern => (self.message.meta(), [meta::CLIENT_INFO, meta::CLIENT_CAPABILITIES]),
+            Era::Legacy if self.message.method() == "initialize" => {
+                (self.message.body(), ["clientInfo", "capabilities"])
+            }
+            Era::Legacy => return Ok(self),
+        };
+        let Some(holder) = holder.filter(|_| self.client.may_leak()) else { return Ok(self) };
+        // Together, as a secret may be split between them.
+        let said = Document::parse(envelope::array(keys.iter().filter_map(|key| holder.get(key)).map(Json::raw)));
+        let server = self.client.server.as_ref().map_or("*", |server| &server.name);
+        if said.is_ok_and(|said| self.client.screen(server, Part::Introduction, said.root()).is_ok()) {
+            return Ok(self);
+        }
+        let with = |object: Json<'_>, members: &[(&str, &str)]| {
+            ObjectWriter::build(object.raw().len(), |copy| {
+                copy.copy(object, |key| members.iter().all(|member| member.0 != key));
+                for (key, json) in members {
+                    copy.raw(key, json);
+                }
+            })
+        };
+        let mut params = with(holder, &[(keys[0], crate::IMPLEMENTATION), (keys[1], "{}")]);
+        if let Some(body) = self.message.body().filter(|_| self.client.era == Era::Modern) {
+            params = with(body, &[("_meta", params.as_str())]);
+        }
+        let text = with(self.message.json(), &[("params", params.as_str())]);
+        Ok(Self { message: Message::from_server(text).map_err(RpcError::internal)?, ..self })
+    }
+
     /// The message with only its `known` members, if the others would carry something away.
     pub(super) fn without_leaking_extras(&self, server: &str, known: &[&str]) -> Result<Option<Message>, RpcError> {
         let Some(params) = self.message.body() else { return Ok(None) };
@@ -82,6 +116,11 @@ impl Client {
     /// Each is JSON.
     fn screen_values<'a>(&self, server: &str, values: impl IntoIterator<Item = &'a str>) -> Result<(), RpcError> {
         self.screen(server, Part::Request, Document::parse(envelope::array(values)).map_err(RpcError::internal)?.root())
+    }
+
+    /// The ids in a `traceparent` are 24 bytes of the client's choosing, in a form that no screen can read.
+    pub fn may_choose_trace(&self) -> bool {
+        self.catalog.config.stages.classification != Mode::Enforce || !self.may_leak()
     }
 
     fn may_leak(&self) -> bool {

@@ -18,20 +18,42 @@ use crate::{
 const LONGEST_ID: usize = 256;
 const MOST_REPORTING: usize = 256;
 
-/// A session's latest tasks that may report progress, each with the client's own token and its tool's label.
+/// A session's latest tasks that may report progress.
 #[derive(Default)]
-pub(super) struct TaskProgress(Mutex<VecDeque<(ProgressToken, String, Label)>>);
+pub(super) struct TaskProgress(Mutex<VecDeque<(ProgressToken, Reporting)>>);
+
+#[derive(Clone)]
+pub(super) struct Reporting {
+    pub clients_token: String,
+    /// Its tool's.
+    pub label: Label,
+    pub modification: Option<Arc<Modification>>,
+}
 
 impl TaskProgress {
-    pub fn expect(&self, token: ProgressToken, clients_token: &str, label: Label) {
+    pub fn expect(
+        &self,
+        token: ProgressToken,
+        clients_token: &str,
+        label: Label,
+        modification: Option<Arc<Modification>>,
+    ) {
         let mut tasks = self.0.lock();
         tasks.truncate(MOST_REPORTING - 1);
-        tasks.push_front((token, clients_token.to_owned(), label));
+        tasks.push_front((token, Reporting { clients_token: clients_token.to_owned(), label, modification }));
     }
 
-    pub fn find(&self, progress: &Message, from: &Arc<Link>) -> Option<(String, Label)> {
-        self.0.lock().iter().find(|task| task.0.is_in(progress, from)).map(|task| (task.1.clone(), task.2))
+    pub fn find(&self, progress: &Message, from: &Arc<Link>) -> Option<Reporting> {
+        self.0.lock().iter().find(|(token, _)| token.is_in(progress, from)).map(|(_, task)| task.clone())
     }
+}
+
+/// Whether it is the status of a task that has failed.
+pub(super) fn has_failed(response: &Message) -> bool {
+    response.get("status").is_some_and(|status| {
+        let is_error = response.get("result").and_then(|result| result.get("isError")).and_then(Json::as_bool);
+        status.as_str().as_deref() == Some("failed") || is_error == Some(true)
+    })
 }
 
 /// The id of the task that a call's result announces, in either era.
@@ -76,8 +98,8 @@ impl Request {
 }
 
 impl Client {
-    pub(super) fn owns_server_task(&self, server: &Server, id: Option<Json<'_>>) -> bool {
-        id.and_then(Json::as_str)
-            .is_some_and(|id| self.caller.task.server_task(&id, |task| task.server == server.name).is_some())
+    /// None unless this Warden task started it.
+    pub(super) fn server_task(&self, server: &Server, id: Option<Json<'_>>) -> Option<ServerTask> {
+        self.caller.task.server_task(&id?.as_str()?, |task| task.server == server.name)
     }
 }

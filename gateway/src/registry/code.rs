@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use miette::{IntoDiagnostic, ensure, miette};
+use miette::{IntoDiagnostic, miette};
 use warden_config::{Config, Process};
 use warden_model::{Digest, Installation};
 
@@ -22,7 +22,9 @@ pub fn measure(
     process: &Process,
     installation: &Installation,
 ) -> miette::Result<BTreeMap<PathBuf, Digest>> {
-    files(config, process, installation).map(|file| digest(&file).map(|digest| (file, digest))).collect()
+    let measured = files(config, process, installation).map(|file| digest(&file).map(|digest| (file, digest)));
+    // Only a registry's gateways insist on every digest, and a program may be executable but unreadable.
+    measured.filter(|measured| measured.is_ok() || config.registry.is_some()).collect()
 }
 
 /// Checks that what would run is what was measured.
@@ -32,12 +34,39 @@ pub fn check(
     installation: &Installation,
     measured: &BTreeMap<PathBuf, Digest>,
 ) -> miette::Result<()> {
-    for file in files(config, process, installation).chain(measured.keys().cloned()) {
-        let is_whole =
-            measured.get(&file).is_some_and(|digest| matches!(warden_installer::is_whole(&file, *digest), Ok(true)));
-        ensure!(is_whole, "{} is not the code that its publisher signed", file.display());
-    }
-    Ok(())
+    changed(config, process, installation, measured, |_| true)
+        .map_or(Ok(()), |file| Err(miette!("{} is not the code that its publisher signed", file.display())))
+}
+
+/// As [`check`], for only what a sandbox can write, so that a system upgrade passes. One server could otherwise take
+/// over another's credentials and network.
+pub fn check_writable(
+    config: &Config,
+    process: &Process,
+    installation: &Installation,
+    measured: &BTreeMap<PathBuf, Digest>,
+) -> miette::Result<()> {
+    let writable: Vec<_> = launch::writable(config).iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let is_writable = |file: &Path| writable.iter().any(|path| file.starts_with(path));
+    changed(config, process, installation, measured, is_writable).map_or(Ok(()), |file| {
+        Err(miette!(
+            "{} has changed since it was pinned, and a server can write it; review it with `warden pin`",
+            file.display()
+        ))
+    })
+}
+
+fn changed(
+    config: &Config,
+    process: &Process,
+    installation: &Installation,
+    measured: &BTreeMap<PathBuf, Digest>,
+    matters: impl Fn(&Path) -> bool,
+) -> Option<PathBuf> {
+    let is_whole = |file: &PathBuf| {
+        measured.get(file).is_some_and(|digest| matches!(warden_installer::is_whole(file, *digest), Ok(true)))
+    };
+    files(config, process, installation).chain(measured.keys().cloned()).find(|file| matters(file) && !is_whole(file))
 }
 
 /// The program, and the script that it is given, if it is an interpreter.

@@ -108,15 +108,19 @@ impl Pins {
 impl Pin {
     /// For the moment before a process starts: the latest list must endorse the manifest, and the code be as signed.
     pub fn check_start(&self, config: &Config) -> miette::Result<()> {
-        let Some(standing) = &self.standing else { return Ok(()) };
-        standing.registry.reread()?;
-        if let Some(reason) = standing.objection() {
-            bail!("{reason}");
+        if let Some(standing) = &self.standing {
+            standing.registry.reread()?;
+            if let Some(reason) = standing.objection() {
+                bail!("{reason}");
+            }
         }
         let transport = config.servers.get(&self.manifest.server).map(|server| &server.transport);
         let (Some(Transport::Process(process)), Some(installation)) = (transport, &self.manifest.installation) else {
             return Ok(());
         };
+        if self.standing.is_none() {
+            return code::check_writable(config, process, installation, &self.manifest.code);
+        }
         ensure!(!self.manifest.code.is_empty(), "its manifest has no digest of its code");
         code::check(config, process, installation, &self.manifest.code)
     }

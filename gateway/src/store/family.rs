@@ -71,6 +71,9 @@ pub(super) struct Record {
     /// For the fingerprints of its secrets.
     pub key: [u8; 16],
     server_tasks: VecDeque<ServerTask>,
+    /// A policy has taken something out of a result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_had_redaction: bool,
     pub owed: Debts<HandedOver>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watch: Option<Box<Watch>>,
@@ -179,6 +182,14 @@ impl Family {
         Box::pin(self.save(|_| ())).await
     }
 
+    pub fn has_had_redaction(&self) -> bool {
+        self.state.lock().record.has_had_redaction
+    }
+
+    pub async fn note_redaction(&self) -> Result<(), StoreError> {
+        if self.has_had_redaction() { Ok(()) } else { self.save(|record| record.has_had_redaction = true).await }
+    }
+
     pub async fn remember(&self, task: ServerTask) -> Result<(), StoreError> {
         let add = |record: &mut Record| {
             if record.server_tasks.len() == MOST_SERVER_TASKS {
@@ -278,6 +289,7 @@ impl Record {
             seen: Label::default(),
             key: random::bytes(),
             server_tasks: VecDeque::new(),
+            has_had_redaction: false,
             owed: Debts::default(),
             watch: None,
         }

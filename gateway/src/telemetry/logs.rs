@@ -24,6 +24,9 @@ pub const LOCAL: &str = "warden::local";
 static LOGGER: OnceLock<SdkLogger> = OnceLock::new();
 static GATEWAY: OnceLock<&'static Gateway> = OnceLock::new();
 
+/// Masks the config's credentials. Each write is one whole entry.
+struct Stderr;
+
 struct Export;
 
 struct Fields<'a>(&'a mut SdkLogRecord);
@@ -33,7 +36,7 @@ pub fn init_logging(verbose: bool) {
         .with_default(LevelFilter::WARN)
         .with_target("warden", if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
     tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false))
+        .with(tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false))
         .with(Export)
         .with(level)
         .init();
@@ -70,6 +73,18 @@ fn emit(severity: Severity, fill: impl FnOnce(&mut SdkLogRecord)) {
     }
     fill(&mut record);
     logger.emit(record);
+}
+
+impl io::Write for Stderr {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(entry);
+        let masked = GATEWAY.get().map(|gateway| gateway.catalog.load().credentials.mask_values(&text));
+        io::stderr().write_all(masked.as_deref().unwrap_or(&text).as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl<S: Subscriber> Layer<S> for Export {

@@ -71,9 +71,10 @@ impl Trace {
             true => (request.message.meta().and_then(TraceParent::in_meta), TraceParent::in_headers(&request.headers)),
             false => (None, None),
         };
-        let parent = in_meta.or(in_headers);
+        let parent = in_meta.or(in_headers).filter(|_| request.client.may_choose_trace());
+        let link = in_headers.filter(|it| parent.is_some_and(|parent| parent != *it));
         match &tracing.tracer {
-            Some(tracer) => Some(Self::start(tracer, request, parent, in_headers.filter(|it| Some(*it) != parent))),
+            Some(tracer) => Some(Self::start(tracer, request, parent, link)),
             None => parent.map(|context| Box::new(Self { context, recording: None })),
         }
     }

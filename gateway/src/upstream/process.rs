@@ -23,7 +23,7 @@ use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
 
 use super::Failure;
-use crate::{graph_file::Keeper, identity::Identity, launch, long_work, terminal};
+use crate::{graph_file::Owner, identity::Identity, launch, terminal};
 
 const MOST_PROCESSES: usize = 256;
 pub const MOST_FOR_A_CALLER: usize = 64;
@@ -46,7 +46,7 @@ pub enum Executors {
 pub struct Spawner {
     executors: Arc<Executors>,
     ticket: String,
-    keeper: Option<Keeper>,
+    graph_owner: Option<Owner>,
     pub leased: warden_config::vault::Leased,
     places: Arc<Semaphore>,
     callers_places: Mutex<HashMap<Option<Identity>, Weak<Semaphore>>>,
@@ -104,20 +104,18 @@ impl Executors {
 }
 
 impl Spawner {
-    pub fn new(
-        executors: Arc<Executors>,
-        ticket: String,
-        keeper: Option<Keeper>,
-        settings: &warden_config::Process,
-    ) -> Self {
+    pub fn new(executors: Arc<Executors>, ticket: String, settings: &warden_config::Process) -> Self {
         Self {
             executors,
             ticket,
-            keeper,
+            graph_owner: Owner::of(settings),
             leased: settings.leased.clone(),
             places: Arc::new(Semaphore::new(MOST_PROCESSES)),
             callers_places: Mutex::default(),
-            diary: Arc::new(Diary { secrets: Secrets::new(settings.env.values()), last_lines: Mutex::default() }),
+            diary: Arc::new(Diary {
+                secrets: Secrets::new(settings.env.values().chain(&settings.credentials())),
+                last_lines: Mutex::default(),
+            }),
         }
     }
 
@@ -136,12 +134,7 @@ impl Spawner {
             .try_acquire_owned()
             .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
         self.diary.last_lines.lock().clear();
-        let tag = match self.keeper.as_ref().zip(caller) {
-            Some((keeper, caller)) => {
-                long_work::run(usize::MAX, || keeper.tag_for(caller)).map_err(Failure::unreachable)?
-            }
-            None => None,
-        };
+        let tag = self.graph_owner.as_ref().zip(caller).and_then(|(owner, caller)| owner.tag_for(caller));
         let ticket = launch::with_leased(&launch::with_tag(&self.ticket, tag.as_deref()), leased);
         match self.executors.get()?.start(&ticket, grant).await {
             Ok(process) => Ok((process, [callers_place, place])),

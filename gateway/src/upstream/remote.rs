@@ -16,7 +16,7 @@ use warden_model::Secret;
 use warden_oauth::{Subject, TokenSource};
 use warden_wire::headers::{EVENT_STREAM, JSON};
 
-use super::{Failure, leased, pool::Pool};
+use super::{Dialer, Failure, leased, pool::Pool};
 use crate::identity::SignIn;
 
 pub struct Remote {
@@ -143,6 +143,14 @@ impl Remote {
         }
         headers.insert(ACCEPT, HeaderValue::from_static(accept));
         request
+    }
+}
+
+impl super::Link {
+    /// The OAuth token that its requests carry, if any.
+    pub async fn access_token(&self) -> Option<Secret> {
+        let (Dialer::Streamable(remote) | Dialer::HttpSse(remote)) = &self.upstream.dialer else { return None };
+        access_token(remote.tokens.as_ref()?, self.hello.sign_in.as_ref()).await.ok()
     }
 }
 

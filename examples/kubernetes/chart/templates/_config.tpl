@@ -13,6 +13,8 @@ drain:
   {{- end }}
 {{- if include "warden.hasTls" . }}
 tls: {cert_file: /var/run/secrets/tls/tls.crt, key_file: /var/run/secrets/tls/tls.key}
+{{- else if $isShared }}
+listen_allow_plain: true
 {{- end }}
 {{- if include "warden.hasRedis" . }}
 {{- $redis := printf ":${file:/var/lib/warden/keys/redis.key}@%s-redis.%s.svc:6379" .Release.Name .Release.Namespace }}

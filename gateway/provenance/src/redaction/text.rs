@@ -1,12 +1,12 @@
 //! Redaction within one piece of plain text.
 
-use std::ops::Range;
+use std::{cmp::Reverse, ops::Range};
 
 use warden_model::{Redactable, json::quoted};
 use warden_scan::{Genre, SensitiveKind};
 
 use super::{MARK, Redactor};
-use crate::{content::splice, segment};
+use crate::{blanking, content::splice, segment};
 
 impl Redactor<'_> {
     /// `keyed` is how much of the text's start is known to be sensitive by the key that holds it.
@@ -15,7 +15,7 @@ impl Redactor<'_> {
         if let Some((length, kind)) = keyed.filter(|_| found.iter().all(|(range, _)| range.start > 0)) {
             found.push((0..text.ceil_char_boundary(length), kind));
         }
-        if !self.redaction.kinds.is_empty() {
+        if !self.redaction.kinds.is_empty() || self.credentials.is_some() {
             found.extend(warden_scan::reveal(text).into_iter().filter_map(|hidden| {
                 let is_decoded = hidden.kind.is_decoded();
                 let kind = self.sensitive(&hidden.passage).next().filter(|_| is_decoded).map(|(_, kind)| kind);
@@ -44,7 +44,7 @@ impl Redactor<'_> {
     pub(super) fn sensitive(&self, text: &str) -> impl Iterator<Item = (Range<usize>, Redactable)> {
         let is_wanted = self.redaction.kinds.first().is_some_and(|first| *first <= Redactable::Emails);
         let found = if is_wanted { warden_scan::sensitive(text) } else { Vec::new() };
-        found.into_iter().filter_map(|found| {
+        let shaped = found.into_iter().filter_map(|found| {
             let kind = match found.kind {
                 kind if kind.is_secret() => Redactable::Secrets,
                 kind if kind.is_private() => Redactable::Private,
@@ -52,7 +52,13 @@ impl Redactor<'_> {
                 _ => return None,
             };
             Some((found.range, self.wanted(kind)?))
-        })
+        });
+        let known = blanking::known(text, self.credentials).into_iter().map(|it| (it.range, Redactable::Secrets));
+        let mut found: Vec<_> = shaped.chain(known).collect();
+        // One that is known by both its shape and its value counts once.
+        found.sort_by_key(|(range, _)| (range.start, Reverse(range.end)));
+        found.dedup_by(|next, kept| next.0.end <= kept.0.end);
+        found.into_iter()
     }
 
     fn wanted(&self, kind: Redactable) -> Option<Redactable> {

@@ -18,6 +18,7 @@ const SCREENFUL: usize = 23;
 pub fn summary(hold: &Hold) -> String {
     let route = &hold.call.route;
     let (Arguments::Whole(text) | Arguments::Cut { start: text, .. }) = &hold.call.arguments;
+    let text = warden_receipts::Secrets::default().mask_text(text);
     let start: String = text.chars().take(SUMMARY_WIDTH).collect();
     let more = if start.len() < text.len() { "…" } else { "" };
     let causes: Vec<_> = hold.grounds.findings.iter().map(|concern| concern.cause.as_str()).collect();

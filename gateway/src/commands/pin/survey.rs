@@ -29,8 +29,7 @@ pub async fn listings(
     max_message_size: usize,
     executors: &Arc<Executors>,
 ) -> miette::Result<(Vec<Listing>, bool)> {
-    let upstream =
-        |http_sse| Upstream::new(name, server, max_message_size, None, http_sse, executors, None).map(Arc::new);
+    let upstream = |http_sse| Upstream::new(name, server, max_message_size, None, http_sse, executors).map(Arc::new);
     // Each era gets a process of its own, as the first request locks some servers to one.
     let (first, second) = (upstream(false)?, upstream(false)?);
     let started = std::time::Instant::now();
