@@ -60,6 +60,9 @@ struct Options {
     /// The length of a round
     #[arg(long, default_value = "2000", value_name = "MILLISECONDS")]
     round_ms: NonZero<u64>,
+    /// The length of the soak
+    #[arg(long, default_value = "30", value_name = "MINUTES")]
+    soak_minutes: NonZero<u32>,
     #[command(subcommand)]
     mode: Option<Mode>,
 }
@@ -104,6 +107,7 @@ fn run(options: Options) -> Result {
         plot: Default::default(),
         rounds: options.rounds.get(),
         round: Duration::from_millis(options.round_ms.get()),
+        soak: Duration::from_mins(options.soak_minutes.get().into()),
     };
     report::preamble(&bench)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

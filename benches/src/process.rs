@@ -35,6 +35,14 @@ pub struct Memory {
     pub proportional: f64,
 }
 
+/// What would grow with a leak.
+#[derive(Clone, Copy)]
+pub struct Holdings {
+    /// Anonymous memory that is resident.
+    pub megabytes: f64,
+    pub descriptors: f64,
+}
+
 struct Stat {
     pid: i32,
     parent: i32,
@@ -90,6 +98,21 @@ impl Process {
             childrens_peak: children.iter().filter_map(|&pid| peak_megabytes(pid)).fold(0.0, |sum, peak| sum + peak),
             proportional: pids.iter().filter_map(|&pid| megabytes(pid, "smaps_rollup", "\nPss:")).sum(),
         })
+    }
+
+    /// The gateway's, and its executor's.
+    pub fn holdings(&self) -> Result<[Holdings; 2]> {
+        let read = |stat: &Stat| -> Result<Holdings> {
+            Ok(Holdings {
+                megabytes: megabytes(stat.pid, "status", "\nRssAnon:")
+                    .ok_or("the gateway or its executor has ended")?,
+                descriptors: fs::read_dir(format!("/proc/{}/fd", stat.pid))?.count() as f64,
+            })
+        };
+        match &self.family()?[..] {
+            [gateway, executor, ..] => Ok([read(gateway)?, read(executor)?]),
+            _ => Err("the gateway or its executor has ended".into()),
+        }
     }
 
     /// Moves stdio servers off the core that they inherited from the gateway.

@@ -11,6 +11,7 @@ mod replicas;
 mod revocation;
 mod scale;
 mod sizes;
+mod soak;
 mod spawn;
 mod stdio;
 mod tasks;
@@ -82,6 +83,8 @@ pub enum Table {
     Grant,
     /// A call to a new, confined process, against bubblewrap. Needs root
     Spawn,
+    /// Memory and descriptors through a long mix of work. Printed only if named
+    Soak,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -101,6 +104,7 @@ pub struct Bench {
     pub plot: RefCell<Plot>,
     pub rounds: usize,
     pub round: Duration,
+    pub soak: Duration,
 }
 
 impl Target {
@@ -138,6 +142,7 @@ impl Bench {
             Table::Replicas => replicas::print(self, scratch).await,
             Table::Watchtower => watchtower::print(self, scratch).await,
             Table::Grant => grant::print(self, scratch).await,
+            Table::Soak => soak::print(self, scratch).await,
             Table::Spawn => spawn::print(self, scratch).await,
         }
     }

@@ -1,13 +1,6 @@
 //! Who a request is from.
 
-use std::{
-    borrow::Cow,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use jiff::Timestamp;
@@ -17,6 +10,7 @@ use warden_pipeline::Authority;
 use warden_provenance::Dossier;
 
 use crate::{
+    capacity::Account,
     cards,
     catalog::{Agent, Catalog, KeyKind},
     gateway::Gateway,
@@ -26,9 +20,6 @@ use crate::{
     store::{StoreError, Task},
     upstream::{Failure, Slots},
 };
-
-/// Requests and streams that one caller may have open at once.
-const MOST_IN_FLIGHT: usize = 16_384;
 
 /// What a bearer token turned out to be.
 pub enum Bearer {
@@ -62,12 +53,8 @@ pub struct Principal {
     pub sessions: Sessions,
     pub rounds: Rounds,
     pub routes: Routes,
-    in_flight: AtomicUsize,
     last_use: LastUse,
 }
-
-/// One of a caller's places for a request.
-pub struct Seat(Arc<Principal>);
 
 /// The error is None when there was no token at all. An agent's task may be out of date until [`Caller::catch_up`].
 pub async fn authenticate(
@@ -145,6 +132,17 @@ async fn recognise(
     Ok(Bearer::Agent(Caller { agent, principal, task, credential }))
 }
 
+impl Bearer {
+    /// Launchers and hooks have their own, so that an agent which has taken its share can still be stopped.
+    pub fn account(&self) -> &Arc<Account> {
+        match self {
+            Self::Launcher(agent) => &agent.launchers_account,
+            Self::Hook(agent) => &agent.hooks_account,
+            Self::Agent(caller) => caller.account(),
+        }
+    }
+}
+
 impl Caller {
     /// Brings what other replicas have done to its task. It comes after the request's last byte, as the agent could
     /// otherwise write the rest from what it has read elsewhere in the meantime.
@@ -154,6 +152,10 @@ impl Caller {
             self.task = current.map_err(unavailable)?.ok_or_else(invalid)?;
         }
         Ok(())
+    }
+
+    pub fn account(&self) -> &Arc<Account> {
+        &self.principal.sign_in.account
     }
 
     pub fn identity(&self) -> &Identity {
@@ -232,31 +234,24 @@ impl Caller {
 impl Principal {
     pub fn new(identity: &Identity) -> Self {
         Self {
-            sign_in: Arc::new(SignIn { identity: identity.clone(), jwt: Default::default(), wallet: None }),
+            sign_in: Arc::new(SignIn {
+                identity: identity.clone(),
+                jwt: Default::default(),
+                account: Arc::default(),
+                wallet: None,
+            }),
             slots: Slots::default(),
             sessions: Sessions::default(),
             rounds: Rounds::default(),
             routes: Routes::default(),
-            in_flight: AtomicUsize::new(0),
             last_use: LastUse::default(),
         }
-    }
-
-    pub fn seat(self: &Arc<Self>) -> Option<Seat> {
-        let seat = Seat(self.clone());
-        (self.in_flight.fetch_add(1, Relaxed) < MOST_IN_FLIGHT).then_some(seat)
     }
 
     /// Ends what has been idle for `idle`, and says whether the caller itself is still about.
     pub fn sweep(&self, idle: Duration) -> bool {
         self.rounds.sweep();
         self.sessions.sweep(idle) || self.last_use.idle() <= idle
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.in_flight.fetch_sub(1, Relaxed);
     }
 }
 

@@ -31,7 +31,8 @@ use warden_wire::Era;
 
 use self::server::Draft;
 use crate::{
-    identity::Identity, launch, registry::Pins, second_opinion::Adviser, state_dir::StateDir, tls, upstream::Executors,
+    capacity::Account, identity::Identity, launch, registry::Pins, second_opinion::Adviser, state_dir::StateDir, tls,
+    upstream::Executors,
 };
 
 pub struct Catalog {
@@ -67,6 +68,8 @@ pub struct Agent {
     /// When it signs in with a key.
     pub identity: Identity,
     pub settings: warden_config::Agent,
+    pub launchers_account: Arc<Account>,
+    pub hooks_account: Arc<Account>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,7 +173,12 @@ fn classifier(config: &Config) -> miette::Result<Option<Arc<Classifier>>> {
 
 impl Agent {
     fn new(name: &str, settings: &warden_config::Agent) -> Self {
-        Self { identity: Identity { agent: name.into(), user: None }, settings: settings.clone() }
+        Self {
+            identity: Identity { agent: name.into(), user: None },
+            settings: settings.clone(),
+            launchers_account: Arc::default(),
+            hooks_account: Arc::default(),
+        }
     }
 
     fn keys(&self) -> impl Iterator<Item = (&Secret, KeyKind)> {

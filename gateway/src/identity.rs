@@ -4,6 +4,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warden_model::{Secret, json::ObjectWriter};
 
+use crate::capacity::Account;
+
 /// An agent and the end user that it acts for. Nothing of a server's state is shared between two of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
@@ -21,6 +23,7 @@ pub struct User {
 pub struct SignIn {
     pub identity: Identity,
     pub jwt: Arc<Mutex<Option<Secret>>>,
+    pub account: Arc<Account>,
     /// On the links of one task to servers that take leased credentials.
     pub wallet: Option<Arc<crate::vault::Wallet>>,
 }

@@ -2,6 +2,7 @@
 
 mod bounded;
 mod caller;
+mod capacity;
 mod cards;
 mod catalog;
 mod commands;

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use warden_embedder::{Assets, Embedder, Embedding};
 
-use crate::idle::LastUse;
+use crate::{capacity::PerCaller, identity::Identity, idle::LastUse};
 
 pub struct Semantics {
     assets: Option<Assets>,
@@ -28,6 +28,8 @@ pub struct Semantics {
     is_cramped: bool,
     /// The model runs one text at a time, so more threads would only wait, in the pool that reloads need.
     threads: Semaphore,
+    /// A caller has two places in the queue for those, so others never wait behind all of its calls.
+    queueing: PerCaller<Identity>,
 }
 
 impl Semantics {
@@ -42,6 +44,7 @@ impl Semantics {
             last_side_effect: LastUse::default(),
             is_cramped: std::thread::available_parallelism().is_ok_and(|cores| cores.get() <= 2),
             threads: Semaphore::new(4),
+            queueing: PerCaller::new(2),
         }
     }
 

@@ -40,7 +40,7 @@ use parking_lot::Mutex;
 pub use process::Executors;
 use process::Spawner;
 use remote::Remote;
-pub use slot::{Hold, MOST_SUBSCRIPTIONS, Seat, Slot, Slots};
+pub use slot::{Interest, MOST_SUBSCRIPTIONS, Seat, Slot, Slots};
 pub use turn::Turn;
 use warden_config::Transport;
 use warden_model::{Allowlist, Digest, Isolation};
@@ -52,8 +52,8 @@ use crate::launch;
 
 pub struct Upstream {
     pub name: String,
-    /// The fingerprint of its `ca_file`, as it was read.
-    pub roots: Digest,
+    /// Of its `ca_file`, as it was read.
+    pub ca_fingerprint: Digest,
     dialer: Dialer,
     /// None unless it is a confined process.
     allowlist: Option<Allowlist>,
@@ -102,7 +102,7 @@ impl Upstream {
         http_sse: bool,
         executors: &Arc<Executors>,
     ) -> miette::Result<Self> {
-        let roots = crate::tls::fingerprint(settings.transport.ca_file());
+        let ca_fingerprint = crate::tls::fingerprint(settings.transport.ca_file());
         let dialer = match &settings.transport {
             Transport::Process(process) => {
                 Dialer::Process(Spawner::new(executors.clone(), launch::ticket(name, process, manifest), process))
@@ -113,7 +113,7 @@ impl Upstream {
         };
         Ok(Self {
             name: name.to_owned(),
-            roots,
+            ca_fingerprint,
             dialer,
             allowlist: settings.transport.allowlist().cloned(),
             pool: if let Transport::Process(process) = &settings.transport { process.pool } else { 1 },

@@ -59,8 +59,9 @@ impl Leases {
                 ended.cancel();
                 leases.tenants.remove(&id);
             });
-            let SignIn { identity, jwt, .. } = &*principal.sign_in;
-            let sign_in = Arc::new(SignIn { identity: identity.clone(), jwt: jwt.clone(), wallet });
+            let SignIn { identity, jwt, account, .. } = &*principal.sign_in;
+            let sign_in =
+                Arc::new(SignIn { identity: identity.clone(), jwt: jwt.clone(), account: account.clone(), wallet });
             Arc::new(Tenant { slots: Slots::default(), sign_in })
         };
         leases.tenants.entry(id.clone()).or_insert_with(admit).clone()

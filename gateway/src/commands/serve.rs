@@ -56,6 +56,7 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
     }
     let gateway = runtime.block_on(async { open(config, connection) })?;
     telemetry::watch(gateway);
+    crate::capacity::publish_metrics();
     let exporter = crate::siem::Exporter::start(gateway)?;
     let served = runtime.block_on(serve(gateway, listeners, started));
     // Calls that outlasted the drain write their outcomes as they are dropped.

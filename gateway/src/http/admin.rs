@@ -18,17 +18,19 @@ use http::{
 use hyper::body::Incoming;
 use warden_model::Digest;
 
-use super::response::{Response, json, problem, unavailable};
-use crate::{caller::bearer_token, gateway::Gateway};
+use super::response::{Answered, Response, json, problem, unavailable};
+use crate::{caller::bearer_token, capacity::Visitor, gateway::Gateway};
 
-pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> Response {
+pub async fn respond(gateway: &'static Gateway, visitor: &Visitor, request: Request<Incoming>) -> Response {
     let (head, body) = request.into_parts();
     let steps: Vec<_> = head.uri.path().split('/').skip(1).collect();
-    let is_admin =
-        || bearer_token(&head.headers).is_some_and(|key| Digest::of(key) == gateway.catalog.load().admin_key);
+    let is_admin = bearer_token(&head.headers).is_some_and(|key| Digest::of(key) == gateway.catalog.load().admin_key);
+    if is_admin {
+        visitor.sign_in();
+    }
     let reads_store = matches!(steps[..], ["v1", part, ..] if !["receipts", "servers", "reviewers"].contains(&part));
     if reads_store
-        && is_admin()
+        && is_admin
         && let Err(error) = gateway.store.catch_up().await
     {
         return *unavailable(error);
@@ -41,7 +43,7 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
             gateway.store.check_reachable().map(ready).map_err(unavailable)
         }
         ("GET", ["metrics"]) => metrics().await,
-        (_, ["v1", ..]) if !is_admin() => Ok(unauthorized()),
+        (_, ["v1", ..]) if !is_admin => Ok(unauthorized()),
         ("GET", ["v1", "overview"]) => Ok(overview::show(gateway)),
         ("GET", ["v1", "objectives", task]) => overview::task(gateway, task).await,
         ("GET", ["v1", "receipts"]) => receipts::search(gateway, head.uri.query()).await,
@@ -71,7 +73,7 @@ pub async fn respond(gateway: &'static Gateway, request: Request<Incoming>) -> R
     answered.unwrap_or_else(|refusal| *refusal)
 }
 
-async fn metrics() -> Result<Response, Box<Response>> {
+async fn metrics() -> Answered {
     let text = crate::telemetry::scrape().await.ok_or_else(|| unavailable("the metrics cannot be gathered"))?;
     let mut response = json(StatusCode::OK, text);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));

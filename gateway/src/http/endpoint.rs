@@ -4,24 +4,21 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use http::{
-    HeaderValue, Method, StatusCode,
-    header::{ACCEPT, RETRY_AFTER},
-    request::Parts,
-};
+use http::{Method, StatusCode, header::ACCEPT, request::Parts};
 use hyper::body::Incoming;
 use warden_wire::{
-    Era, Message, Revision, Shape,
+    Era, Message, Revision, RpcError, Shape,
     headers::{self, EVENT_STREAM},
     sse,
 };
 
 use super::{
     read_json,
-    response::{Response, empty, events, json, problem, wrong_method},
+    response::{Answered, LARGEST_PIECE, Response, empty, events, json, keeping, problem, wrong_method},
 };
 use crate::{
-    caller::{Caller, Seat},
+    caller::Caller,
+    capacity::{Claim, Full},
     catalog::Catalog,
     detach::FinishAnyway,
     gateway::Gateway,
@@ -31,7 +28,10 @@ use crate::{
 /// After this long without an answer, a stream is opened so that there is something to keep alive.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
-type Work = Pin<Box<dyn Future<Output = Option<Reply>> + Send>>;
+type Work = Pin<Box<dyn Future<Output = Option<Unsent>> + Send>>;
+
+/// A reply, and the room for a large one.
+type Unsent = (Reply, Option<Claim>);
 
 pub struct Visit<'a> {
     pub gateway: &'static Gateway,
@@ -43,14 +43,13 @@ pub struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    pub async fn respond(self, body: Incoming) -> Result<Response, Box<Response>> {
+    pub async fn respond(self, body: Incoming, claim: Claim) -> Answered {
         if self.server.is_some_and(|name| !self.catalog.servers.contains_key(name)) {
             return Err(problem(StatusCode::NOT_FOUND, "`mcpServers` has no server of this name").into());
         }
-        let seat = seat(&self.caller)?;
         match self.head.method {
-            Method::POST => self.post(body, seat).await,
-            Method::GET if self.accepts_events() && !self.claims_modern() => self.get(seat),
+            Method::POST => self.post(body, claim).await,
+            Method::GET if self.accepts_events() && !self.claims_modern() => self.get(),
             Method::DELETE if let Some(session) = self.session()? => {
                 self.caller.principal.sessions.end(&session);
                 Ok(empty(StatusCode::OK))
@@ -61,8 +60,9 @@ impl Visit<'_> {
         }
     }
 
-    async fn post(mut self, body: Incoming, seat: Seat) -> Result<Response, Box<Response>> {
-        let body = read_json(&self.head.headers, body, self.catalog.config.max_message_size).await?;
+    async fn post(mut self, body: Incoming, mut claim: Claim) -> Answered {
+        let body = read_json(&self.head.headers, body, self.catalog.config.max_message_size, Some(&mut claim)).await?;
+        let size = body.len();
         super::sign_in::catch_up(self.gateway, &mut self.caller).await?;
         let message = Message::from_client(body)
             .map_err(|malformed| json(StatusCode::BAD_REQUEST, malformed.error.response(&malformed.id)))?;
@@ -78,6 +78,11 @@ impl Visit<'_> {
         };
         let (streams, headers) = (self.accepts_events(), std::mem::take(&mut self.head.headers));
         let mut client = self.client(era, session.clone());
+        let opens_stream = !is_http_sse && client.is_listen(&message);
+        // Thousands of clients may connect at once, and they should not queue.
+        if message.shape() == Shape::Request && !opens_session && !opens_stream {
+            client.caller.account().take_turn(size).await;
+        }
         // The body may have taken a minute to arrive.
         if client.is_outdated() {
             client = client.renewed().ok_or_else(|| problem(StatusCode::UNAUTHORIZED, Client::GONE))?;
@@ -95,16 +100,24 @@ impl Visit<'_> {
         let request = Request { client, message, headers, outlet: outlet.clone(), own: None };
         let request =
             request.with_screened_introduction().map_err(|error| problem(StatusCode::BAD_REQUEST, error.message))?;
-        let held = (seat, gateway.in_flight.token());
-        if !is_http_sse && request.is_listen() {
-            return Ok(deliver(Box::pin(request.answer_listen(held)), outlet, streams, era, None).await);
+        if opens_stream {
+            let stream = request.client.caller.account().stream()?;
+            // The stream keeps its request.
+            let held = (stream, (size > LARGEST_PIECE).then_some(claim), gateway.in_flight.token());
+            let work = request.answer_listen(held).map(|reply| Some((reply?, None)));
+            return Ok(deliver(Box::pin(work), outlet, streams, era, None).await);
         }
+        if is_http_sse && outlet.is_backed_up() {
+            return Err(Full::of_replies().into());
+        }
+        let held = (claim, gateway.in_flight.token());
         let work: Work = Box::pin(async move {
             let _held = held;
-            request.answer().await
+            let reply = request.answer().await?;
+            Some(find_room(&request, reply))
         });
         if is_http_sse {
-            tokio::spawn(async move { work.await.map(|reply| outlet.push(reply.text)) });
+            tokio::spawn(async move { work.await.map(|(reply, _)| outlet.push(reply.text)) });
             return Ok(empty(StatusCode::ACCEPTED));
         }
         // A legacy client that disconnects has not cancelled.
@@ -120,7 +133,8 @@ impl Visit<'_> {
         Ok(response)
     }
 
-    fn get(self, seat: Seat) -> Result<Response, Box<Response>> {
+    fn get(self) -> Answered {
+        let claim = self.caller.account().stream()?;
         let (session, opening) = match self.session()? {
             Some(session) => (session, None),
             None => {
@@ -141,7 +155,7 @@ impl Visit<'_> {
             .ok_or_else(|| problem(StatusCode::BAD_REQUEST, "that stream can no longer be resumed"))?;
         let (is_http_sse, first) = (opening.is_some(), opening.unwrap_or_else(|| session.opening(last_event)));
         let attending = self.client(Era::Legacy, Some(session)).attend_session(is_http_sse);
-        Ok(events(stream::iter([first]).chain(reader).take_until(attending.map(|()| drop(seat)))))
+        Ok(events(stream::iter([first]).chain(reader).take_until(attending.map(|()| drop(claim)))))
     }
 
     fn client(self, era: Era, session: Option<Arc<Session>>) -> Client {
@@ -178,12 +192,24 @@ impl Visit<'_> {
     }
 }
 
-pub fn seat(caller: &Caller) -> Result<Seat, Box<Response>> {
-    caller.principal.seat().ok_or_else(|| {
-        let mut response = problem(StatusCode::TOO_MANY_REQUESTS, "this caller has too many requests open");
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        response.into()
-    })
+/// The request has run by now, so its client is not told to send it again.
+fn find_room(request: &Request, reply: Reply) -> Unsent {
+    let Client { caller, catalog, .. } = &request.client;
+    let size = Some(reply.text.len()).filter(|size| *size > LARGEST_PIECE);
+    match size.map(|size| caller.account().reply(size, catalog.config.max_message_size)).transpose() {
+        Ok(claim) => (reply, claim),
+        Err(full) => {
+            let error = RpcError::internal(format!("the request has run, but its answer is lost, as {full}"));
+            (error.response(request.message.raw_id()).into(), None)
+        }
+    }
+}
+
+/// Ends a stream with its reply, and gives that reply's room.
+fn conclude(outlet: &Outlet, unsent: Option<Unsent>) -> Option<Claim> {
+    let (reply, claim) = unsent.unzip();
+    outlet.close(reply.map(|reply| reply.text));
+    claim.flatten()
 }
 
 /// Answers in JSON if the reply is the first thing there is to say, and by a stream if not.
@@ -194,21 +220,26 @@ async fn deliver(mut work: Work, outlet: Arc<Outlet>, streams: bool, era: Era, s
         _ = tokio::time::timeout(LONGEST_SILENCE, outlet.has_spoken()), if streams => None,
     };
     let finished = match finished {
-        Some(Some(reply)) if !streams || outlet.is_silent() => return json(reply.status, reply.text),
+        Some(Some((reply, claim))) if !streams || outlet.is_silent() => {
+            return keeping(json(reply.status, reply.text), claim);
+        }
         finished => finished,
     };
     let reader = match session.filter(|_| finished.is_none()) {
         Some(session) => session.resumable(&outlet).boxed(),
         None => outlet.reader(None, None).boxed(),
     };
-    match finished {
-        Some(reply) => outlet.close(reply.map(|reply| reply.text)),
-        None => drop(tokio::spawn(async move {
-            tokio::select! {
-                reply = work => outlet.close(reply.map(|reply| reply.text)),
-                () = outlet.abandoned(), if era == Era::Modern => {}
-            }
-        })),
+    if let Some(unsent) = finished {
+        return keeping(events(reader), conclude(&outlet, unsent));
     }
+    tokio::spawn(async move {
+        let unsent = tokio::select! {
+            unsent = work => unsent,
+            () = outlet.abandoned(), if era == Era::Modern => return,
+        };
+        if let Some(_claim) = conclude(&outlet, unsent) {
+            outlet.abandoned().await;
+        }
+    });
     events(reader)
 }

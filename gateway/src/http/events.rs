@@ -6,7 +6,7 @@ use warden_model::Mode;
 
 use super::{
     read_json,
-    response::{Response, found, problem, unavailable, wrong_method},
+    response::{Answered, found, problem, unavailable, wrong_method},
 };
 use crate::{
     catalog::Catalog,
@@ -15,12 +15,7 @@ use crate::{
     watchtower::ingest::{LARGEST_BATCH, Rejection},
 };
 
-pub async fn respond(
-    gateway: &'static Gateway,
-    catalog: &Catalog,
-    head: &Parts,
-    body: Incoming,
-) -> Result<Response, Box<Response>> {
+pub async fn respond(gateway: &'static Gateway, catalog: &Catalog, head: &Parts, body: Incoming) -> Answered {
     let settings = &catalog.config.watchtower;
     if settings.producers.is_empty() || settings.mode == Mode::Disabled {
         return Ok(problem(StatusCode::NOT_FOUND, "this gateway takes no events; see `watchtower.producers`"));
@@ -28,7 +23,7 @@ pub async fn respond(
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let body = read_json(&head.headers, body, LARGEST_BATCH).await?;
+    let body = read_json(&head.headers, body, LARGEST_BATCH, None).await?;
     let events = long_work::run(body.len(), || gateway.verify_events(catalog, &body)).map_err(|why| match why {
         Rejection::Malformed(reason) => problem(StatusCode::BAD_REQUEST, reason),
         Rejection::Forged(reason) => problem(StatusCode::FORBIDDEN, reason),

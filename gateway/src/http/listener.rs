@@ -1,16 +1,31 @@
-use std::{convert::Infallible, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
+//! Accepting connections, and serving each until it ends or has to make room.
+
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use http::{HeaderValue, Request, header::CONNECTION};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::io::Errno;
 use tokio::{
     io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
 };
+use tokio_util::io::InspectReader;
 
-use super::{admin, response::Response};
-use crate::gateway::Gateway;
+use super::{
+    admin,
+    response::{Response, keeping},
+};
+use crate::{
+    capacity::{ADMIN, AGENTS, Connections, Presence, Visitor},
+    gateway::Gateway,
+};
 
 const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -19,7 +34,7 @@ const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 
 const LINGER: Duration = Duration::from_secs(2);
-const MOST_DISCARDED: u64 = 8 << 20;
+const MOST_DISCARDED: u64 = 64 << 20;
 
 const LARGEST_HEAD: usize = 128 * 1024;
 
@@ -29,28 +44,56 @@ pub enum Interface {
     Admin,
 }
 
+/// Lets a connection be closed to make room again, when it is dropped.
+struct Serving(Arc<Visitor>);
+
 /// Agents are served until the gateway stops. Operators are served to the end, as a call in flight may await one.
 pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface: Interface) {
-    let stopping = if interface == Interface::Agents { gateway.stopping.clone() } else { Default::default() };
+    let (connections, stopping): (&'static Connections, _) = match interface {
+        Interface::Agents => (&*AGENTS, gateway.stopping.clone()),
+        Interface::Admin => (&*ADMIN, Default::default()),
+    };
+    #[cfg(target_os = "linux")]
+    limit_stalls(&listener);
+    let mut is_failing = false;
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         let socket = match accepted.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
             Ok(socket) => socket,
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                // Out of descriptors, most likely, and an instant retry would spin.
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
+                let lacks_descriptors = matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE));
+                let has_made_room = lacks_descriptors && connections.close_one();
+                // An instant retry would spin.
+                tokio::time::sleep(Duration::from_millis(if has_made_room { 1 } else { 100 })).await;
                 continue;
             }
         };
+        is_failing = false;
+        // A token of its own also spares each poll the shared one's lock.
+        let presence = connections.admit(stopping.child_token());
         match gateway.catalog.load().tls.clone() {
-            _ if interface == Interface::Admin => tokio::spawn(serve(gateway, socket, interface)),
-            None => gateway.in_flight.spawn(serve(gateway, socket, interface)),
+            _ if interface == Interface::Admin => tokio::spawn(serve(gateway, socket, interface, presence)),
+            None => gateway.in_flight.spawn(serve(gateway, socket, interface, presence)),
             Some(tls) => gateway.in_flight.spawn(async move {
-                if let Ok(Ok(socket)) = tokio::time::timeout(TLS_TIMEOUT, tls.accept(socket)).await {
-                    serve(gateway, socket, interface).await;
+                let handshake = tokio::time::timeout(TLS_TIMEOUT, tls.accept(socket));
+                let shaken = presence.0.closing.run_until_cancelled(handshake).await;
+                if let Some(Ok(Ok(socket))) = shaken {
+                    serve(gateway, socket, interface, presence).await;
                 }
             }),
         };
+    }
+}
+
+/// Has the kernel end a connection whose client has vanished, or reads nothing of what waits for it, for this long.
+/// Connections inherit it, so it costs them no timer.
+#[cfg(target_os = "linux")]
+fn limit_stalls(listener: &TcpListener) {
+    const LONGEST_STALL: Duration = Duration::from_secs(60);
+    if let Err(error) = rustix::net::sockopt::set_tcp_user_timeout(listener, LONGEST_STALL.as_millis() as u32) {
+        tracing::warn!("clients that stop reading will not be cut off: {error}");
     }
 }
 
@@ -58,21 +101,23 @@ async fn serve(
     gateway: &'static Gateway,
     mut socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     interface: Interface,
+    presence: Presence,
 ) {
+    let (visitor, reader, served) = (&presence.0, presence.0.clone(), presence.0.clone());
     // Boxed, so that an idle connection or an open stream does not keep a whole request's worth of memory.
-    let service = service_fn(move |request| respond(gateway, request, interface).boxed());
+    let service = service_fn(move |request| respond(gateway, request, interface, Serving(served.clone())).boxed());
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD).writev(false);
-    // A token of its own, as polling the shared one would take its lock.
-    let stopping = if interface == Interface::Agents { gateway.stopping.child_token() } else { Default::default() };
     {
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut socket), service));
-        if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+        let metered = InspectReader::new(&mut socket, move |read: &[u8]| reader.has_read(read.len()));
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(metered), service));
+        let is_closing = visitor.closing.run_until_cancelled(connection.as_mut()).await.is_none();
+        if is_closing && (visitor.is_busy() || (interface == Interface::Agents && gateway.stopping.is_cancelled())) {
             connection.as_mut().graceful_shutdown();
             let _finished = connection.await;
         }
     }
-    Box::pin(stopping.run_until_cancelled(linger(socket))).await;
+    Box::pin(visitor.closing.run_until_cancelled(linger(socket))).await;
 }
 
 /// Closing on a body that was refused unread would reset the connection, and a proxy would report 502 for the refusal.
@@ -88,14 +133,23 @@ async fn respond(
     gateway: &'static Gateway,
     request: Request<Incoming>,
     interface: Interface,
+    serving: Serving,
 ) -> Result<Response, Infallible> {
     let mut response = match interface {
-        Interface::Agents => super::respond(gateway, request).await,
-        Interface::Admin => Box::pin(gateway.in_flight.track_future(admin::respond(gateway, request))).await,
+        Interface::Agents => super::respond(gateway, &serving.0, request).await,
+        Interface::Admin => {
+            Box::pin(gateway.in_flight.track_future(admin::respond(gateway, &serving.0, request))).await
+        }
     };
     // Closing an idle connection later could cross with its next request.
     if gateway.is_leaving.load(Relaxed) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    Ok(response)
+    Ok(keeping(response, serving))
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.rest();
+    }
 }

@@ -10,11 +10,12 @@ use warden_pipeline::owed::Owed;
 use warden_wire::{Era, RpcError, code};
 
 use super::{
-    endpoint, read_json,
-    response::{Response, json, problem, wrong_method},
+    read_json,
+    response::{Answered, json, problem, wrong_method},
 };
 use crate::{
     caller::Caller,
+    capacity::Claim,
     catalog::Catalog,
     detach::FinishAnyway,
     gateway::Gateway,
@@ -40,15 +41,17 @@ pub async fn respond(
     step: Step,
     head: &Parts,
     body: Incoming,
-) -> Result<Response, Box<Response>> {
+    claim: &mut Claim,
+) -> Answered {
     match (step, &head.method) {
         (_, &Method::POST) => {}
         (Step::Results, &Method::GET) => return Ok(json(StatusCode::OK, owed(&caller))),
         (Step::Results, _) => return Ok(wrong_method("GET, POST")),
         (Step::Decide, _) => return Ok(wrong_method("POST")),
     }
-    let _held = (endpoint::seat(&caller)?, gateway.in_flight.token());
-    let body = read_json(&head.headers, body, catalog.config.max_message_size).await?;
+    let _held = gateway.in_flight.token();
+    let body = read_json(&head.headers, body, catalog.config.max_message_size, Some(claim)).await?;
+    caller.account().take_turn(body.len()).await;
     super::sign_in::catch_up(gateway, &mut caller).await?;
     let body = Document::parse(body).map_err(|error| problem(StatusCode::BAD_REQUEST, error))?;
     // The body may have taken a minute to arrive.

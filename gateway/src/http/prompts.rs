@@ -8,10 +8,11 @@ use warden_oauth::Rejection;
 
 use super::{
     read_json,
-    response::{Response, empty, problem, unavailable, wrong_method},
+    response::{Answered, Response, empty, problem, unavailable, wrong_method},
 };
 use crate::{
     caller::{self, Bearer},
+    capacity::Claim,
     catalog::{Agent, Catalog},
     gateway::Gateway,
     prompt::{self, Report},
@@ -27,14 +28,16 @@ pub async fn respond(
     bearer: &Bearer,
     head: &Parts,
     body: Incoming,
-) -> Result<Response, Box<Response>> {
+    claim: &mut Claim,
+) -> Answered {
     let Bearer::Hook(agent) = bearer else {
         return Err(problem(StatusCode::FORBIDDEN, "only an agent's `hook_key` can report a prompt").into());
     };
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let body = read_json(&head.headers, body, catalog.config.max_message_size.max(ROOM_FOR_A_REPORT)).await?;
+    let body =
+        read_json(&head.headers, body, catalog.config.max_message_size.max(ROOM_FOR_A_REPORT), Some(claim)).await?;
     // serde's own message could quote the prompt, and it would read an array as the fields in order.
     let report = serde_json::from_slice::<Report>(&body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
     let report = report.ok_or_else(|| {
@@ -65,7 +68,7 @@ async fn task_of(
             None => Ok(caller.task),
             Some(_) => refuse("a child task's prompts are written by an agent, so they cannot be reported"),
         },
-        Err(Rejection::Unavailable(reason)) => Err(problem(StatusCode::SERVICE_UNAVAILABLE, reason).into()),
+        Err(Rejection::Unavailable(reason)) => Err(unavailable(reason)),
         Ok(_) | Err(_) => {
             refuse("the agent's key or token is not that of this hook key's agent, or its task has closed")
         }

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
+use http::{Method, StatusCode, request::Parts};
 use hyper::body::Incoming;
-use serde_json::{Value, json};
+use serde_json::json;
 use url::Url;
 use warden_config::Config;
 use warden_model::Scope;
@@ -12,8 +12,8 @@ use warden_oauth::Rejection;
 use warden_registry::{CardChain, Proof, SignedCard, Terms, delegation::Caps};
 
 use super::{
-    read_json,
-    response::{Response, json, problem, unavailable, wrong_method},
+    read_as,
+    response::{Answered, Response, problem, unavailable, unstored, wrong_method},
     tasks::{self, forbidden},
 };
 use crate::{
@@ -30,15 +30,14 @@ pub fn challenge(gateway: &Gateway, method: &Method) -> Response {
     if method != Method::POST {
         return wrong_method("POST");
     }
-    answer(StatusCode::CREATED, &json!({"challenge": gateway.challenges.issue()}))
+    unstored(StatusCode::CREATED, &json!({"challenge": gateway.challenges.issue()}))
 }
 
-pub async fn respond(gateway: &'static Gateway, head: &Parts, body: Incoming) -> Result<Response, Box<Response>> {
+pub async fn respond(gateway: &'static Gateway, head: &Parts, body: Incoming) -> Answered {
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let body = read_json(&head.headers, body, LARGEST_PROOF).await?;
-    let proof: Proof = serde_json::from_slice(&body).map_err(|error| problem(StatusCode::BAD_REQUEST, error))?;
+    let proof: Proof = read_as(&head.headers, body, LARGEST_PROOF).await?;
     let catalog = &*gateway.catalog.load_full();
     let chain = check(gateway, catalog, &proof)?;
     let Proof { card, terms, .. } = proof;
@@ -54,7 +53,7 @@ pub async fn respond(gateway: &'static Gateway, head: &Parts, body: Incoming) ->
     }
     let party = Party { card: card.clone(), tools: own.intersection(&agent.settings.tools) };
     let met = gateway.stopping.run_until_cancelled(gateway.meetings.meet(party.clone(), peer)).await;
-    let met = met.ok_or_else(|| problem(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping"))?;
+    let met = met.ok_or_else(|| unavailable("the gateway is stopping"))?;
     let other = met.map_err(|missed| match missed {
         Missed::Late => problem(StatusCode::REQUEST_TIMEOUT, missed),
         Missed::Crowded => problem(StatusCode::TOO_MANY_REQUESTS, missed),
@@ -135,7 +134,7 @@ async fn open(
     chain: CardChain,
     scope: Scope,
     terms: Terms,
-) -> Result<Response, Box<Response>> {
+) -> Answered {
     let (ttl, is_renewable) = (life(&catalog.config, &terms), terms.peer.is_none());
     let peer = chain.cards.get(1).cloned();
     let (scope, cards) = (Some(scope), Some(Arc::new(chain)));
@@ -159,10 +158,10 @@ async fn open(
     }
     let (id, tools) = (&task.record.id, &task.record.scope);
     let opened = json!({"id": id, "token": token.expose(), "tools": tools, "expires": task.expires(), "peer": peer});
-    Ok(answer(StatusCode::CREATED, &opened))
+    Ok(unstored(StatusCode::CREATED, &opened))
 }
 
-async fn renew(gateway: &Gateway, id: &str, card: &SignedCard, ttl: Duration) -> Result<Response, Box<Response>> {
+async fn renew(gateway: &Gateway, id: &str, card: &SignedCard, ttl: Duration) -> Answered {
     let is_holders = |chain: &Arc<CardChain>| matches!(&chain.cards[..], [own] if own.id == card.id);
     let task = gateway
         .store
@@ -188,10 +187,4 @@ fn rejected(rejection: Rejection) -> Box<Response> {
         Rejection::Invalid(reason) => problem(StatusCode::UNAUTHORIZED, reason),
         Rejection::InsufficientScope(_) => problem(StatusCode::FORBIDDEN, "the card is refused"),
     })
-}
-
-fn answer(status: StatusCode, body: &Value) -> Response {
-    let mut response = json(status, body.to_string());
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
 }

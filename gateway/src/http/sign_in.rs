@@ -5,7 +5,7 @@ use warden_oauth::{Destination, Rejection};
 
 use super::{
     origin::base_url,
-    response::{Response, json, problem},
+    response::{Response, json, problem, unavailable},
 };
 use crate::{
     caller::{self, Bearer, Caller},
@@ -54,7 +54,7 @@ pub async fn require(
 /// For a request whose body has just arrived.
 pub async fn catch_up(gateway: &Gateway, caller: &mut Caller) -> Result<(), Box<Response>> {
     caller.catch_up(gateway).await.map_err(|rejection| match rejection {
-        Rejection::Unavailable(reason) => problem(StatusCode::SERVICE_UNAVAILABLE, reason).into(),
+        Rejection::Unavailable(reason) => unavailable(reason),
         _ => {
             let mut response = problem(StatusCode::UNAUTHORIZED, Client::GONE);
             response

@@ -4,9 +4,10 @@ mod existing;
 
 use std::{num::NonZero, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL, request::Parts};
+use http::{Method, StatusCode, request::Parts};
 use hyper::body::Incoming;
 use serde::Deserialize;
+use serde_json::json;
 use warden_model::{Mode, Pattern, Scope, Secret, json::Document};
 use warden_pipeline::plan::Plan;
 use warden_registry::delegation::Excess;
@@ -14,10 +15,11 @@ use warden_registry::delegation::Excess;
 pub(super) use self::existing::{not_renewed, standing};
 use super::{
     read_json,
-    response::{Response, json, problem, wrong_method},
+    response::{Answered, Response, problem, unavailable, unstored, wrong_method},
 };
 use crate::{
     caller::{Bearer, Caller, Credential},
+    capacity::Claim,
     catalog::{Agent, Catalog},
     gateway::Gateway,
     plans,
@@ -48,7 +50,8 @@ pub async fn respond(
     path: Option<(&str, &str)>,
     head: &Parts,
     body: Incoming,
-) -> Result<Response, Box<Response>> {
+    claim: &mut Claim,
+) -> Answered {
     let (agent, holder) = match bearer {
         Bearer::Launcher(agent) => (agent, None),
         Bearer::Agent(caller) if matches!(caller.credential, Credential::TaskToken) => (&caller.agent, Some(caller)),
@@ -63,7 +66,7 @@ pub async fn respond(
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let request = NewTask::parse(&read_json(&head.headers, body, catalog.config.max_message_size).await?)?;
+    let request = NewTask::parse(&read_json(&head.headers, body, catalog.config.max_message_size, Some(claim)).await?)?;
     request.check(catalog, agent)?;
     match holder {
         Some(caller) => delegate(gateway, catalog, caller, request).await,
@@ -72,21 +75,13 @@ pub async fn respond(
 }
 
 fn opened(task: &Task, token: &Secret) -> Response {
-    let mut response =
-        json(StatusCode::CREATED, format!(r#"{{"id":"{}","token":"{}"}}"#, task.record.id, token.expose()));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+    unstored(StatusCode::CREATED, &json!({"id": task.record.id, "token": token.expose()}))
 }
 
-async fn open_root(
-    gateway: &'static Gateway,
-    catalog: &Catalog,
-    agent: &Agent,
-    request: NewTask,
-) -> Result<Response, Box<Response>> {
+async fn open_root(gateway: &'static Gateway, catalog: &Catalog, agent: &Agent, request: NewTask) -> Answered {
     let user = request.user.as_ref().map(|name| agent.identity.for_launched_user(name));
     if user.is_some() {
-        gateway.store.refresh_desk().await.map_err(super::response::unavailable)?;
+        gateway.store.refresh_desk().await.map_err(unavailable)?;
     }
     if let Some(user) = user.as_ref().filter(|user| gateway.store.is_suspended(user)) {
         return Err(forbidden(user.why_suspended()));
@@ -118,18 +113,13 @@ pub(super) async fn open_anchored(
         && let Err(error) = gateway.semantics.anchor(&task.family, objective).await
     {
         drop(gateway.store.close(&task, Ending::Closed));
-        return Err(problem(StatusCode::SERVICE_UNAVAILABLE, error).into());
+        return Err(unavailable(error));
     }
     Ok((task, token))
 }
 
 /// A child's objective is the agent's own words, so it anchors nothing.
-async fn delegate(
-    gateway: &'static Gateway,
-    catalog: &Catalog,
-    caller: &Caller,
-    request: NewTask,
-) -> Result<Response, Box<Response>> {
+async fn delegate(gateway: &'static Gateway, catalog: &Catalog, caller: &Caller, request: NewTask) -> Answered {
     gateway.check_delegation(catalog, &caller.task).map_err(|reason| problem(StatusCode::FORBIDDEN, reason))?;
     if request.plan.is_some() || request.user.is_some() {
         return Err(forbidden("only a launcher can declare a `plan` or name a `user`; a child shares its root's"));

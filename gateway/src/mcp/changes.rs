@@ -10,13 +10,13 @@ use futures_util::future::join_all;
 use http::HeaderMap;
 use tokio::{sync::mpsc::Receiver, task::JoinSet};
 use warden_model::json::{Json, quoted};
-use warden_wire::{Era, LogLevel, Method, Notice, Plain, RpcError, TraceParent, bridge, envelope, meta};
+use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, TraceParent, bridge, envelope, meta};
 
 use super::{Answered, Client, Outlet, Reply, Request, Session, lists::briefly, perceive::Speaker, tools, unavailable};
 use crate::{
     catalog::Server,
     telemetry,
-    upstream::{Hello, Hold, MOST_SUBSCRIPTIONS, Slot, Unsolicited},
+    upstream::{Hello, Interest, MOST_SUBSCRIPTIONS, Slot, Unsolicited},
 };
 
 const LISTS: [(Notice, &str); 3] = [
@@ -28,7 +28,7 @@ const LISTS: [(Notice, &str); 3] = [
 /// How often a `subscriptions/listen` shows that its links are still wanted.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
-type Watched = Vec<(Hold, Receiver<Unsolicited>)>;
+type Watched = Vec<(Interest, Receiver<Unsolicited>)>;
 
 /// Where announcements go, and which.
 struct Audience {
@@ -48,10 +48,6 @@ struct Subscription {
 }
 
 impl Request {
-    pub fn is_listen(&self) -> bool {
-        self.client.era == Era::Modern && self.message.method() == Method::Plain(Plain::Listen).name()
-    }
-
     /// As [`Self::answer`], keeping `held` meanwhile. Thousands of these wait for hours, so it has no room for a call.
     pub fn answer_listen(mut self, held: impl Send) -> impl Future<Output = Option<Reply>> + Send {
         // The headers as they came would keep a buffer of the connection's from being used again.
@@ -72,7 +68,9 @@ impl Request {
         let uris: Vec<_> =
             filter.get("resourceSubscriptions").into_iter().flat_map(Json::items).filter_map(Json::as_str).collect();
         if uris.len() > MOST_SUBSCRIPTIONS {
-            return Err(RpcError::invalid_params("a client may subscribe to 1024 resources at most"));
+            return Err(RpcError::invalid_params(format!(
+                "a client may subscribe to {MOST_SUBSCRIPTIONS} resources at most"
+            )));
         }
         Box::pin(self.learn_routes(&uris)).await;
         let locate = |uri: &str| {
@@ -90,8 +88,8 @@ impl Request {
         let mut changes = self.client.gateway.changes.subscribe();
         let watched = Box::pin(self.watch_servers(&located)).await;
 
-        let taken = watched.iter().flat_map(|(hold, _)| {
-            hold.uris.iter().filter(|uri| hold.slot.is_subscribed(uri) && !hold.slot.has_declined(uri))
+        let taken = watched.iter().flat_map(|(interest, _)| {
+            interest.uris.iter().filter(|uri| interest.slot.is_subscribed(uri) && !interest.slot.has_declined(uri))
         });
         let uris = Some(envelope::array(taken.map(|uri| quoted(uri)))).filter(|uris| uris != "[]");
         let honoured: Vec<_> = wanted
@@ -107,16 +105,16 @@ impl Request {
 
         let (audience, mut lapses) =
             (self.audience(&subscription), pin!(self.client.caller.lapses(self.client.gateway)));
-        let (mut _pumps, mut holds) = audience.pump_all(watched);
+        let (mut _pumps, mut interests) = audience.pump_all(watched);
         loop {
             tokio::select! {
                 () = &mut lapses => break,
-                () = tokio::time::sleep(HEARTBEAT) => holds.iter().for_each(|hold| hold.slot.last_use.touch()),
+                () = tokio::time::sleep(HEARTBEAT) => interests.iter().for_each(|interest| interest.slot.last_use.touch()),
                 _ = changes.changed() => {
                     let Some(client) = audience.current() else { break };
                     // A reload may have replaced servers.
                     let renewed = Box::new(Self { client, ..self.clone() });
-                    (_pumps, holds) = audience.pump_all(Box::pin(renewed.watch_servers(&located)).await);
+                    (_pumps, interests) = audience.pump_all(Box::pin(renewed.watch_servers(&located)).await);
                     audience.announce_all();
                 }
             }
@@ -158,7 +156,7 @@ impl Request {
         let (mut receivers, mut opening) = (Vec::new(), Vec::new());
         for server in client.servers() {
             let (slot, uris) = (self.slot(server), uris_at(server));
-            receivers.push((slot.clone().hold(uris.clone()), slot.unsolicited()));
+            receivers.push((slot.clone().want(uris.clone()), slot.unsolicited()));
             if !announces(server, client.era) && uris.is_empty() {
                 continue;
             }
@@ -189,6 +187,10 @@ impl Request {
 }
 
 impl Client {
+    pub fn is_listen(&self, message: &Message) -> bool {
+        self.era == Era::Modern && message.method() == Method::Plain(Plain::Listen).name()
+    }
+
     /// A session's own slot, whose announcements and questions go to the session's stream.
     pub(super) fn slot_for_session(&self, session: &Arc<Session>, server: &Server, mut hello: Hello) -> Arc<Slot> {
         let view = server.view(self.era);
@@ -254,10 +256,10 @@ impl Drop for EndOnDrop<'_> {
 
 impl Audience {
     /// The pumps stop when their set is dropped.
-    fn pump_all(self: &Arc<Self>, watched: Watched) -> (JoinSet<()>, Vec<Hold>) {
+    fn pump_all(self: &Arc<Self>, watched: Watched) -> (JoinSet<()>, Vec<Interest>) {
         watched
             .into_iter()
-            .map(|(hold, receiver)| (self.clone().pump(Arc::downgrade(&hold.slot), receiver), hold))
+            .map(|(interest, receiver)| (self.clone().pump(Arc::downgrade(&interest.slot), receiver), interest))
             .unzip()
     }
 

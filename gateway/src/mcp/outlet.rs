@@ -57,9 +57,13 @@ impl Outlet {
     }
 
     pub fn notify(&self, message: String) {
-        if self.state.lock().unsent_bytes < BACKLOG {
+        if !self.is_backed_up() {
             self.push(message);
         }
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.state.lock().unsent_bytes >= BACKLOG
     }
 
     /// Puts an empty event first, so that a client has an id to resume from.

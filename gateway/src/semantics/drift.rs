@@ -157,6 +157,7 @@ impl Semantics {
         backlog: Backlog,
         call: Option<String>,
     ) -> Result<Reading, String> {
+        let _place = self.queueing.take(family.identity.clone()).await;
         let (family, objective) = (family.clone(), objective.to_owned());
         self.run(move |embedder| settle_now(embedder, &family, &objective, backlog, call)).await
     }

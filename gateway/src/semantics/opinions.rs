@@ -22,6 +22,7 @@ impl Semantics {
         call: String,
         doubts: Vec<Doubt>,
     ) -> Result<Vec<Opinion>, String> {
+        let _place = self.queueing.take(family.identity.clone()).await;
         let family = family.clone();
         self.run(move |embedder| {
             let (examples, course, mut room) = (self.steering_examples(embedder)?, &family.course, MOST_WORDS);

@@ -1,3 +1,5 @@
+//! Reading a server's stream of events.
+
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};

@@ -6,8 +6,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use warden_wire::Message;
 
-use super::Link;
-use crate::identity::SignIn;
+use super::{Failure, Link, waiters::most_ahead_of};
+use crate::{
+    capacity::{Claim, Loan},
+    identity::SignIn,
+};
 
 /// Messages that may wait for one listener.
 const MOST_UNSOLICITED: usize = 4096;
@@ -47,7 +50,10 @@ impl Audience {
 
     /// Says whether anyone got it.
     pub fn send(&self, unsolicited: &Unsolicited) -> bool {
-        self.listeners().iter().filter(|listener| listener.try_send(unsolicited.clone()).is_ok()).count() > 0
+        let most_ahead = most_ahead_of(&unsolicited.message);
+        let listeners = self.listeners();
+        let with_room = listeners.iter().filter(|listener| MOST_UNSOLICITED - listener.capacity() <= most_ahead);
+        with_room.filter(|listener| listener.try_send(unsolicited.clone()).is_ok()).count() > 0
     }
 
     fn listeners(&self) -> parking_lot::MutexGuard<'_, Vec<mpsc::Sender<Unsolicited>>> {
@@ -69,5 +75,11 @@ impl Hello {
             for_session: false,
             audience: Audience::default(),
         }
+    }
+
+    /// Counts descriptors that a link keeps open against its caller's share.
+    pub(super) fn claim(&self, descriptors: usize) -> Result<Option<(Claim, Loan)>, Failure> {
+        let sign_in = self.sign_in.as_ref().filter(|_| descriptors > 0);
+        sign_in.map(|sign_in| sign_in.account.link(descriptors)).transpose().map_err(Failure::unreachable)
     }
 }

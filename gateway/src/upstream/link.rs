@@ -218,6 +218,11 @@ impl Link {
 
     async fn dial(upstream: &Arc<Upstream>, era: Era, hello: &Arc<Hello>, grant: &Grant) -> Result<Arc<Self>, Failure> {
         let (limit, sign_in) = (upstream.max_message_size, hello.sign_in.clone());
+        let claim = hello.claim(match upstream.dialer {
+            Dialer::Process(_) => 3,
+            Dialer::HttpSse(_) => 1,
+            Dialer::Streamable(_) | Dialer::Agent => 0,
+        })?;
         let mut drawn = crate::vault::Drawn::default();
         let (transport, reader, layers) = match &upstream.dialer {
             Dialer::Streamable(remote) => {
@@ -247,6 +252,7 @@ impl Link {
         let (start, started) = tokio::sync::oneshot::channel();
         let reader = reader.map(|reader| {
             AbortOnDropHandle::new(tokio::spawn(async {
+                let _claim = claim;
                 let link: Weak<Self> = started.await.unwrap_or_default();
                 tokio::select! { () = reader.run(link.clone()) => {}, () = leased::watch(link, drawn) => {} }
             }))

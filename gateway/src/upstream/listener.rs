@@ -48,9 +48,11 @@ async fn keep_listening(link: Arc<Link>, uris: String, report: watch::Sender<Dec
     let (mut pause, mut last_stream) = (FIRST_PAUSE, None);
     while !link.is_broken() {
         let started = Instant::now();
-        let ending = match link.era {
-            Era::Modern => subscribe(&link, &uris, &report).await,
-            Era::Legacy => read_session_stream(&link, &mut last_stream, &report).await,
+        let needs_its_own = matches!(link.transport, Transport::Streamable(_));
+        let ending = match link.hello.claim(needs_its_own.into()) {
+            Ok(_claim) if link.era == Era::Modern => subscribe(&link, &uris, &report).await,
+            Ok(_claim) => read_session_stream(&link, &mut last_stream, &report).await,
+            Err(failure) => Err(failure),
         };
         let was_open = report.borrow().is_some();
         let retry = last_stream.as_ref().and_then(|decoder| decoder.retry).filter(|_| ending.is_ok());

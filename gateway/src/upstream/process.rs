@@ -1,13 +1,7 @@
 //! Servers that the executor spawns.
 
 use std::{
-    collections::{HashMap, VecDeque},
-    io,
-    net::Shutdown,
-    os::unix::net::UnixStream,
-    path::PathBuf,
-    sync::{Arc, Weak},
-    time::Duration,
+    collections::VecDeque, io, net::Shutdown, os::unix::net::UnixStream, path::PathBuf, sync::Arc, time::Duration,
 };
 
 use futures_util::FutureExt;
@@ -23,7 +17,7 @@ use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
 
 use super::Failure;
-use crate::{graph_file::Owner, identity::Identity, launch, terminal};
+use crate::{capacity::PerCaller, graph_file::Owner, identity::Identity, launch, terminal};
 
 const MOST_PROCESSES: usize = 256;
 pub const MOST_FOR_A_CALLER: usize = 64;
@@ -49,7 +43,7 @@ pub struct Spawner {
     graph_owner: Option<Owner>,
     pub leased: warden_config::vault::Leased,
     places: Arc<Semaphore>,
-    callers_places: Mutex<HashMap<Option<Identity>, Weak<Semaphore>>>,
+    callers_places: PerCaller<Option<Identity>>,
     pub diary: Arc<Diary>,
 }
 
@@ -111,7 +105,7 @@ impl Spawner {
             graph_owner: Owner::of(settings),
             leased: settings.leased.clone(),
             places: Arc::new(Semaphore::new(MOST_PROCESSES)),
-            callers_places: Mutex::default(),
+            callers_places: PerCaller::new(MOST_FOR_A_CALLER),
             diary: Arc::new(Diary {
                 secrets: Secrets::new(settings.env.values().chain(&settings.credentials())),
                 last_lines: Mutex::default(),
@@ -125,14 +119,17 @@ impl Spawner {
         grant: &Grant,
         leased: &[warden_model::Secret],
     ) -> Result<(Process, [OwnedSemaphorePermit; 2]), Failure> {
-        let Ok(Ok(callers_place)) = tokio::time::timeout(HANDOVER, self.places_of(caller).acquire_owned()).await else {
-            return Err(Failure::unreachable("this caller has 64 busy processes of it already"));
+        let taking = self.callers_places.take(caller.cloned());
+        let Ok(Some(callers_place)) = tokio::time::timeout(HANDOVER, taking).await else {
+            return Err(Failure::Unreachable(format!(
+                "this caller has {MOST_FOR_A_CALLER} busy processes of it already"
+            )));
         };
         let place = self
             .places
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Failure::unreachable("256 processes of it are running already"))?;
+            .map_err(|_| Failure::Unreachable(format!("{MOST_PROCESSES} processes of it are running already")))?;
         self.diary.last_lines.lock().clear();
         let tag = self.graph_owner.as_ref().zip(caller).and_then(|(owner, caller)| owner.tag_for(caller));
         let ticket = launch::with_leased(&launch::with_tag(&self.ticket, tag.as_deref()), leased);
@@ -154,15 +151,6 @@ impl Spawner {
 
     pub fn last_words(&self) -> String {
         self.diary.last_words()
-    }
-
-    fn places_of(&self, caller: Option<&Identity>) -> Arc<Semaphore> {
-        let mut callers = self.callers_places.lock();
-        callers.retain(|_, places| places.strong_count() > 0);
-        let known = callers.entry(caller.cloned()).or_default();
-        let places = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(MOST_FOR_A_CALLER)));
-        *known = Arc::downgrade(&places);
-        places
     }
 }
 

@@ -28,7 +28,7 @@ use self::{
 pub use self::{
     seats::Seat,
     slots::Slots,
-    wishes::{Hold, MOST_SUBSCRIPTIONS},
+    wishes::{Interest, MOST_SUBSCRIPTIONS},
 };
 use super::{Connection, Failure, Hello, Link, Unsolicited, Upstream};
 use crate::idle::LastUse;

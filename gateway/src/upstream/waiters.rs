@@ -14,6 +14,9 @@ use super::{Failure, link::number};
 /// Messages for one request that may wait for its client.
 const BACKLOG: usize = 256;
 
+/// A message joins a queue only if a queue that long, of messages of its size, would take no more bytes than this.
+const BACKLOG_BYTES: usize = 16 << 20;
+
 /// How long a full backlog may hold up the other requests before its message is dropped.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -86,11 +89,15 @@ impl Waiters {
     /// Gives back a question that could not be queued, as its server is owed an answer.
     pub async fn hand(&self, id: u64, message: Message) -> Option<Message> {
         let queue = self.0.lock().get(&id).map(|waiter| waiter.interim.clone());
-        let undelivered = match queue {
-            Some(queue) => queue.send_timeout(Ok(message), PATIENCE).await.err()?.into_inner().ok()?,
-            None => message,
-        };
-        Some(undelivered).filter(|message| message.shape() == Shape::Request)
+        // One place is the response's.
+        let free = (BACKLOG - 1).saturating_sub(most_ahead_of(&message)).max(1);
+        if let Some(queue) = queue
+            && let Ok(Ok(mut places)) = tokio::time::timeout(PATIENCE, queue.reserve_many(free)).await
+        {
+            places.next()?.send(Ok(message));
+            return None;
+        }
+        Some(message).filter(|message| message.shape() == Shape::Request)
     }
 
     pub fn finish(&self, id: u64, delivery: Delivery) {
@@ -113,4 +120,9 @@ impl Waiters {
         let (id, chosen) = attended.clone().max_by_key(|(id, waiter)| (waiter.can_be_asked, **id))?;
         attended.into_iter().all(|(_, waiter)| waiter.task == chosen.task).then_some(*id)
     }
+}
+
+/// How many others may be waiting in a queue that this message joins.
+pub(super) fn most_ahead_of(message: &Message) -> usize {
+    BACKLOG_BYTES / message.text().len().max(1)
 }

@@ -152,8 +152,9 @@ impl<'a> Draft<'a> {
             (&then.transport, then.timeout, then.sampling, before.manifest)
                 == (&now.transport, now.timeout, now.sampling, manifest)
         };
-        if let Some(before) =
-            before.filter(is_same).filter(|before| before.upstream.roots == tls::fingerprint(now.transport.ca_file()))
+        if let Some(before) = before
+            .filter(is_same)
+            .filter(|before| before.upstream.ca_fingerprint == tls::fingerprint(now.transport.ca_file()))
         {
             return Ok(before.upstream.clone());
         }

@@ -3,20 +3,20 @@
 use std::{sync::Arc, time::Instant};
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode,
+    HeaderName, HeaderValue, Method, Request, StatusCode,
     header::{HOST, ORIGIN},
     request::Parts,
 };
 use hyper::body::Incoming;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{assets, desk::Desk, pairing::Pairing, say};
 use crate::{
     caller::bearer_token,
     http::{
-        read_json,
-        response::{Response, empty, found, json, problem},
+        read_as,
+        response::{Answered, Response, empty, found, json, problem},
     },
 };
 
@@ -48,8 +48,6 @@ struct Code {
     code: String,
 }
 
-type Answered = Result<Response, Box<Response>>;
-
 impl Site {
     pub async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
@@ -70,12 +68,12 @@ impl Site {
         };
         let done = |()| empty(StatusCode::NO_CONTENT);
         let answered = match (head.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
-            ("POST", ["session"]) => Ok(self.pair(&read(headers, body).await?)),
+            ("POST", ["session"]) => Ok(self.pair(&read_as(headers, body, LARGEST_BODY).await?)),
             _ if !bearer_token(headers).is_some_and(|token| self.pairing.admits(token)) => {
                 Ok(problem(StatusCode::UNAUTHORIZED, "this page needs a code from the console's terminal"))
             }
             ("POST", ["handover"]) => {
-                self.pairing.hand_over(&read::<Code>(headers, body).await?.code);
+                self.pairing.hand_over(&read_as::<Code>(headers, body, LARGEST_BODY).await?.code);
                 Ok(empty(StatusCode::NO_CONTENT))
             }
             ("GET", ["overview" | "receipts" | "servers" | "agents"]) => {
@@ -86,8 +84,12 @@ impl Site {
             }
             ("GET", ["holds", id]) => desk.hold(id).await.map(|hold| found(&hold)),
             ("GET", ["grants"]) => desk.grants().await.map(|grants| found(&grants)),
-            ("POST", ["holds", id, "answer"]) => desk.answer(id, read(headers, body).await?).await.map(done),
-            ("POST", ["holds", id, "grant"]) => desk.grant(id, read(headers, body).await?).await.map(done),
+            ("POST", ["holds", id, "answer"]) => {
+                desk.answer(id, read_as(headers, body, LARGEST_BODY).await?).await.map(done)
+            }
+            ("POST", ["holds", id, "grant"]) => {
+                desk.grant(id, read_as(headers, body, LARGEST_BODY).await?).await.map(done)
+            }
             ("DELETE", ["grants", id]) => desk.revoke(id).await.map(done),
             _ => Ok(missing()),
         };
@@ -115,9 +117,4 @@ impl Site {
         let answer = self.desk.admin.send(Method::GET, &format!("/v1/{route}"), None).await?;
         Ok(json(StatusCode::OK, String::from_utf8_lossy(&answer).into_owned()))
     }
-}
-
-async fn read<T: DeserializeOwned>(headers: &HeaderMap, body: Incoming) -> Result<T, Box<Response>> {
-    serde_json::from_slice(&read_json(headers, body, LARGEST_BODY).await?)
-        .map_err(|error| problem(StatusCode::BAD_REQUEST, error).into())
 }

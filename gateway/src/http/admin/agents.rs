@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::suspensions::{read_identity, record};
 use crate::{
     gateway::Gateway,
-    http::response::{Response, empty, json, problem},
+    http::response::{Answered, Response, empty, found, problem, unavailable},
     identity::Identity,
 };
 
@@ -28,10 +28,10 @@ pub fn list(gateway: &Gateway, query: Option<&str>) -> Response {
         let callers = callers.filter(is_wanted).take(1 + MOST_USERS_LISTED);
         reports.extend(callers.map(|caller| gateway.report_trust(caller.clone())));
     }
-    json(StatusCode::OK, serde_json::to_string(&reports).unwrap_or_default())
+    found(&reports)
 }
 
-pub async fn reset(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Result<Response, Box<Response>> {
+pub async fn reset(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
     let identity = read_identity(headers, body).await?;
     if !gateway.catalog.load().agents.contains_key(&*identity.agent) {
         return Err(problem(StatusCode::NOT_FOUND, "there is no such agent").into());
@@ -40,6 +40,6 @@ pub async fn reset(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Re
     record(gateway, "reset", &identity, |receipt| {
         receipt.value("trust", &before.score).value("flagged", &before.flagged);
     })?;
-    gateway.store.standings.reset(&identity).await.map_err(|error| problem(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    gateway.store.standings.reset(&identity).await.map_err(unavailable)?;
     Ok(empty(StatusCode::NO_CONTENT))
 }

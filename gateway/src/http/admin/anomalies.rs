@@ -9,8 +9,8 @@ use super::suspensions::record;
 use crate::{
     gateway::Gateway,
     http::{
-        read_json,
-        response::{Response, empty, found, problem, unavailable},
+        read_as,
+        response::{Answered, Response, empty, found, problem, unavailable},
     },
     identity::Identity,
     store::Subject,
@@ -29,9 +29,8 @@ pub fn list(gateway: &Gateway) -> Response {
     found(&gateway.flagged())
 }
 
-pub async fn clear(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Result<Response, Box<Response>> {
-    let clearance = serde_json::from_slice(&read_json(headers, body, LARGEST_CLEARANCE).await?);
-    let (subject, caller) = match clearance.map_err(|error| problem(StatusCode::BAD_REQUEST, error))? {
+pub async fn clear(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
+    let (subject, caller) = match read_as(headers, body, LARGEST_CLEARANCE).await? {
         Clearance::Agent(name) => (Subject::Agent(name.as_str().into()), Identity { agent: name.into(), user: None }),
         Clearance::Task(id) => {
             let task = gateway.store.find(&id).await.map_err(unavailable)?;

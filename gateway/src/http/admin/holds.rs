@@ -5,20 +5,17 @@ use std::collections::BTreeMap;
 use http::{HeaderMap, StatusCode};
 use hyper::body::Incoming;
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 
 use crate::{
     gateway::Gateway,
     http::{
-        read_json,
-        response::{Response, empty, found, problem},
+        read_as,
+        response::{Answered, Response, empty, found, problem},
     },
     judge::ReviewError,
 };
 
 const LARGEST_STATEMENT: usize = 256 << 10;
-
-type Answered = Result<Response, Box<Response>>;
 
 pub fn reviewers(gateway: &Gateway) -> Response {
     let reviewers = &gateway.catalog.load_full().config.reviewers;
@@ -39,7 +36,7 @@ pub async fn show(gateway: &Gateway, id: &str) -> Answered {
 }
 
 pub async fn resolve(gateway: &Gateway, id: &str, headers: &HeaderMap, body: Incoming) -> Answered {
-    done(gateway.resolve(id, &statement(headers, body).await?).await)
+    done(gateway.resolve(id, &read_as(headers, body, LARGEST_STATEMENT).await?).await)
 }
 
 pub async fn grants(gateway: &Gateway) -> Response {
@@ -50,16 +47,11 @@ pub async fn grants(gateway: &Gateway) -> Response {
 }
 
 pub async fn grant(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
-    done(gateway.grant(&statement(headers, body).await?).await)
+    done(gateway.grant(&read_as(headers, body, LARGEST_STATEMENT).await?).await)
 }
 
 pub async fn revoke(gateway: &Gateway, id: &str) -> Answered {
     done(gateway.revoke(id).await)
-}
-
-async fn statement<T: DeserializeOwned>(headers: &HeaderMap, body: Incoming) -> Result<T, Box<Response>> {
-    serde_json::from_slice(&read_json(headers, body, LARGEST_STATEMENT).await?)
-        .map_err(|error| problem(StatusCode::BAD_REQUEST, format!("this is not a signed statement: {error}")).into())
 }
 
 fn done(outcome: Result<(), ReviewError>) -> Answered {

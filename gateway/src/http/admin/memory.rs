@@ -3,14 +3,13 @@
 use http::{HeaderMap, StatusCode};
 use hyper::body::Incoming;
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
 use warden_provenance::memory::{Id, Lineage, Sharing, Shelf, items};
 
 use crate::{
     gateway::Gateway,
     http::{
-        read_json,
-        response::{Response, json, problem, unavailable},
+        read_as,
+        response::{Answered, Response, found, problem, unavailable},
     },
     lineage::{Choice, History, Lookup, SourceReport, Step},
     store::{Snapshot, StoreError},
@@ -20,14 +19,12 @@ const LARGEST_REQUEST: usize = 1 << 20;
 /// Of the times that an item was stored, the latest.
 const MOST_STEPS: usize = 16;
 
-type Answered = Result<Response, Box<Response>>;
-
 pub async fn sources(gateway: &'static Gateway) -> Answered {
-    found(&blocking(|| gateway.store.memory.read(all_sources)).await?)
+    Ok(found(&blocking(|| gateway.store.memory.read(all_sources)).await?))
 }
 
 pub async fn look_up(gateway: &'static Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
-    let Lookup { server, text } = parse(headers, body).await?;
+    let Lookup { server, text } = read_as(headers, body, LARGEST_REQUEST).await?;
     let catalog = gateway.catalog.load_full();
     let named = catalog.servers.get(&server).or_else(|| catalog.own_tools.get(&server));
     let marked = named.and_then(|server| server.settings.memory.as_ref());
@@ -44,7 +41,7 @@ pub async fn look_up(gateway: &'static Gateway, headers: &HeaderMap, body: Incom
             copies.map(|(line, id)| history(records, line, id)).collect::<Vec<_>>()
         })
     });
-    found(&histories.await?)
+    Ok(found(&histories.await?))
 }
 
 /// The receipt comes first.
@@ -54,7 +51,7 @@ pub async fn quarantine(
     headers: &HeaderMap,
     body: Incoming,
 ) -> Answered {
-    let Choice { source } = parse(headers, body).await?;
+    let Choice { source } = read_as(headers, body, LARGEST_REQUEST).await?;
     let mut chosen = blocking(|| gateway.store.memory.read(all_sources)).await?;
     chosen.retain(|report| report.is_named_by(&source));
     if chosen.is_empty() {
@@ -73,7 +70,7 @@ pub async fn quarantine(
         .map_err(unavailable)?;
     blocking(move || gateway.store.memory.set_quarantined(&ids, is_quarantined)).await?;
     chosen.iter_mut().for_each(|report| report.is_quarantined = is_quarantined);
-    found(&chosen)
+    Ok(found(&chosen))
 }
 
 fn all_sources(records: &dyn Snapshot) -> Vec<SourceReport> {
@@ -99,13 +96,4 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, Box<Response>> {
     tokio::task::spawn_blocking(work).await.map_err(unavailable)?.map_err(unavailable)
-}
-
-async fn parse<T: DeserializeOwned>(headers: &HeaderMap, body: Incoming) -> Result<T, Box<Response>> {
-    serde_json::from_slice(&read_json(headers, body, LARGEST_REQUEST).await?)
-        .map_err(|error| problem(StatusCode::BAD_REQUEST, error).into())
-}
-
-fn found(value: &impl Serialize) -> Answered {
-    Ok(json(StatusCode::OK, serde_json::to_string(value).map_err(unavailable)?))
 }

@@ -8,7 +8,7 @@ use warden_registry::{Hold, Status};
 
 use crate::{
     gateway::Gateway,
-    http::response::{Response, found, unavailable},
+    http::response::{Answered, Response, found, unavailable},
 };
 
 const MOST_ENDED: usize = 50;
@@ -32,7 +32,7 @@ pub fn show(gateway: &Gateway) -> Response {
 }
 
 /// Null once the task has closed, as only its receipts are kept.
-pub async fn task(gateway: &Gateway, id: &str) -> Result<Response, Box<Response>> {
+pub async fn task(gateway: &Gateway, id: &str) -> Answered {
     let task = gateway.store.find(id).await.map_err(unavailable)?;
     Ok(found(&task.map(|task| json!({"objective": task.family.objective}))))
 }

@@ -9,7 +9,7 @@ use warden_receipts::Mark;
 
 use crate::{
     gateway::Gateway,
-    http::response::{Response, found, problem},
+    http::response::{Answered, found, problem, unavailable},
     receipts::{Filter, Search},
     state_dir::StateDir,
 };
@@ -39,7 +39,7 @@ struct Page {
     older: Option<String>,
 }
 
-pub async fn search(gateway: &Gateway, query: Option<&str>) -> Result<Response, Box<Response>> {
+pub async fn search(gateway: &Gateway, query: Option<&str>) -> Answered {
     let query = Query::parse(query.unwrap_or_default()).map_err(|error| problem(StatusCode::BAD_REQUEST, error))?;
     let folder = StateDir::new(&gateway.catalog.load().config.state_dir).receipts();
     let turn = SEARCHES.acquire().await;
@@ -48,7 +48,7 @@ pub async fn search(gateway: &Gateway, query: Option<&str>) -> Result<Response, 
         query.run(&folder).map(|page| found(&page))
     });
     let searched = searching.await.unwrap_or_else(|error| Err(error.into()));
-    searched.map_err(|error| problem(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the log: {error}")).into())
+    searched.map_err(|error| unavailable(format!("cannot read the log: {error}")))
 }
 
 impl Query {

@@ -8,8 +8,8 @@ use warden_model::json::ObjectWriter;
 use crate::{
     gateway::Gateway,
     http::{
-        read_json,
-        response::{Response, empty, json, problem},
+        read_as,
+        response::{Answered, Response, empty, found, problem, unavailable},
     },
     identity::Identity,
 };
@@ -17,23 +17,22 @@ use crate::{
 const LARGEST_IDENTITY: usize = 64 << 10;
 
 pub fn list(gateway: &Gateway) -> Response {
-    json(StatusCode::OK, serde_json::to_string(&gateway.store.suspensions()).unwrap_or_default())
+    found(&gateway.store.suspensions())
 }
 
-pub async fn resume(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Result<Response, Box<Response>> {
+pub async fn resume(gateway: &Gateway, headers: &HeaderMap, body: Incoming) -> Answered {
     let identity = read_identity(headers, body).await?;
     let suspension = gateway.store.suspensions().into_iter().find(|suspension| suspension.identity == identity);
     let suspension = suspension.ok_or_else(|| problem(StatusCode::NOT_FOUND, "this caller is not suspended"))?;
     record(gateway, "resumption", &identity, |receipt| {
         receipt.string("decision", &suspension.receipt);
     })?;
-    gateway.store.resume(&identity).await.map_err(|error| problem(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    gateway.store.resume(&identity).await.map_err(unavailable)?;
     Ok(empty(StatusCode::NO_CONTENT))
 }
 
 pub(super) async fn read_identity(headers: &HeaderMap, body: Incoming) -> Result<Identity, Box<Response>> {
-    let body = read_json(headers, body, LARGEST_IDENTITY).await?;
-    serde_json::from_slice(&body).map_err(|error| problem(StatusCode::BAD_REQUEST, error).into())
+    read_as(headers, body, LARGEST_IDENTITY).await
 }
 
 /// Writes the receipt for what an operator does about a caller.

@@ -9,7 +9,7 @@ use super::forbidden;
 use crate::{
     catalog::{Agent, Catalog},
     gateway::Gateway,
-    http::response::{Response, empty, json, problem, unavailable, wrong_method},
+    http::response::{Answered, Response, empty, json, problem, unavailable, wrong_method},
     store::{Ending, Task, TermError},
 };
 
@@ -24,7 +24,7 @@ pub async fn respond(
     holder: Option<&Task>,
     (id, part): (&str, &str),
     method: &Method,
-) -> Result<Response, Box<Response>> {
+) -> Answered {
     let id = holder.filter(|_| id == OWN).map_or(id, |holder| holder.record.id.as_str());
     let is_theirs = |task: &Task| match holder {
         Some(holder) => task.line().any(|above| above.record.id == holder.record.id),

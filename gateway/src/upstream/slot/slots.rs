@@ -1,3 +1,5 @@
+//! Finding a client's slot at a server.
+
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::Ordering::Relaxed},

@@ -27,7 +27,7 @@ pub(super) struct Wishes {
 }
 
 /// Keeps a shared slot's subscriptions for as long as one listener wants them.
-pub struct Hold {
+pub struct Interest {
     pub slot: Arc<Slot>,
     pub uris: Vec<String>,
 }
@@ -64,7 +64,9 @@ impl Slot {
             return Ok(());
         }
         if self.wishes.lock().uris.len() >= MOST_SUBSCRIPTIONS {
-            return Err(Failure::unreachable("a client may subscribe to 1024 of its resources at most"));
+            return Err(Failure::Unreachable(format!(
+                "a client may subscribe to {MOST_SUBSCRIPTIONS} of its resources at most"
+            )));
         }
         if self.era == Era::Legacy {
             link.ask(Plain::Subscribe, &uri_params(uri)).await?;
@@ -87,9 +89,9 @@ impl Slot {
         }
     }
 
-    pub fn hold(self: Arc<Self>, uris: Vec<String>) -> Hold {
+    pub fn want(self: Arc<Self>, uris: Vec<String>) -> Interest {
         uris.iter().for_each(|uri| *self.wishes.lock().holders.entry(uri.clone()).or_default() += 1);
-        Hold { slot: self, uris }
+        Interest { slot: self, uris }
     }
 
     /// Whether a reload has left a client's subscriptions here with no server.
@@ -127,7 +129,7 @@ impl Slot {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Interest {
     fn drop(&mut self) {
         let (slot, uris) = (self.slot.clone(), std::mem::take(&mut self.uris));
         for uri in &uris {
