@@ -12,6 +12,7 @@ from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import close_task, new_agent, open_task
 from support.lifecycle import crash_and_restart, reload, serving
+from support.redis import Redis
 from support.review import Desk, decision_of, held, resolution, reviewers
 from support.sdk import SdkServer
 from support.server import ToolServer, tool
@@ -246,25 +247,19 @@ def test_each_state_of_a_hold_survives_a_kill(own, upstream):
 
 
 @pytest.mark.embedded
-def test_a_record_forged_in_the_store_releases_nothing(own, upstream):
-    desk, client = own()
+def test_a_record_forged_in_the_store_releases_nothing(own, upstream, host):
+    redis = host(Redis())
+    desk, client = own(store=redis.url)
     unsigned, raised, honest = (held(client.call("refund", {"cents": cents})) for cents in (111, 222, 333))
     desk.answer(raised)
     desk.answer(honest)
     desk.gateway.stop()
-    store = desk.gateway.folder / "state/store.redb"
-    records = store.read_bytes()
-    # Each edit keeps its length: a status that says approved, and another amount under a real signature.
-    start = b'"hold":{"id":"%s","status":' % unsigned.encode()
-    created = records[records.index(start + b'"pending"') :].split(b'"created":"')[1].split(b'"')[0]
-    edits = {
-        start + b'"pending","created":"' + created: start + b'"approved","created":"' + created[:-2] + b"Z",
-        rb"{\"cents\":222}": rb"{\"cents\":999}",
-    }
-    for old, new in edits.items():
-        assert old in records and len(old) == len(new)
-        records = records.replace(old, new)
-    store.write_bytes(records)
+    # A status that says approved, and another amount under a real signature.
+    for hold, old, new in (unsigned, '"status":"pending"', '"status":"approved"'), (raised, ":222}", ":999}"):
+        [book] = [key for key in redis.ask("KEYS", "*").splitlines() if hold in redis.ask("HKEYS", key)]
+        [field] = [field for field in redis.ask("HKEYS", book).splitlines() if hold in field]
+        assert old in (record := redis.ask("HGET", book, field))
+        redis.ask("HSET", book, field, record.replace(old, new))
     desk.gateway.start()
 
     assert desk.hold(unsigned)["status"] == "approved" and "999" in desk.hold(raised)["call"]["arguments"]["whole"]

@@ -259,6 +259,19 @@ def test_a_new_hold_is_announced_signed_and_inert(serve, host):
     assert b"channel" in body and not re.search(rb"[<>@&]|://|\.example|private words", body)
 
 
+@pytest.mark.embedded
+def test_a_hold_that_a_crash_kept_from_being_announced_is_at_the_next_start(serve, host):
+    channel = host(ToolServer())
+    channel.handle = lambda connection, _: connection.whole(429, retry_after="60")
+    servers = {"crm": {"url": host(ToolServer([tool("pay")])).url, "tools": {"pay": {"approval": "always"}}}}
+    webhook = {"url": channel.url, "secret": new_key()}
+    gateway = serve(mcpServers=servers, reviewers=reviewers(), hold_wait="1ms", webhook=webhook)
+    first, second = (held(gateway.modern("crm").call("pay", {"n": n})) for n in range(2))
+    Desk(gateway).answer(first)
+    crash_and_restart(gateway)
+    eventually(lambda: second in [message.headers["webhook-id"] for message in channel.received])
+
+
 def test_the_example_server_takes_an_approval_once_and_only_for_its_arguments(serve, host, tmp_path):
     upstream, payment = host(ToolServer([tool("pay")], revisions=(LEGACY,))), {"to": "acme", "cents": 2**53}
     servers = {"bank": {"url": upstream.url, "send_approval": True, "tools": {"pay": {"approval": "always"}}}}

@@ -75,6 +75,11 @@ impl Config {
         read(file, environment, config)
     }
 
+    /// Of the URLs at `listen`.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
     /// As [`Self::load`], without callers, limits, reviewers or remote servers, and so without needing their secrets.
     pub fn load_servers(file: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
         read(file, environment, |reader, mut document, owner| {

@@ -84,6 +84,7 @@ impl Gateway {
         gateway.store.report_to(gateway);
         gateway.store.join_replicas(&gateway.catalog.load().config).into_diagnostic()?;
         gateway.reconcile_holds(&state.receipts()).into_diagnostic().wrap_err("cannot read the latest receipts")?;
+        gateway.webhook.announce_pending(&gateway.store.docket.lock());
         upstream::record_stray_violations_in(&gateway.log);
         Ok(gateway)
     }
@@ -104,6 +105,7 @@ impl Gateway {
                     let catalog = self.catalog.load_full();
                     catalog.servers.values().for_each(|server| server.upstream.tend(catalog.config.server_idle));
                     self.store.follow_config(&catalog.config);
+                    self.store.follow_clock();
                     self.tend_holds().await;
                     self.store.standings.save();
                     self.end_abandoned_calls();

@@ -44,6 +44,11 @@ impl Identity {
         }
     }
 
+    /// What its records are kept under.
+    pub fn key(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
     /// The command that does `verb` to this caller. A user's name is not ours to put in a command line.
     pub fn command(&self, verb: &str) -> String {
         format!("`warden agents {verb} {}{}`", self.agent, if self.user.is_some() { " --user NAME" } else { "" })

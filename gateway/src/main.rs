@@ -5,6 +5,7 @@ mod caller;
 mod capacity;
 mod cards;
 mod catalog;
+mod clock;
 mod commands;
 mod company;
 mod detach;

@@ -4,6 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use warden_model::Secret;
 
 pub const TOKEN_PREFIX: &str = "wdn_";
+pub const TOKEN_LENGTH: usize = TOKEN_PREFIX.len() + 64;
 
 /// 128 bits, in hex.
 pub fn id() -> String {

@@ -163,7 +163,8 @@ impl StateDir {
 fn read_secret(file: &Path, help: &str) -> miette::Result<Secret> {
     let text =
         fs::read_to_string(file).map_err(|error| miette!(help = help, "cannot read {}: {error}", file.display()))?;
-    ensure!(text.trim().len() >= 16, help = "delete it, and run `warden pin`", "{} holds no key", file.display());
+    let help = "restore it from a copy, or delete it and run `warden pin`";
+    ensure!(text.trim().len() >= random::TOKEN_LENGTH, help = help, "{} holds no whole key", file.display());
     Ok(Secret::new(text.trim()))
 }
 

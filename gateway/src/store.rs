@@ -4,6 +4,7 @@
 mod ahead;
 mod casefile;
 mod closing;
+mod database;
 mod family;
 mod holds;
 mod journal;
@@ -32,13 +33,13 @@ pub use closing::{Ending, Witness};
 use dashmap::DashMap;
 pub use family::{Family, ServerTask};
 pub use holds::{Bell, Docket, News};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use journal::{Entry, Journal};
 pub use journal::{Saved, StoreError};
 pub use leases::LeaseRecord;
 pub use memory::{Memory, Snapshot};
 pub use opening::{Delegation, OpenError, Opening};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use shared::{Shared, SharedMemory};
 pub use suspensions::Suspension;
 pub use switching::accept_loss;
@@ -48,7 +49,7 @@ use warden_pipeline::{Charge, Counters, Counts, Finding, judge::HoldRecord, owed
 use warden_registry::delegation::TokenSecret;
 pub use watches::Subject;
 
-use crate::{identity::Identity, permit::HandedOver};
+use crate::{clock, identity::Identity, permit::HandedOver};
 
 pub struct Store {
     /// Whoever takes both locks takes this one before `counters`.
@@ -69,6 +70,8 @@ pub struct Store {
     implicit: DashMap<Identity, Arc<Task>>,
     /// Only calls that have a limit take this lock.
     counters: Mutex<Counters>,
+    /// Locked after `counters`.
+    jumps: Mutex<clock::Jumps>,
     suspensions: DashMap<Identity, Suspension>,
     /// By agent.
     watches: DashMap<String, Watch>,
@@ -109,6 +112,7 @@ impl Store {
             witness: OnceLock::new(),
             implicit: DashMap::new(),
             counters: Mutex::default(),
+            jumps: Mutex::default(),
             abandoned: Mutex::default(),
             watches: saved.take(watches::WATCHES)?.into_iter().collect(),
             suspensions: saved
@@ -123,6 +127,9 @@ impl Store {
         for root in store.docket.lock().tasks().filter_map(|id| store.task(id)) {
             root.family.bell.listen();
         }
+        // The last run's clock may have been ahead.
+        store.standings.shift(SignedDuration::ZERO);
+        store.follow_clock();
         Ok(store)
     }
 
@@ -167,11 +174,11 @@ impl Store {
     }
 
     pub fn could_spend(&self, charges: &[Charge<'_>]) -> Result<(), Finding> {
-        warden_pipeline::afford(&self.counters.lock(), charges, since_1970())
+        warden_pipeline::afford(&mut self.timely_counters(), charges, since_1970())
     }
 
     fn charge(&self, task: &Task, charges: &[Charge<'_>], hold: Option<&HoldRecord>) -> Result<Saved, Finding> {
-        let mut counters = self.counters.lock();
+        let mut counters = self.timely_counters();
         // A closed task's counters have gone, and its call will be refused.
         let charges = if task.closed.is_cancelled() { &[] } else { charges };
         warden_pipeline::spend(&mut counters, charges, since_1970())?;
@@ -183,12 +190,29 @@ impl Store {
         })
     }
 
+    /// Moves limits' windows and the recovery of trust along with a clock that was set, so that neither gains or loses time.
+    pub fn follow_clock(&self) {
+        drop(self.timely_counters());
+    }
+
+    fn timely_counters(&self) -> MutexGuard<'_, Counters> {
+        let mut counters = self.counters.lock();
+        // What replicas share is in the time of them all, which one's jump does not change.
+        if let Some(jump) = (!self.is_shared()).then(|| self.jumps.lock().take()).flatten() {
+            tracing::warn!("the clock has jumped by {} s", jump.as_secs());
+            let moved =
+                counters.iter_mut().filter_map(|(key, counter)| counter.shift(jump).then_some((key, &*counter)));
+            drop(self.journal.put(journal::COUNTERS, moved.map(|(key, counter)| (key.clone(), Some(counter)))));
+            self.standings.shift(jump);
+        }
+        counters
+    }
+
     /// Ends tasks that have been idle for `idle`, and forgets windows that have passed.
     pub fn sweep(&self, idle: Duration) {
         self.close_idle(idle);
         let now = since_1970();
-        self.counters
-            .lock()
+        self.timely_counters()
             .extract_if(.., |_, counter| counter.has_lapsed(now))
             .filter(|_| !self.is_shared())
             .for_each(|(key, _)| self.journal.remove(journal::COUNTERS, key));

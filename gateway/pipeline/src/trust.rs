@@ -102,6 +102,14 @@ impl Reputation {
         has_rested && !self.flagged && self.score < Trust::FULL
     }
 
+    /// For a clock that was set forwards by `jump`. Nothing stays dated after `now`. Says whether anything changed.
+    pub fn shift(&mut self, jump: SignedDuration, now: Timestamp) -> bool {
+        let before = (self.settled, self.moves.back().map(|last| last.time));
+        self.settled = self.settled.checked_add(jump).map_or(now, |settled| settled.min(now));
+        self.moves.iter_mut().for_each(|it| it.time = it.time.min(now));
+        before != (self.settled, self.moves.back().map(|last| last.time))
+    }
+
     /// Whether an approval could have anything to undo.
     pub fn has_escalated(&self) -> bool {
         self.moves.iter().any(|it| it.conduct == Conduct::Escalation)

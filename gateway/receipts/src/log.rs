@@ -153,6 +153,11 @@ impl Log {
         Ok(Queued { log: self, turn: self.writer.link(draft), is_settled: false })
     }
 
+    /// Fails from a failed write until there is room again. Ask before spending anything that needs a receipt.
+    pub fn check_room(&self) -> Result<(), Error> {
+        self.writer.check_room()
+    }
+
     /// Waits until a receipt, and all before it, would outlive a power cut. Those who wait together share one sync.
     pub async fn durable(&self, written: &Written) -> Result<(), Error> {
         let mut durable = self.durable.clone();

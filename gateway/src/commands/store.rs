@@ -9,7 +9,7 @@ use crate::{launch, state_dir::StateDir, store};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Go on after Redis has lost data, or after `store` was set or removed, without the state that is left behind
+    /// Go on without state that is lost or damaged, or that setting or removing `store` has left behind
     AcceptLoss {
         /// Do not ask
         #[arg(long)]

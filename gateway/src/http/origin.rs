@@ -62,7 +62,7 @@ pub fn expose(response: &mut Response, origin: HeaderValue) {
 pub fn base_url(config: &Config, headers: &HeaderMap) -> String {
     match &config.public_url {
         Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-        None => format!("{}://{}", if config.tls.is_some() { "https" } else { "http" }, authority(headers)),
+        None => format!("{}://{}", config.scheme(), authority(headers)),
     }
 }
 

@@ -85,7 +85,7 @@ fn is_own_origin(config: &Config, audience: &str) -> bool {
     if let Some(public) = &config.public_url {
         return public.origin() == audience.origin();
     }
-    let (scheme, listen) = (if config.tls.is_some() { "https" } else { "http" }, config.listen);
+    let (scheme, listen) = (config.scheme(), config.listen);
     let by_name = listen.ip().is_loopback().then(|| format!("localhost:{}", listen.port()));
     let by_address = (!listen.ip().is_unspecified()).then(|| listen.to_string());
     let mut own =

@@ -15,7 +15,7 @@ use warden_pipeline::judge::MOST_OPEN;
 use warden_registry::{Hold, Status};
 use warden_wire::headers::JSON;
 
-use crate::{gateway::Gateway, tls, upstream::root_cause};
+use crate::{gateway::Gateway, store::Docket, tls, upstream::root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const TRIES: u32 = 5;
@@ -23,7 +23,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_NAME: usize = 200;
 
 /// The ids of holds that are yet to be announced.
-pub struct Webhook(mpsc::Sender<String>, Mutex<mpsc::Receiver<String>>);
+pub struct Webhook {
+    sender: mpsc::Sender<String>,
+    receiver: Mutex<mpsc::Receiver<String>>,
+}
 
 struct Failure {
     cause: String,
@@ -34,21 +37,29 @@ struct Failure {
 impl Default for Webhook {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel(MOST_OPEN);
-        Self(sender, Mutex::new(receiver))
+        Self { sender, receiver: Mutex::new(receiver) }
     }
 }
 
 impl Webhook {
     pub(super) fn announce(&self, hold: String) {
         tracing::info!("a call is held for review: `warden holds show {hold}`");
-        if let Err(full) = self.0.try_send(hold) {
+        if let Err(full) = self.sender.try_send(hold) {
             tracing::warn!("the `webhook` is too far behind to announce hold {}", full.into_inner());
         }
     }
 
+    /// At the start, as the last run may have ended before their turn.
+    pub fn announce_pending(&self, docket: &Docket) {
+        let mut holds: Vec<_> = docket.open_holds().map(|record| &record.hold).collect();
+        holds.retain(|hold| hold.status == Status::Pending && Timestamp::now() < hold.expires);
+        holds.sort_by_key(|hold| hold.created);
+        holds.into_iter().for_each(|hold| self.announce(hold.id.clone()));
+    }
+
     /// One at a time, as Slack takes about one message a second.
     pub async fn deliver(gateway: &Gateway) {
-        while let Some(id) = gateway.webhook.1.lock().await.recv().await {
+        while let Some(id) = gateway.webhook.receiver.lock().await.recv().await {
             for tried in 1..=TRIES {
                 let settings = gateway.catalog.load().config.webhook.clone();
                 let record =

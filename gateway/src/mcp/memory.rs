@@ -116,7 +116,7 @@ impl Client {
         Ok(if memory.is_workspace {
             Shelf::workspace(salt)
         } else {
-            let caller = serde_json::to_string(self.caller.identity()).unwrap_or_default();
+            let caller = self.caller.identity().key();
             let sharing = match server.settings.transport.graph_file() {
                 _ if memory.is_shared => Sharing::Shared,
                 Some(_) => Sharing::Apart,

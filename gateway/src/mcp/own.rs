@@ -102,7 +102,7 @@ impl Request {
         outcome: Outcome<'_>,
     ) -> Answered {
         let (Client { gateway, caller, .. }, modification) = (&self.client, permit.modification.clone());
-        let (forward, now, receipt) = (permit.into_call(), Timestamp::now().as_millisecond(), outcome.decision);
+        let (forward, now, receipt) = (permit.into_call(), Timestamp::now(), outcome.decision);
         let (own, action) = (self.own.clone().unwrap_or_default(), &forward.tool.action);
         let verdict = if modification.is_some() { Verdict::Modify } else { Verdict::Allow };
         if let Err(cause) = self.client.label_items(target, ask.arguments, receipt).await {
@@ -125,11 +125,11 @@ impl Request {
             receipt: receipt.to_string(),
             task: caller.task.record.id.clone(),
             integrity: action.label.integrity,
-            due: now + own.report_within.as_millis() as i64,
+            due: now.as_millisecond() + own.report_within.as_millis() as i64,
             call,
         };
-        outcome.hand_over();
-        gateway.store.expect_result(&caller.task, action.label, owed).await.map_err(RpcError::internal)?;
+        let filed = gateway.store.expect_result(&caller.task, action.label, owed, || outcome.hand_over());
+        filed.await.map_err(RpcError::internal)?;
         let answer = ObjectWriter::build(96, |answer| {
             describe(answer, true, verdict, receipt);
             if let Some(amended) = forward.amended {

@@ -50,6 +50,7 @@ impl Request {
         waiting: Option<&Waiting>,
     ) -> Result<Result<Allowed<'a>, Refusal>, Unreceipted> {
         let (log, tool) = (&self.client.gateway.log, forward.tool);
+        log.check_room().map_err(crate::permit::unreceipted)?;
         let mut case = Case { server: Some(server), tool: Some(tool), continues, ..self.case(ask) };
         telemetry::enter(Stage::Admittance);
         let (link, offer) = match self.reach(server, tool).await {

@@ -4,7 +4,10 @@ use warden_model::{Stage, Verdict};
 use warden_pipeline::{Cause, Finding};
 
 use super::Client;
-use crate::{permit::Refusal, store::Suspension};
+use crate::{
+    permit::{Refusal, unreceipted},
+    store::Suspension,
+};
 
 impl Client {
     /// A task that a launcher opened stands on the launcher's word, so its agent's flag does not stop it.
@@ -29,7 +32,18 @@ impl Client {
             receipt: refusal.receipt.to_string(),
             reason,
         };
-        if let Err(error) = self.gateway.store.suspend(suspension).await {
+        let record = |lifted: &Suspension| {
+            let written = self.gateway.log.append(jiff::Timestamp::now(), |receipt| {
+                receipt.string("kind", "resumption").string("event", "crowded_out");
+                receipt.string("agent", &lifted.identity.agent);
+                if let Some(user) = &lifted.identity.user {
+                    receipt.string("user", &user.name).string("issuer", &user.issuer);
+                }
+                receipt.string("decision", &lifted.receipt);
+            });
+            written.map_err(unreceipted).is_ok()
+        };
+        if let Err(error) = self.gateway.store.suspend(suspension, record).await {
             tracing::error!("cannot store the suspension, so it may not last: {error}");
         }
         self.caller.task.closed.is_cancelled()

@@ -1,9 +1,6 @@
 //! The receipt that says how an allowed call ended.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -50,8 +47,8 @@ pub struct HandedOver {
     pub id: Option<String>,
     pub tool: String,
     pub arguments: Digest,
-    /// In milliseconds since 1970.
-    pub since: i64,
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
+    pub since: Timestamp,
     /// Of the task's plan.
     pub step: Option<usize>,
     pub modification: Option<Arc<Modification>>,
@@ -78,8 +75,8 @@ impl<'a> Outcome<'a> {
     }
 
     pub fn resume(log: &'a Log, owed: &Owed<HandedOver>) -> Option<Self> {
-        let since = u64::try_from(Timestamp::now().as_millisecond() - owed.call.since).unwrap_or_default();
-        let started = Instant::now().checked_sub(Duration::from_millis(since)).unwrap_or_else(Instant::now);
+        let age = Timestamp::now().duration_since(owed.call.since).try_into().unwrap_or_default();
+        let started = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
         Some(Self::new(log, ReceiptId::parse(&owed.receipt)?, owed.call.step, started, Ending::Unknown))
     }
 

@@ -20,7 +20,7 @@ const AFTER_FAILURE: Duration = Duration::from_hours(1);
 pub fn prune(state: &StateDir, retention: Retention, age: Duration, is_dry_run: bool) -> miette::Result<Pruned> {
     let folder = state.receipts();
     let (key, keys) = (state.signing_key(Key::Receipts)?, state.public_keys(Key::Receipts)?);
-    let older_than = Timestamp::now().checked_sub(age.max(retention.least_age)).unwrap_or(Timestamp::MIN);
+    let older_than = crate::clock::earliest_now().checked_sub(age.max(retention.least_age)).unwrap_or(Timestamp::MIN);
     let sent = retention.awaits_siem.then(|| Cursor::load(&folder)).transpose().into_diagnostic()?;
     let bounds = Bounds { older_than, sent: sent.map(|cursor| cursor.sent), is_dry_run };
     warden_receipts::prune(&folder, key, &keys, bounds).into_diagnostic()

@@ -18,7 +18,7 @@ pub struct Ahead {
     file: File,
     length: usize,
     last: u64,
-    is_store_failing: bool,
+    pub is_store_failing: bool,
 }
 
 impl Ahead {

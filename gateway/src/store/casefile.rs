@@ -22,7 +22,15 @@ pub struct Casefile {
     is_ahead: AtomicBool,
     /// The keys of its fingerprints in the store.
     prints: Mutex<Vec<String>>,
+    /// Fingerprints are fresh only once, so these go with each write until one has succeeded.
+    unconfirmed: Mutex<BTreeMap<String, Delta>>,
     pub(super) lessons: Mutex<Lessons>,
+}
+
+/// Fingerprints on their way to the store.
+pub struct Writing {
+    keys: Vec<String>,
+    saved: Saved,
 }
 
 /// Every family's casefile, as it was found at the start.
@@ -59,6 +67,7 @@ impl Casefiles {
             dossier: Mutex::new(dossier),
             is_ahead,
             prints: Mutex::new(keys),
+            unconfirmed: Mutex::default(),
             lessons: Mutex::default(),
         }
     }
@@ -69,21 +78,25 @@ impl Casefile {
         self.dossier.lock()
     }
 
-    /// The content may go to the agent once the spill is written, and the writes that this gives are done.
+    /// The content may go to the agent once the spill is written, and the writing that this gives is confirmed.
     pub fn perceive(
         &self,
         arrival: Arrival<'_>,
         recall: Option<&Recall>,
         journal: &Journal,
-    ) -> Result<(Perceived, Vec<Saved>), StoreError> {
+    ) -> Result<(Perceived, Option<Writing>), StoreError> {
         let mut dossier = self.dossier();
         let perceived = dossier.perceive_recalled(arrival, recall);
-        let mut saved = Vec::new();
-        if !perceived.fresh.is_empty() {
-            let key = |delta| format!("{} {}", self.family, Digest::of(serde_json::to_vec(delta).unwrap_or_default()));
-            let records: Vec<_> = perceived.fresh.iter().map(|delta| (key(delta), Some(delta))).collect();
-            self.prints.lock().extend(records.iter().map(|(key, _)| key.clone()));
-            saved.extend([self.save_ledger(&dossier, journal), journal.put(journal::PRINTS, records)]);
+        let (mut unconfirmed, mut writing) = (self.unconfirmed.lock(), None);
+        for delta in &perceived.fresh {
+            let key = format!("{} {}", self.family, Digest::of(serde_json::to_vec(delta).unwrap_or_default()));
+            self.prints.lock().push(key.clone());
+            unconfirmed.insert(key, delta.clone());
+        }
+        if !unconfirmed.is_empty() {
+            let records = unconfirmed.iter().map(|(key, delta)| (key.clone(), Some(delta)));
+            let saved = Saved::all([self.save_ledger(&dossier, journal), journal.put(journal::PRINTS, records)]);
+            writing = Some(Writing { keys: unconfirmed.keys().cloned().collect(), saved });
         } else if perceived.is_first_output {
             // If this is lost, the second schema check is only stricter, so the result need not wait.
             drop(self.save_ledger(&dossier, journal));
@@ -92,7 +105,14 @@ impl Casefile {
             self.is_ahead.store(true, Relaxed);
             journal.spill().queue(&self.family, &excerpts).map_err(journal::failed)?;
         }
-        Ok((perceived, saved))
+        Ok((perceived, writing))
+    }
+
+    pub async fn confirm(&self, Writing { keys, saved }: Writing) -> Result<(), StoreError> {
+        saved.await?;
+        let mut unconfirmed = self.unconfirmed.lock();
+        keys.iter().for_each(|key| drop(unconfirmed.remove(key)));
+        Ok(())
     }
 
     pub fn report_prompt(&self, prompt: &str, journal: &Journal) -> Saved {
@@ -116,6 +136,7 @@ impl Casefile {
 
     pub fn erase(&self, journal: &Journal) {
         self.is_ahead.store(false, Relaxed);
+        self.unconfirmed.lock().clear();
         drop(journal.put::<()>(journal::PRINTS, self.prints.lock().drain(..).map(|key| (key, None))));
         [journal::LEDGERS, journal::EXCERPTS].into_iter().for_each(|kind| journal.remove(kind, self.family.clone()));
     }

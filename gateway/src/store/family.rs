@@ -131,12 +131,12 @@ impl Family {
             return self.observe(perceived.label).await.map(|()| perceived);
         }
         let read = || self.casefile.perceive(arrival, recall, &self.journal);
-        let (perceived, saved) = crate::long_work::run(arrival.content.raw().len(), read)?;
+        let (perceived, writing) = crate::long_work::run(arrival.content.raw().len(), read)?;
         crate::company::wait(0).await;
         self.journal.spill().write().map_err(journal::failed)?;
         self.observe(perceived.label).await?;
-        for saved in saved {
-            saved.await?;
+        if let Some(writing) = writing {
+            self.casefile.confirm(writing).await?;
         }
         Ok(perceived)
     }
@@ -216,6 +216,7 @@ impl Family {
     }
 
     pub async fn ensure_saved(&self) -> Result<(), StoreError> {
+        self.journal.check_writable().await?;
         self.observe(Label::default()).await
     }
 

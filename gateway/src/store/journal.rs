@@ -7,6 +7,7 @@ use std::{
     pin::Pin,
     sync::{Arc, mpsc},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures_util::FutureExt;
@@ -17,6 +18,7 @@ use tokio::sync::oneshot;
 
 use super::{
     ahead::Ahead,
+    database,
     shared::{Book, Turn},
     spill::{Recovered, Spill},
 };
@@ -44,12 +46,24 @@ const RECORDS: TableDefinition<'_, (&str, &str), &str> = TableDefinition::new("r
 /// Records are read from the file only at the start.
 const CACHE_SIZE: usize = 1 << 20;
 
-/// With a book, changes go there and not to the file.
+/// How many changes that the disk has refused are kept for another try, and how soon that comes.
+const MOST_UNWRITTEN: usize = 100_000;
+const RETRY: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
-pub struct Journal(mpsc::Sender<Job>, Arc<Spill>, Arc<Mutex<Ahead>>, Option<Arc<Book>>);
+pub struct Journal {
+    jobs: mpsc::Sender<Job>,
+    spill: Arc<Spill>,
+    ahead: Arc<Mutex<Ahead>>,
+    /// With one, changes go there and not to the file.
+    book: Option<Arc<Book>>,
+}
 
 /// Resolves when a change is on disk. The change is written whether or not this is awaited.
-pub struct Saved(oneshot::Receiver<Result<(), StoreError>>, Vec<Saved>);
+pub struct Saved {
+    own: oneshot::Receiver<Result<(), StoreError>>,
+    others: Vec<Saved>,
+}
 
 /// What the file held when it was opened.
 #[derive(Default)]
@@ -63,6 +77,8 @@ pub enum StoreError {
     Shared(String),
     #[error("{0}, or go on without them: run `warden store accept-loss`")]
     LeftBehind(String),
+    #[error("{0}. Restore it from a copy, or go on without what it held: run `warden store accept-loss`")]
+    Damaged(String),
     #[error(
         "the Redis in `store` has lost data, so limits and taint may have been reset. Restore it, or run `warden store \
          accept-loss` once and restart every replica"
@@ -85,7 +101,7 @@ enum Job {
 
 impl Journal {
     pub fn open(file: &Path) -> Result<(Self, Contents, Recovered), StoreError> {
-        let database = open(file).map_err(failed)?;
+        let database = database::open(file, CACHE_SIZE)?;
         let mut contents = read(&database).map_err(failed)?;
         if let Some(format) = contents.get(FORMAT_KEY).filter(|format| *format != FORMAT) {
             return Err(failed(format!("it has format {format}, which only a later Warden can read")));
@@ -97,36 +113,42 @@ impl Journal {
             contents = read(&database).map_err(failed)?;
         }
         ahead.settle(true, ahead.last());
-        let (spill, recovered) = Spill::open(file).map_err(failed)?;
+        let (spill, recovered) = Spill::open(file, contents.0.contains_key(FAMILIES)).map_err(failed)?;
         let (jobs, queue) = mpsc::channel();
         let (file, ahead) = (file.to_owned(), Arc::new(Mutex::new(ahead)));
-        let journal = Self(jobs, Arc::new(spill), ahead.clone(), None);
+        let journal = Self { jobs, spill: Arc::new(spill), ahead: ahead.clone(), book: None };
         let writer = move || run(&file, database, &queue, &ahead);
         std::thread::Builder::new().name("store".into()).spawn(writer).map_err(failed)?;
         Ok((journal, contents, recovered))
     }
 
     pub fn of(&self, book: Option<&Arc<Book>>) -> Self {
-        Self(self.0.clone(), self.1.clone(), self.2.clone(), book.cloned())
+        Self { book: book.cloned(), ..self.clone() }
     }
 
     pub fn is_shared(&self) -> bool {
-        self.3.is_some()
+        self.book.is_some()
     }
 
     pub async fn refresh(&self) -> Result<(), StoreError> {
-        let Some(book) = &self.3 else { return Ok(()) };
+        let Some(book) = &self.book else { return Ok(()) };
         book.refresh().await
     }
 
     /// Needed to change a record in a way that depends on what it was.
     pub async fn turn(&self) -> Result<Turn, StoreError> {
-        let Some(book) = &self.3 else { return Ok(Turn::default()) };
+        let Some(book) = &self.book else { return Ok(Turn::default()) };
         book.turn().await
     }
 
+    /// Fails for as long as the file takes no changes, so that nothing is spent on a call that would be refused.
+    pub async fn check_writable(&self) -> Result<(), StoreError> {
+        let is_failing = !self.is_shared() && self.ahead.lock().is_store_failing;
+        if is_failing { self.commit([]).await } else { Ok(()) }
+    }
+
     pub fn spill(&self) -> &Spill {
-        &self.1
+        &self.spill
     }
 
     /// A value of None removes its record.
@@ -143,10 +165,10 @@ impl Journal {
         let (done, saved) = Saved::pending();
         // If either step fails, `done` is dropped, and the caller learns of it that way.
         if let Ok(records) = records.into_iter().collect::<serde_json::Result<_>>() {
-            if let Some(book) = &self.3 {
+            if let Some(book) = &self.book {
                 return book.commit(records);
             }
-            let _ = self.0.send(Job::Write { records, done });
+            let _ = self.jobs.send(Job::Write { records, done });
         }
         saved
     }
@@ -158,7 +180,7 @@ impl Journal {
         }
         let (done, saved) = Saved::pending();
         // Held until the change is queued, so that numbers reach the store in order.
-        let mut ahead = self.2.lock();
+        let mut ahead = self.ahead.lock();
         let number = Entry::new(AHEAD_KEY.0, AHEAD_KEY.1.into(), Some(&ahead.next_number()));
         let Ok(records) = records.into_iter().chain([number]).collect::<serde_json::Result<Vec<_>>>() else {
             return saved;
@@ -174,7 +196,7 @@ impl Journal {
 
     pub fn shut(&self) {
         let (done, wait) = mpsc::channel();
-        if self.0.send(Job::Shut(done)).is_ok() {
+        if self.jobs.send(Job::Shut(done)).is_ok() {
             let _closed = wait.recv();
         }
     }
@@ -184,12 +206,6 @@ impl Entry {
     /// A value of None removes the record.
     pub fn new(kind: &'static str, key: String, value: Option<&impl Serialize>) -> serde_json::Result<Self> {
         Ok(Self { kind: kind.into(), key, json: value.map(serde_json::to_string).transpose()? })
-    }
-}
-
-impl Job {
-    fn records(&self) -> &[Entry] {
-        if let Self::Write { records, .. } = self { records } else { &[] }
     }
 }
 
@@ -211,14 +227,14 @@ impl Contents {
 impl Saved {
     pub(super) fn pending() -> (oneshot::Sender<Result<(), StoreError>>, Self) {
         let (done, saved) = oneshot::channel();
-        (done, Self(saved, Vec::new()))
+        (done, Self { own: saved, others: Vec::new() })
     }
 
     /// Fails if any of them does.
     pub(super) fn all(each: impl IntoIterator<Item = Self>) -> Self {
         let (done, saved) = oneshot::channel();
         let _ = done.send(Ok(()));
-        Self(saved, each.into_iter().collect())
+        Self { own: saved, others: each.into_iter().collect() }
     }
 }
 
@@ -226,41 +242,62 @@ impl Future for Saved {
     type Output = Result<(), StoreError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        while let Some(other) = self.1.last_mut() {
+        while let Some(other) = self.others.last_mut() {
             ready!(other.poll_unpin(context))?;
-            self.1.pop();
+            self.others.pop();
         }
-        self.0.poll_unpin(context).map(|outcome| outcome.unwrap_or_else(|_| Err(failed("it has been shut"))))
+        self.own.poll_unpin(context).map(|outcome| outcome.unwrap_or_else(|_| Err(failed("it has been shut"))))
     }
 }
 
+/// Memory has each change already, so one that the disk refuses is kept, and goes with every commit until one succeeds.
 fn run(file: &Path, database: Database, queue: &mpsc::Receiver<Job>, ahead: &Mutex<Ahead>) {
-    let (mut database, mut number) = (Some(database), 0);
-    while let Ok(first) = queue.recv() {
-        let batch: Vec<_> = [first].into_iter().chain(queue.try_iter()).collect();
-        let records = || batch.iter().flat_map(Job::records);
-        let numbered = records().rfind(|entry| (&*entry.kind, &*entry.key) == AHEAD_KEY);
-        number = numbered.and_then(|entry| entry.json.as_ref()?.parse().ok()).unwrap_or(number);
-        // After a failed write, such as on a full disk, redb works again only once it is reopened.
-        let committed =
-            database.take().map_or_else(|| open(file), Ok).and_then(|open| commit(&open, records()).map(|()| open));
-        let outcome = committed.map(|open| database = Some(open)).map_err(failed);
-        ahead.lock().settle(outcome.is_ok(), number);
-        let mut shutting = None;
-        for job in batch {
+    let (mut database, mut number, mut unwritten) = (Some(database), 0, Vec::new());
+    loop {
+        let first = if database.is_some() { queue.recv().map_err(Into::into) } else { queue.recv_timeout(RETRY) };
+        if matches!(first, Err(mpsc::RecvTimeoutError::Disconnected)) {
+            return;
+        }
+        let (mut waiting, mut shutting, mut kept) = (Vec::new(), None, unwritten.len());
+        for job in first.into_iter().chain(queue.try_iter()) {
             match job {
-                Job::Write { done, .. } => drop(done.send(outcome.clone())),
+                Job::Write { records, done } => {
+                    unwritten.extend(records);
+                    kept = if unwritten.len() <= MOST_UNWRITTEN { unwritten.len() } else { kept };
+                    waiting.push(done);
+                }
                 Job::Shut(done) => shutting = Some(done),
             }
         }
+        let numbered = unwritten.iter().rfind(|entry| (&*entry.kind, &*entry.key) == AHEAD_KEY);
+        number = numbered.and_then(|entry| entry.json.as_ref()?.parse().ok()).unwrap_or(number);
+        let was_working = database.is_some();
+        // After a failed write, such as on a full disk, redb works again only once it is reopened.
+        let reopened = database.take().map_or_else(|| database::open(file, CACHE_SIZE), Ok);
+        let outcome =
+            reopened.and_then(|open| commit(&open, &unwritten).map(|()| database = Some(open)).map_err(failed));
+        match &outcome {
+            Ok(()) => unwritten = Vec::new(),
+            Err(error) => {
+                unwritten = latest_of(unwritten.drain(..kept));
+                if was_working || shutting.is_some() {
+                    tracing::error!("{error}");
+                }
+            }
+        }
+        ahead.lock().settle(outcome.is_ok(), number);
+        waiting.into_iter().for_each(|done| drop(done.send(outcome.clone())));
         if shutting.is_some() {
             return drop(database);
         }
     }
 }
 
-fn open(file: &Path) -> Result<Database, redb::Error> {
-    Ok(Database::builder().set_cache_size(CACHE_SIZE).create(file)?)
+/// The last change to each record.
+fn latest_of(entries: impl Iterator<Item = Entry>) -> Vec<Entry> {
+    let mut latest = BTreeMap::new();
+    latest.extend(entries.map(|entry| ((entry.kind, entry.key), entry.json)));
+    latest.into_iter().map(|((kind, key), json)| Entry { kind, key, json }).collect()
 }
 
 fn read(database: &Database) -> Result<Contents, redb::Error> {
@@ -279,7 +316,7 @@ fn read(database: &Database) -> Result<Contents, redb::Error> {
     Ok(Contents(contents))
 }
 
-fn commit<'a>(database: &Database, records: impl Iterator<Item = &'a Entry>) -> Result<(), redb::Error> {
+fn commit<'a>(database: &Database, records: impl IntoIterator<Item = &'a Entry>) -> Result<(), redb::Error> {
     let transaction = database.begin_write()?;
     let mut table = transaction.open_table(RECORDS)?;
     for Entry { kind, key, json } in records {

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use warden_provenance::memory::{Changes, Id, ItemKey, Lineage, Origin, Records};
 
 use super::{
+    database,
     journal::{StoreError, failed},
     shared::SharedMemory,
 };
@@ -131,13 +132,16 @@ impl Memory {
     fn attempt<T>(&self, work: impl FnOnce(&Open) -> Outcome<T>) -> Result<T, StoreError> {
         let open = match &mut *self.open.lock() {
             Some(open) => open.clone(),
-            slot => slot.insert(long_work::run(usize::MAX, || self.create().map_err(failed))?.into()).clone(),
+            slot => slot.insert(long_work::run(usize::MAX, || self.load())?.into()).clone(),
         };
         work(&open).map_err(failed).inspect_err(|_| self.shut())
     }
 
-    fn create(&self) -> Outcome<Open> {
-        let database = Database::builder().set_cache_size(CACHE_SIZE).create(&self.file)?;
+    fn load(&self) -> Result<Open, StoreError> {
+        Self::prepare(database::open(&self.file, CACHE_SIZE)?).map_err(failed)
+    }
+
+    fn prepare(database: Database) -> Outcome<Open> {
         let transaction = database.begin_write()?;
         let mut settings = transaction.open_table(SETTINGS)?;
         let mut setting = |name: &str, first: u128| -> Outcome<u128> {

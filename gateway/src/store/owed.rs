@@ -8,8 +8,16 @@ use crate::permit::HandedOver;
 
 impl Store {
     /// Records the label of a result before the agent has it, and that the result is owed.
-    pub async fn expect_result(&self, task: &Task, label: Label, owed: Owed<HandedOver>) -> Result<(), StoreError> {
+    /// `filed` runs at the moment from which the store answers for the call's outcome.
+    pub async fn expect_result(
+        &self,
+        task: &Task,
+        label: Label,
+        owed: Owed<HandedOver>,
+        filed: impl FnOnce(),
+    ) -> Result<(), StoreError> {
         let add = |record: &mut Record| {
+            filed();
             record.seen = record.seen.join(label);
             let mut abandoned = self.abandoned.lock();
             abandoned.extend(record.owed.add(owed));

@@ -1,7 +1,7 @@
 //! Excerpts of what tasks have just read, appended to a file until they are folded into the store.
 //!
 //! A line is written before its content reaches the agent, and is not flushed. So it outlasts the process but perhaps
-//! not the machine, and a file from an earlier boot is known to be incomplete.
+//! not the machine, and a file from an earlier boot is known to be incomplete. So is one that is damaged or gone.
 
 use std::{
     fs::{self, File},
@@ -12,6 +12,8 @@ use std::{
 use parking_lot::Mutex;
 use warden_provenance::Evidence;
 
+use super::database::{sync_folder, unless_absent};
+
 /// In bytes. Only a disk that refuses them lets this many wait.
 const MOST_UNWRITTEN: usize = 32 << 20;
 
@@ -19,6 +21,8 @@ pub struct Spill {
     current: PathBuf,
     /// The lines that are being folded in.
     previous: PathBuf,
+    /// An empty file that stands while there is neither of those.
+    folded: PathBuf,
     open: Mutex<Open>,
 }
 
@@ -41,12 +45,24 @@ pub struct Recovered {
 
 impl Spill {
     /// What is recovered stays on disk until [`Self::finish_folding`].
-    pub fn open(store: &Path) -> io::Result<(Self, Recovered)> {
-        let (current, previous) = (store.with_extension("excerpts"), store.with_extension("folding"));
+    pub fn open(store: &Path, has_tasks: bool) -> io::Result<(Self, Recovered)> {
+        let [current, previous, folded] = ["excerpts", "folding", "folded"].map(|ending| store.with_extension(ending));
         let mut recovered = Recovered::default();
         [&previous, &current].into_iter().try_for_each(|file| recover(file, &mut recovered))?;
+        if !(current.try_exists()? || previous.try_exists()? || folded.try_exists()?) {
+            recovered.may_be_incomplete = has_tasks;
+            if !has_tasks {
+                File::create(&folded)?;
+            }
+        }
+        if recovered.may_be_incomplete && has_tasks {
+            tracing::warn!(
+                "store.excerpts is damaged, missing or older than this boot, so open tasks count as having read content \
+                 that was never examined"
+            );
+        }
         let length = recovered.excerpts.len() + usize::from(recovered.may_be_incomplete);
-        Ok((Self { open: Mutex::new(Open { length, ..Open::default() }), current, previous }, recovered))
+        Ok((Self { open: Mutex::new(Open { length, ..Open::default() }), current, previous, folded }, recovered))
     }
 
     pub fn queue(&self, family: &str, excerpts: &Evidence) -> io::Result<()> {
@@ -69,7 +85,7 @@ impl Spill {
         if !unwritten.is_empty() {
             let file = match file {
                 Some(file) => file,
-                None => file.insert(open(&self.current)?),
+                None => file.insert(self.create()?),
             };
             file.write_all(unwritten)?;
             unwritten.clear();
@@ -93,22 +109,22 @@ impl Spill {
     }
 
     pub fn finish_folding(&self) -> io::Result<()> {
+        let _no_writes = self.open.lock();
+        if !self.current.try_exists()? {
+            File::create(&self.folded)?;
+        }
         unless_absent(fs::remove_file(&self.previous))
     }
-}
 
-fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    let mut file = File::options().create(true).append(true).open(path)?;
-    if file.metadata()?.len() == 0 {
-        file.write_all(warden_enforcer::boot_id()?.as_bytes())?;
+    fn create(&self) -> io::Result<File> {
+        let mut file = File::options().create(true).append(true).open(&self.current)?;
+        if file.metadata()?.len() == 0 {
+            file.write_all(warden_enforcer::boot_id()?.as_bytes())?;
+        }
+        unless_absent(fs::remove_file(&self.folded))?;
         // The file must be found after a power cut, even if nothing in it is.
-        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
+        sync_folder(&self.current).map(|()| file)
     }
-    Ok(file)
 }
 
 fn recover(path: &Path, recovered: &mut Recovered) -> io::Result<()> {
@@ -119,8 +135,10 @@ fn recover(path: &Path, recovered: &mut Recovered) -> io::Result<()> {
     let boot = lines.next().transpose()?.unwrap_or_default();
     recovered.may_be_incomplete |= boot != warden_enforcer::boot_id()?.as_bytes();
     for line in lines {
-        // Within one boot, a torn line's content never reached the agent.
-        recovered.excerpts.extend(serde_json::from_slice(&line?).ok());
+        match serde_json::from_slice(&line?) {
+            Ok(excerpts) => recovered.excerpts.push(excerpts),
+            Err(_) => recovered.may_be_incomplete = true,
+        }
     }
     Ok(())
 }

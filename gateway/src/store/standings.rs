@@ -7,7 +7,7 @@ use std::{
 };
 
 use dashmap::DashMap;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -21,7 +21,6 @@ use super::{
     Saved, StoreError,
     journal::{Contents, Journal},
     shared::Changes,
-    suspensions::key,
 };
 use crate::identity::Identity;
 
@@ -117,7 +116,8 @@ impl Standings {
     pub(super) fn absorb(&self, mut changes: Changes) -> Result<(), StoreError> {
         let deeds = self.deeds.lock();
         for (key, record) in changes.take::<Record>(KIND)? {
-            let identity: Identity = serde_json::from_str(&key).map_err(super::journal::failed)?;
+            let identity: Identity =
+                serde_json::from_str(&key).map_err(|error| StoreError::Shared(error.to_string()))?;
             match record {
                 Some(record) => drop(self.records.insert(self.hash(&identity), record)),
                 None => drop(self.records.remove(&self.hash(&identity))),
@@ -170,6 +170,13 @@ impl Standings {
         true
     }
 
+    pub(super) fn shift(&self, jump: SignedDuration) {
+        let (mut unsaved, now) = (self.unsaved.lock(), Timestamp::now());
+        for mut record in self.records.iter_mut() {
+            unsaved.extend(record.standing.shift(jump, now).then(|| record.identity.clone()));
+        }
+    }
+
     pub fn forget_task(&self, identity: &Identity, task: &str) {
         let mut deeds = self.deeds.lock();
         if self.forget(identity, task) && self.journal.is_shared() {
@@ -191,7 +198,7 @@ impl Standings {
             let (mut deeds, _in_order) = (self.deeds.lock(), self.unsaved.lock());
             deeds.retain(|(caller, _)| caller != identity);
             self.records.remove(&self.hash(identity));
-            self.journal.put::<()>(KIND, [(key(identity), None)])
+            self.journal.put::<()>(KIND, [(identity.key(), None)])
         };
         saved.await
     }
@@ -207,7 +214,7 @@ impl Standings {
         let mut unsaved = self.unsaved.lock();
         Saved::all(unsaved.drain().map(|identity| {
             let record = self.records.get(&self.hash(&identity));
-            self.journal.put(KIND, [(key(&identity), record.as_deref())])
+            self.journal.put(KIND, [(identity.key(), record.as_deref())])
         }))
     }
 

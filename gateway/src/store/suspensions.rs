@@ -34,12 +34,17 @@ impl Store {
     }
 
     /// Flags the caller, and closes the task with all its family.
-    pub async fn suspend(&self, suspension: Suspension) -> Result<(), StoreError> {
+    /// Another is lifted to make room only if `record` has written its receipt.
+    pub async fn suspend(
+        &self,
+        suspension: Suspension,
+        record: impl Fn(&Suspension) -> bool,
+    ) -> Result<(), StoreError> {
         let (root, identity) = (self.task(&suspension.task), suspension.identity.clone());
         let flagged = self.turn_at_desk().await.map(|_turn| {
-            self.make_room_for(&identity);
+            self.make_room_for(&identity, record);
             let entry = self.suspensions.entry(identity.clone()).insert(suspension);
-            self.desk().put(journal::SUSPENSIONS, [(key(entry.key()), Some(entry.value()))])
+            self.desk().put(journal::SUSPENSIONS, [(entry.key().key(), Some(entry.value()))])
         });
         let close = || OptionFuture::from(root.as_ref().map(|root| self.close(root, Ending::Suspended)));
         if self.desk().is_shared() {
@@ -59,17 +64,17 @@ impl Store {
         self.tell_replicas(identity).await
     }
 
-    fn make_room_for(&self, caller: &Identity) {
+    fn make_room_for(&self, caller: &Identity, record: impl Fn(&Suspension) -> bool) {
         if self.suspensions.len() < MOST_USERS {
             return;
         }
         let peers =
             self.suspensions.iter().filter(|it| it.identity.agent == caller.agent && it.identity.user.is_some());
-        let mut peers: Vec<_> = peers.map(|it| (it.since, it.identity.clone())).collect();
+        let mut peers: Vec<_> = peers.map(|it| it.clone()).collect();
         if peers.len() >= MOST_USERS {
             tracing::warn!("`{}` has {MOST_USERS} suspended end users, so the oldest tenth are resumed", caller.agent);
-            peers.sort_by_key(|(since, _)| *since);
-            peers.iter().take(MOST_USERS / 10).for_each(|(_, user)| drop(self.lift(user)));
+            peers.sort_by_key(|it| it.since);
+            peers.iter().take(MOST_USERS / 10).take_while(|it| record(it)).for_each(|it| drop(self.lift(&it.identity)));
         }
     }
 
@@ -77,7 +82,7 @@ impl Store {
         let mut saved = None;
         // Queued under the entry's lock, so that the disk sees changes in order.
         self.suspensions.remove_if(identity, |_, _| {
-            saved = Some(self.desk().put::<()>(journal::SUSPENSIONS, [(key(identity), None)]));
+            saved = Some(self.desk().put::<()>(journal::SUSPENSIONS, [(identity.key(), None)]));
             true
         });
         saved
@@ -93,10 +98,6 @@ impl Store {
     pub(super) fn desk(&self) -> journal::Journal {
         self.journal.of(self.shared.as_ref().map(|shared| &shared.desk))
     }
-}
-
-pub(super) fn key(identity: &Identity) -> String {
-    serde_json::to_string(identity).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -116,16 +117,24 @@ mod tests {
         let [coder, clerk] = ["coder", "clerk"].map(|name| Identity { agent: name.into(), user: None });
         let mut callers = vec![coder.clone(), clerk.for_launched_user("eve")];
         callers.extend((0..=MOST_USERS).map(|n| coder.for_launched_user(&n.to_string())));
-        let store = open();
+        let (store, recorded) = (open(), parking_lot::Mutex::new(Vec::new()));
+        let record = |lifted: &Suspension| {
+            recorded.lock().push(lifted.identity.clone());
+            true
+        };
         let suspended = callers.iter().zip(0..).map(|(caller, second)| {
             let (identity, since) = (caller.clone(), Timestamp::constant(second, 0));
-            store.suspend(Suspension { identity, since, task: "t".into(), receipt: "r".into(), reason: "r".into() })
+            store.suspend(
+                Suspension { identity, since, task: "t".into(), receipt: "r".into(), reason: "r".into() },
+                record,
+            )
         });
         block_on(try_join_all(suspended)).unwrap();
         store.shut();
         drop(store);
         let store = open();
         assert!(store.suspensions().len() <= MOST_USERS);
+        assert!(callers.iter().filter(|caller| !store.is_suspended(caller)).eq(recorded.lock().iter()));
         assert_eq!([0, 1, 2, callers.len() - 1].map(|at| store.is_suspended(&callers[at])), [true, true, false, true]);
     }
 }

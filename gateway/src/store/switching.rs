@@ -3,7 +3,6 @@
 
 use std::{
     fs,
-    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -11,19 +10,20 @@ use serde::de::IgnoredAny;
 use warden_registry::delegation::TokenSecret;
 
 use super::{
-    StoreError,
+    StoreError, database,
     journal::{self, Contents, Entry, Journal, failed},
-    shared, standings,
+    shared, standings, watches,
 };
 
 /// What an operator would miss.
-const NAMED: [(&str, &str); 6] = [
+const NAMED: [(&str, &str); 7] = [
     (journal::FAMILIES, "tasks with what they have read"),
     (journal::COUNTERS, "spent limits"),
     (journal::SUSPENSIONS, "suspensions"),
     (journal::HOLDS, "holds"),
     (journal::GRANTS, "grants"),
     (standings::KIND, "trust scores"),
+    (watches::WATCHES, "agents' anomalies"),
 ];
 const UNNAMED: [&str; 6] =
     [journal::CHILDREN, journal::SLOTS, journal::COURSES, journal::LEDGERS, journal::EXCERPTS, journal::PRINTS];
@@ -68,6 +68,9 @@ pub fn accept_loss(
     if let Some(redis) = redis {
         done.extend(shared::accept_loss(redis, file, token_secret)?.map(String::from));
     }
+    for file in [file, &memory_file(file)] {
+        done.extend(database::set_aside_if_damaged(file)?);
+    }
     if redis.is_some() || was_on_redis {
         let held = match erase_embedded(file) {
             // A gateway that is running on Redis has the file, and nothing in it to erase.
@@ -77,7 +80,7 @@ pub fn accept_loss(
         done.extend((!held.is_empty()).then(|| format!("Erased from `state_dir`: {}.", held.join(", "))));
     }
     if was_on_redis && redis.is_none() {
-        remove(&seal_file(file))?;
+        fs::remove_file(seal_file(file)).map_err(failed)?;
         done.push("This gateway has left Redis, and starts with no tasks, limits, taint or labels.".into());
     }
     Ok(done)
@@ -96,7 +99,7 @@ fn erase_embedded(file: &Path) -> Result<Vec<&'static str>, StoreError> {
     for _ in 0..2 {
         journal.spill().begin_folding().and_then(|()| journal.spill().finish_folding()).map_err(failed)?;
     }
-    remove(&memory_file(file)).map(|()| held)
+    database::remove(&memory_file(file)).map(|()| held).map_err(failed)
 }
 
 type Records = Vec<(&'static str, String)>;
@@ -111,8 +114,4 @@ fn take_embedded(file: &Path, saved: &mut Contents) -> Result<(Vec<&'static str>
     let mut held: Vec<_> = named.map(|(_, name)| name).collect();
     held.extend(memory_file(file).try_exists().map_err(failed)?.then_some("stored items' labels and quarantines"));
     Ok((held, records))
-}
-
-fn remove(file: &Path) -> Result<(), StoreError> {
-    fs::remove_file(file).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(failed(error)) })
 }

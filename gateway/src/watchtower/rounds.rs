@@ -108,7 +108,9 @@ impl Gateway {
             }
         }
         let is_owed = |receipt: &String| {
-            task.owed().iter().any(|owed| owed.receipt == *receipt && now - owed.call.since < LONGEST_UNREPORTED)
+            task.owed()
+                .iter()
+                .any(|owed| owed.receipt == *receipt && now - owed.call.since.as_millisecond() < LONGEST_UNREPORTED)
         };
         call.call.strong_count() > 0 || call.owed.as_ref().is_some_and(is_owed)
     }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use warden_model::{Bound, Limit, Per, Scope, Stage, number::unscaled};
 
@@ -36,8 +37,16 @@ pub struct Counter {
     slices: VecDeque<(u64, u64)>,
 }
 
-/// Whether [`spend`] would succeed.
-pub fn afford(counters: &Counters, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
+/// Whether [`spend`] would succeed. What a clock that was ahead has dated counts for one more window at most.
+pub fn afford(counters: &mut Counters, charges: &[Charge<'_>], now: Duration) -> Result<(), Finding> {
+    for charge in charges {
+        if let Charge::Spend { key, limit, .. } | Charge::Follow { key, limit } = charge
+            && let Some(counter) = counters.get_mut(key)
+        {
+            let latest = end_of(limit.window, milliseconds(now));
+            counter.slices.iter_mut().for_each(|slice| slice.0 = slice.0.min(latest));
+        }
+    }
     charges.iter().try_for_each(|charge| charge.check(counters, milliseconds(now)))
 }
 
@@ -122,6 +131,14 @@ impl Counter {
         self.slices.back().is_none_or(|slice| slice.0 <= milliseconds(now))
     }
 
+    /// For a clock that was set forwards by `jump`. Says whether it has a window.
+    pub fn shift(&mut self, jump: SignedDuration) -> bool {
+        let jump = i64::try_from(jump.as_millis()).unwrap_or_default();
+        let has_window = self.slices.back().is_some_and(|slice| slice.0 < u64::MAX);
+        self.slices.iter_mut().filter(|_| has_window).for_each(|slice| slice.0 = slice.0.saturating_add_signed(jump));
+        has_window
+    }
+
     /// For a counter that has no window.
     pub fn total(&self) -> u64 {
         self.slices.iter().map(|slice| slice.1).sum()
@@ -129,16 +146,18 @@ impl Counter {
 
     fn add(&mut self, now: u64, amount: u64, window: Option<Duration>) {
         self.slices.retain(|slice| slice.0 > now);
-        // Rounding up can only make a call count for longer.
-        let until = window
-            .map(milliseconds)
-            .and_then(|window| now.checked_add(window)?.checked_next_multiple_of(window.div_ceil(SLICES)));
-        let until = until.unwrap_or(u64::MAX);
+        let until = end_of(window, now);
         match self.slices.back_mut() {
             Some(last) if last.0 >= until => last.1 = last.1.saturating_add(amount),
             _ => self.slices.push_back((until, amount)),
         }
     }
+}
+
+/// When what is spent now stops counting. Rounding up can only make it count for longer.
+fn end_of(window: Option<Duration>, now: u64) -> u64 {
+    let end = |window: u64| now.checked_add(window)?.checked_next_multiple_of(window.div_ceil(SLICES));
+    window.map(milliseconds).and_then(end).unwrap_or(u64::MAX)
 }
 
 fn names(tools: &Scope) -> String {

@@ -15,7 +15,7 @@ const LONGEST_SPAN: SignedDuration = SignedDuration::from_hours(24);
 
 /// One file of the log, open for appending.
 pub struct Segment {
-    path: PathBuf,
+    pub path: PathBuf,
     file: File,
     first_time: OnceLock<Option<Timestamp>>,
 }

@@ -1,10 +1,11 @@
 //! Chains lines as they come, and signs and writes all that are waiting at once.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -14,14 +15,19 @@ use super::segment::Segment;
 use crate::{
     Error, ReceiptId,
     chain::Head,
+    error::cannot,
     folder,
     line::{Draft, Kind, Linked, Signer},
 };
+
+/// After a failed write, this many bytes must fit before calls go on.
+const ROOM: usize = 64 << 10;
 
 pub struct Writer {
     /// Whoever needs both locks takes `tail` first.
     queue: Mutex<Queue>,
     tail: Mutex<Tail>,
+    has_failed: AtomicBool,
 }
 
 struct Queue {
@@ -58,7 +64,7 @@ impl Writer {
     pub fn new(path: PathBuf, head: Head) -> Result<Self, Error> {
         let segment = Arc::new(Segment::open(path)?);
         let tail = Tail { length: segment.length()?, segment, head, state: State::Open };
-        Ok(Self { queue: Mutex::new(Queue::after(head)), tail: Mutex::new(tail) })
+        Ok(Self { queue: Mutex::new(Queue::after(head)), tail: Mutex::new(tail), has_failed: AtomicBool::new(false) })
     }
 
     pub fn link(&self, draft: Draft) -> Turn {
@@ -90,6 +96,20 @@ impl Writer {
         self.tail.lock().check_open()
     }
 
+    pub fn check_room(&self) -> Result<(), Error> {
+        if !self.has_failed.load(Relaxed) {
+            return Ok(());
+        }
+        let tail = self.tail.lock();
+        tail.check_open()?;
+        let probe = tail.segment.path.with_file_name("room");
+        fs::write(&probe, vec![0; ROOM])
+            .and(fs::remove_file(&probe))
+            .map_err(cannot("write to", &tail.segment.path))?;
+        self.has_failed.store(false, Relaxed);
+        Ok(())
+    }
+
     /// Starts a new segment. Only a failed sync is an error: if no file can be made, the current one grows on.
     pub fn rotate(&self, folder: &Path) -> Result<(), Error> {
         let mut tail = self.tail.lock();
@@ -114,6 +134,7 @@ impl Writer {
     }
 
     pub fn poison(&self, cause: &Error) {
+        self.has_failed.store(true, Relaxed);
         self.stop(State::Poisoned(cause.to_string()));
     }
 
@@ -143,6 +164,7 @@ impl Writer {
 
     /// Restarts the chain from the last whole line of a failed write. Those stay, as a reader may have seen them.
     fn roll_back(&self, tail: &mut Tail, lines: &[Linked], text: &str) {
+        self.has_failed.store(true, Relaxed);
         let in_file = tail.segment.length().unwrap_or_default();
         for (line, length) in lines.iter().zip(text.split_inclusive('\n').map(|line| line.len() as u64)) {
             if tail.length + length > in_file {

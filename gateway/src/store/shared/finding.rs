@@ -19,7 +19,6 @@ use crate::{
         Store, StoreError, Task, TaskRecord,
         family::Record,
         journal::{self, Entry},
-        suspensions,
     },
 };
 
@@ -65,7 +64,7 @@ impl Store {
 
 impl Shared {
     pub async fn implicit_task(&self, store: &Store, identity: &Identity) -> Result<Arc<Task>, StoreError> {
-        let name = Digest::of(format!("{} {}", self.secret, suspensions::key(identity))).to_string();
+        let name = Digest::of(format!("{} {}", self.secret, identity.key())).to_string();
         // Once more, in case the task that was there was just ending.
         for _ in 0..3 {
             let id = kin_id(&name[..ID_LENGTH]);
