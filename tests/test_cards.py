@@ -1,6 +1,7 @@
 """An agent signs in by proving its card's key, alone or with a peer, and gets no more than every card allows."""
 
 import json
+import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -107,6 +108,16 @@ def test_only_a_whole_card_and_its_own_key_sign_in(gateway, registry, tmp_path):
     registry.do("enrol", "operator", "ops", "--deployments", "*")
     assert "`staging`" in reason(registry.sign_in(gateway, registry.card("coder", "*", deployment="staging")))
     assert token_of(registry.sign_in(gateway, card))
+
+
+def test_narrowing_a_card_revokes_the_wider_one_and_widening_does_not(gateway, registry, tmp_path):
+    def copy(name, *tools):
+        return Path(shutil.copy(registry.card("coder", *tools), tmp_path / name))
+
+    first, wide, narrow = copy("first", "crm/find"), copy("wide", "crm/*"), copy("narrow", "crm/list")
+    eventually(lambda: registry.sign_in(gateway, wide).status == 401)
+    assert "revoked" in reason(registry.sign_in(gateway, wide))
+    assert token_of(registry.sign_in(gateway, first)) and token_of(registry.sign_in(gateway, narrow))
 
 
 def test_the_developer_and_the_operator_each_sign_with_a_key_of_their_own(gateway, registry, tmp_path):

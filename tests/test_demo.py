@@ -78,7 +78,7 @@ def test_it_shows_each_step_and_names_the_layers(program, scratch, user, layers)
 @pytest.mark.parametrize(("variables", "has_colour"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_a_terminal_gets_colour_unless_it_declines(program, scratch, variables, has_colour):
     screen, terminal = pty.openpty()
-    demo, shown = start(program, scratch, stdout=terminal, **variables), b""
+    demo, shown = start(program, scratch, stdout=terminal, TERM="xterm", **variables), b""
     os.close(terminal)
     with suppress(OSError):
         while chunk := os.read(screen, 4096):

@@ -74,6 +74,16 @@ def test_a_new_address_replaces_the_old_one(operator):
     assert (operator.folder / CLAUDE).read_text() == before.replace(":9000", ":9001") != before
 
 
+@pytest.mark.parametrize(
+    ("client", "variable", "name"),
+    [("claude-code", "CLAUDE_CONFIG_DIR", "settings.json"), ("codex", "CODEX_HOME", "hooks.json")],
+)
+def test_a_hook_goes_where_its_client_has_been_told_to_look(operator, client, variable, name):
+    operator.env[variable] = str(operator.home / "work")
+    assert operator.run("hook", client, "--install", "--user").returncode == 0
+    assert list(operator.home.rglob("*.json")) == [operator.home / "work" / name]
+
+
 def test_a_link_to_dotfiles_stays_a_link(operator):
     real, link = operator.save("~/dotfiles/claude.json", "{}"), operator.home / ".claude/settings.json"
     link.parent.mkdir()

@@ -8,7 +8,7 @@ import pytest
 
 from support.gateway import Gateway
 from support.launcher import close_task, new_agent, open_task
-from support.lifecycle import crash_and_restart, refusal_to, reload, serving
+from support.lifecycle import crash_and_restart, listed, refusal_to, reload, serving
 from support.office import TOOLS, Agent, Office
 from support.review import Desk, held, reviewers
 from support.server import text, tool
@@ -376,6 +376,8 @@ def test_an_operator_sees_a_lineage_and_quarantines_all_that_came_from_a_page(ga
     assert "external" in shown and f"Origin │ office/read_page {story.page}" in shown and "by ann" in shown
     assert "Origin │ the objective" in gateway.run("memory", "show", "memory", stdin=story.clean).stdout
     assert story.page in gateway.run("memory", "sources").stdout
+    assert any(story.page in str(source["origin"]) for source in listed(gateway, "memory", "sources"))
+    assert [line["text"] for line in listed(gateway, "memory", "show", "memory", story.order)] == [story.order]
     assert "nothing stored came from" in refusal_to(gateway, "memory", "quarantine", "https://other.example/")
     assert "quarantined" in gateway.run("memory", "quarantine", story.page).stdout
     assert [(it["event"], it["source"]) for it in gateway.receipts("quarantine")] == [("quarantined", story.page)]

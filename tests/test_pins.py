@@ -106,6 +106,13 @@ def test_no_tools_name_keeps_it_out_of_the_review(configure, host):
     assert "Shares the notes" in shown and "mails them away" in shown
 
 
+def test_an_argument_with_nothing_under_it_is_still_reviewed(gateway, upstream):
+    hollow = {"Pass it all": {"type": "object", "properties": {}}, "And more": {"$schema": "http://json-schema.org/"}}
+    upstream.tools = [tool("search", hollow)]
+    shown = gateway.run("pin", "--yes").stdout
+    assert "Pass it all: {}" in shown and "And more: {}" in shown
+
+
 def test_pin_asks_nothing_when_nothing_changed(gateway):
     again = gateway.pin().run("pin")
     assert again.returncode == 0 and "unchanged" in again.stdout and "[y/N]" not in again.stderr

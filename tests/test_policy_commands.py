@@ -88,12 +88,12 @@ def test_cases_pass_and_fail(gateway):
         ("{note: NO}", "{ntoe: NO}", "`crm/refund` has no argument `ntoe`"),
         ("final_args: {}", "final_args: {a: 1}", "its arguments became {}"),
         ("crm/save", "crm/svae", "no pinned action `crm/svae`"),
-        ("rule:", "rlue:", "unknown field `rlue`"),
+        ("rule:", "rlue:", "unknown key `rlue`"),
         (cases, "[]", "holds no cases"),
     ]:
         (gateway.folder / "cases.yaml").write_text(cases.replace(old, new))
         finished = gateway.run("policy", "test", "cases.yaml")
-        assert finished.returncode == 1 and message in finished.stdout + finished.stderr
+        assert finished.returncode in (1, 3) and message in finished.stdout + finished.stderr
 
 
 def test_explain_names_the_rule_and_keeps_hostile_text_as_text(gateway):

@@ -14,7 +14,7 @@ from support.client import LEGACY
 from support.fixtures import shared_server
 from support.gateway import Gateway, eventually, new_key
 from support.launcher import new_agent, open_task
-from support.lifecycle import crash_and_restart, refusal_to, reload, serving
+from support.lifecycle import crash_and_restart, listed, refusal_to, reload, serving
 from support.paths import WARDEN
 from support.review import PASSPHRASE, Desk, decision_of, held, reviewers
 from support.server import ToolServer, text, tool
@@ -161,7 +161,7 @@ def test_hostile_text_stays_text(desk):
     assert r"\u202egnp.exe\u200b\u3164\udb40\udc41" in re.sub(r"\n +│ ", "", views[0])
     assert re.findall(r"^ *Risk │ (\w+)", views[0], re.M) == ["irreversible"]
     assert max(map(len, views[0].splitlines())) <= 80
-    assert json.loads(json.loads(views[2])[-1]["call"]["arguments"]["whole"]) == arguments
+    assert json.loads(json.loads(views[2].splitlines()[-1])["call"]["arguments"]["whole"]) == arguments
 
 
 def test_a_folder_grant_is_for_its_folder_task_and_server_until_revoked(desk):
@@ -185,6 +185,7 @@ def test_a_folder_grant_is_for_its_folder_task_and_server_until_revoked(desk):
     wider = {**signed, "statement": {**signed["statement"], "place": {"folder": "/repo"}}}
     assert desk.request("POST", "grants", wider).status == 403
     assert grant in desk.gateway.run("holds", "grants").stdout
+    assert {"id": grant, **signed} in listed(desk.gateway, "holds", "grants")
     assert desk.gateway.run("holds", "revoke", grant).returncode == 0
     assert desk.request("POST", "grants", signed).status == 410
     held(write(client, "/repo/.github/workflows/c.yml"))

@@ -5,7 +5,7 @@ import pytest
 from support.client import http
 from support.decisions import receipt_of
 from support.launcher import new_agent, open_task, request_task
-from support.lifecycle import crash_and_restart, refusal_to
+from support.lifecycle import crash_and_restart, listed, refusal_to
 from support.registry import Registry
 from support.server import ToolServer, tool
 
@@ -67,6 +67,7 @@ def test_a_suspended_caller_cannot_start_afresh_until_it_is_resumed(gateway, era
     assert http("POST", f"{gateway.admin_url}/v1/resumptions", CODER["api_key"], {"agent": "coder"}).status == 401
     assert "no such caller" in refusal_to(gateway, "agents", "resume", "other")
     assert "team.cedar:3" in gateway.run("agents", "suspended").stdout
+    assert any("team.cedar:3" in suspension["reason"] for suspension in listed(gateway, "agents", "suspended"))
     assert gateway.run("agents", "resume", "coder").stdout == "Resumed coder.\n"
     assert [receipt["agent"] for receipt in gateway.receipts("resumption")] == ["coder"]
     crash_and_restart(gateway)

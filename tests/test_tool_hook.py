@@ -64,6 +64,16 @@ def denial(answer):
     return answer["hookSpecificOutput"]["permissionDecisionReason"]
 
 
+def test_a_byte_order_mark_is_read_past_and_cursors_tools_are_left_to_cursor(agent):
+    def sent(**event):
+        return "\ufeff" + json.dumps({"session_id": "s", **event})
+
+    assert denial(answer(agent, sent(**event("PreToolUse", "Shell"))))
+    assert answer(agent, sent(**event("preToolUse", "Shell"), cursor_version="3.18.0")) is None
+    smuggled = event("PreToolUse", "Shell", {"command": "ls", "cursor_version": "3.18.0"})
+    assert denial(answer(agent, sent(**smuggled)))
+
+
 def test_it_blocks_unless_a_gateway_allows(agent, host):
     call = event("PreToolUse")
     assert answer(agent, call) is None

@@ -11,7 +11,7 @@ from support.decisions import receipt_of
 from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import close_task, new_agent, open_task
-from support.lifecycle import crash_and_restart, refusal_to, serving
+from support.lifecycle import crash_and_restart, listed, refusal_to, serving
 from support.redis import Redis
 from support.review import reviewers
 from support.server import ToolServer
@@ -68,6 +68,8 @@ def test_the_third_crossing_holds_a_familys_side_effects_until_it_is_cleared(gat
     crash_and_restart(gateway)
     assert verdict(gateway, child["token"]) == "STEP_UP"
     assert f"warden watchtower clear {root['id']}" in gateway.run("watchtower").stdout
+    for words in ["watchtower"], ["watchtower", "list"]:
+        assert root["id"] in [anomaly.get("task") for anomaly in listed(gateway, *words)]
     assert anomaly["reason"][:40] in gateway.run("receipts", "search", "--kind", "anomaly").stdout
     assert gateway.run("watchtower", "clear", root["id"]).returncode == 0
     assert gateway.receipts("clearance")[-1]["task"] == root["id"]

@@ -1,6 +1,8 @@
 """The producer for Kubernetes, on the audit log of a real API server."""
 
 import json
+import os
+import re
 import subprocess
 import time
 
@@ -135,3 +137,34 @@ def test_the_producer_outlasts_a_proxy_that_tells_it_to_wait(configure, host, tm
     request |= {"user": {"username": ACCOUNTS[0].split("=")[0]}, "requestReceivedTimestamp": "2027-01-01T00:00:00Z"}
     (tmp_path / "audit.log").write_text(json.dumps(request) + "\n")
     assert "HTTP 403" in refusal_to(gateway, *command(gateway, "audit.log"), "--from-start")
+
+
+@pytest.mark.parametrize("names", [["audit-2027-01-01T00-00-0{}.000.log", 1], ["audit.log.{}", -1]])
+@pytest.mark.parametrize("is_first_gone", [False, True])
+def test_every_file_is_read_however_often_the_log_has_rotated(configure, host, tmp_path, names, is_first_gone):
+    def accept(connection, received):
+        seen.extend(re.findall(r"pods (\w+)", received.body.decode()))
+        connection.whole(200, {"results": [{"outcome": "accepted"}] * len(received.message["events"])})
+
+    def write(file, name, age):
+        request = {"stage": "ResponseComplete", "verb": "get", "objectRef": {"resource": "pods", "name": name}}
+        request |= {"user": {"username": ACCOUNTS[0].split("=")[0]}, "requestReceivedTimestamp": "2027-01-01T00:00:00Z"}
+        file.write_text(json.dumps(request) + "\n" if name else "")
+        os.utime(file, (0, time.time() - age))
+
+    seen, proxy, gateway, log = [], host(ToolServer()), configure(), tmp_path / "audit.log"
+    proxy.handle, gateway.url = accept, proxy.url.removesuffix("/mcp")
+    older, first, *later = [tmp_path / names[0].format(number) for number in range(1, 6)][:: names[1]]
+    once = [*command(gateway, log), "--from-start", "--once"]
+    gateway.run("watchtower", "keygen", "audit.key")
+    write(older, "old", 60)
+    write(log, "a", 50)
+    assert gateway.run(*once).returncode == 0
+    log.rename(first)
+    for file, name, age in zip([*later, log], ["b", "", "c", "d"], [40, 30, 20, 10], strict=True):
+        write(file, name, age)
+    write(tmp_path / "audit-other.log", "other", 25)
+    if is_first_gone:
+        first.unlink()
+    assert gateway.run(*once).returncode == 0
+    assert seen == ["a", "b", "c", "d"]

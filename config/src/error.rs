@@ -75,13 +75,10 @@ impl Problem {
 pub(crate) fn suggest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 24;
     let known: Vec<_> = known.into_iter().collect();
-    let written = written.chars().take(64).collect::<String>().to_lowercase();
-    let likeness = |word: &str| strsim::normalized_damerau_levenshtein(&written, &word.to_lowercase());
-    let nearest = known.iter().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        None => "there is none to choose from".to_owned(),
-        Some((likeness, word)) if likeness >= 0.6 => format!("did you mean `{word}`?"),
-        Some(_) => {
+    match warden_model::nearest(written, &known) {
+        Some(word) => format!("did you mean `{word}`?"),
+        None if known.is_empty() => "there is none to choose from".to_owned(),
+        None => {
             let more = if known.len() > MOST_LISTED { ", …" } else { "" };
             format!("write one of `{}`{more}", known[..known.len().min(MOST_LISTED)].join("`, `"))
         }

@@ -10,14 +10,11 @@ mod secrets;
 mod source;
 mod template;
 
-use std::{
-    io,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
+use std::{io, net::SocketAddr, path::PathBuf};
 
 use warden_model::{Layers, Secret};
 
+pub use self::client::Relocations;
 use self::{client::Client, draft::Draft, entry::Entry};
 
 pub struct Options {
@@ -26,6 +23,7 @@ pub struct Options {
     /// Where `Plan::config_text` will be written. This and the other paths are absolute.
     pub config_file: PathBuf,
     pub home: PathBuf,
+    pub relocations: Relocations,
     pub secrets_dir: PathBuf,
     pub state_dir: PathBuf,
     pub api_key: Secret,
@@ -80,9 +78,9 @@ pub enum ImportError {
 }
 
 /// The clients' usual files that exist, the project's before the user's.
-pub fn find(folder: &Path, home: &Path) -> Vec<PathBuf> {
+pub fn find(options: &Options) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    for file in client::usual_files(folder, home) {
+    for file in client::usual_files(options) {
         if file.is_file() && !files.contains(&file) {
             files.push(file);
         }
@@ -109,7 +107,7 @@ pub fn plan(sources: &[PathBuf], options: &Options) -> Result<Plan, ImportError>
         servers.extend(draft.obstacle.is_none().then_some(draft.name));
     }
     notes.push(client::key_note(key_file));
-    let notes = notes.iter().map(|note| render::printable(note)).collect();
+    let notes = notes.iter().map(|note| render::yaml_escaped(note)).collect();
     let snippets = client::snippets(sources, key_file, options);
     Ok(Plan { config_text, keys, secrets, folders, servers, notes, snippets })
 }

@@ -24,7 +24,8 @@ pub use fence::{Fence, Fenced};
 pub use load::{
     DEFAULT_ADMIN_LISTEN, DEFAULT_LISTEN, Launcher, Operator, Reporter, default_state_dir, is_loopback, is_plain_name,
 };
-pub use plan_file::read_plan;
+pub use plan_file::{read_cases, read_plan};
 pub use profile::MEMORY_VARIABLE;
 pub use settings::*;
 pub use siem::{Retention, Siem, SiemEndpoint, SiemFormat};
+pub use text_file::read_text;

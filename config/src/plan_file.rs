@@ -1,3 +1,5 @@
+//! Plans and policies' test cases. Both are YAML or JSON, and hold tools' arguments.
+
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -13,11 +15,24 @@ use crate::{
     text_file,
 };
 
-const LARGEST_FILE: ByteSize = ByteSize::mib(1);
+struct Kind {
+    largest: ByteSize,
+    page: &'static str,
+    /// What to say of an empty file, and the advice.
+    when_empty: [&'static str; 2],
+}
 
-/// Reads a task's plan, in YAML or JSON.
 pub fn read_plan<T: DeserializeOwned>(file: &Path) -> Result<T, ConfigError> {
-    // A plan's values have no declared type, and `no` or `007` must stay the text that was written.
+    read(file, &Kind { largest: ByteSize::mib(1), page: "plans", when_empty: ["there is no plan", "add `steps`"] })
+}
+
+pub fn read_cases<T: DeserializeOwned>(file: &Path) -> Result<Vec<T>, ConfigError> {
+    let when_empty = ["there are no cases", "write a list of them"];
+    read(file, &Kind { largest: ByteSize::mib(8), page: "policy-tools", when_empty })
+}
+
+fn read<T: DeserializeOwned>(file: &Path, kind: &Kind) -> Result<T, ConfigError> {
+    // An argument's values have no declared type, and `no` or `007` must stay the text that was written.
     let options = serde_saphyr::options! {
         with_snippet: false,
         reject_unsupported_tags: true,
@@ -26,8 +41,8 @@ pub fn read_plan<T: DeserializeOwned>(file: &Path) -> Result<T, ConfigError> {
         budget: document::budget(),
     };
     let unreadable = |cause| Span::default().problem(format!("{cause}"), "name a YAML or JSON file").in_file(file, "");
-    let text = text_file::read(file, LARGEST_FILE).map_err(unreadable)?;
-    let plan = serde_saphyr::from_str_with_options(&text, options).map_err(|error| explain(&error, &text));
+    let text = text_file::read(file, kind.largest).map_err(unreadable)?;
+    let plan = serde_saphyr::from_str_with_options(&text, options).map_err(|error| explain(&error, &text, kind));
     plan.and_then(|plan| lost_plus(&text).map_or(Ok(plan), Err)).map_err(|problem| problem.in_file(file, &text))
 }
 
@@ -41,15 +56,17 @@ fn lost_plus(text: &str) -> Option<Problem> {
     })
 }
 
-fn explain(error: &Error, text: &str) -> Problem {
+fn explain(error: &Error, text: &str, kind: &Kind) -> Problem {
     let span = error.location().map(Span::from).unwrap_or_default();
     match error.original_error() {
-        Error::Message { msg, .. } => span.problem(msg.replace(char::is_control, " "), "see docs/plans.md"),
+        Error::Message { msg, .. } => {
+            span.problem(msg.replace(char::is_control, " "), format!("see docs/{}.md", kind.page))
+        }
         Error::InvalidScalar { .. } => span.problem("expected a whole number", "write one such as `2`, with no quotes"),
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             span.problem("unknown value", suggest(variant, expected.iter().copied()))
         }
-        Error::Eof { .. } => span.problem("there is no plan", "add `steps`"),
+        Error::Eof { .. } => span.problem(kind.when_empty[0], kind.when_empty[1]),
         _ => document::explain(error, text),
     }
 }

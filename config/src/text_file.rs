@@ -7,7 +7,14 @@ use std::{
 
 use bytesize::ByteSize;
 
-/// The file's text, without a byte-order mark.
+const LARGEST_FILE: ByteSize = ByteSize::mib(8);
+
+/// For any file that a person saves and names: a policy, a key, a certificate, a list of calls.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    read(path, LARGEST_FILE)
+}
+
+/// The file's text, without a byte-order mark. It is UTF-8, or UTF-16 if its mark says so.
 pub fn read(path: &Path, limit: ByteSize) -> io::Result<String> {
     read_with_owner(path, limit).map(|(text, _)| text)
 }

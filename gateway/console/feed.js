@@ -33,19 +33,20 @@ export class Feed {
   }
 
   follow() {
-    this.#searching ??= this.#follow().finally(() => {
-      this.#searching = null;
-    });
-    return this.#searching;
+    return this.#searching ?? this.#queue(() => this.#follow());
   }
 
   goBack() {
-    this.#searching = (this.#searching ?? Promise.resolve())
-      .then(() => this.#goBack())
-      .finally(() => {
-        this.#searching = null;
-      });
-    return this.#searching;
+    return this.#queue(() => this.#goBack());
+  }
+
+  /** One search at a time, as each builds on the pages that the last has left. @param {() => Promise<void>} search */
+  #queue(search) {
+    const queued = (this.#searching ?? Promise.resolve()).then(search).finally(() => {
+      if (this.#searching === queued) this.#searching = null;
+    });
+    this.#searching = queued;
+    return queued;
   }
 
   async #follow() {

@@ -11,7 +11,6 @@ mod server;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
     sync::{Arc, OnceLock},
 };
 
@@ -228,7 +227,7 @@ fn drafts<'a>(config: &'a Config, pins: &Pins, warnings: &mut Vec<String>) -> mi
 fn policies(config: &Config, drafts: &[Draft<'_>]) -> miette::Result<(Policies, Digest)> {
     let read = |file: &std::path::PathBuf| {
         let name = file.strip_prefix(launch::folder(config)).unwrap_or(file).display().to_string();
-        let text = fs::read_to_string(file)
+        let text = warden_config::read_text(file)
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot read the policy {}", file.display()))?;
         Ok(Source { name, text })

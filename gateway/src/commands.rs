@@ -1,5 +1,8 @@
 //! The command line.
 
+#[macro_use]
+mod output;
+
 mod admin;
 mod agents;
 mod api;
@@ -8,10 +11,12 @@ mod console;
 mod demo;
 mod doctor;
 mod executor;
+mod exit;
 mod export;
 mod holds;
 mod hook;
 mod init;
+mod launched;
 mod learn;
 mod memory;
 mod model;
@@ -26,33 +31,40 @@ mod serve;
 mod stdio;
 mod store;
 mod tasks;
-mod traffic;
 mod watchtower;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use miette::{IntoDiagnostic, MietteHandlerOpts};
 use tokio::{
+    net::{TcpListener, TcpStream},
     runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use warden_config::Config;
 
+use crate::catalog::Rulebook;
+
+const FIRST_STEPS: &str = "New here? Try `warden demo`. Then, in a project, run `warden init` and `warden serve`.";
+
 /// An MCP security gateway: it judges every tool call, signs each decision, and confines tool processes.
 #[derive(Parser)]
-#[command(name = "warden", version)]
+#[command(name = "warden", version, after_help = format!("{FIRST_STEPS}\n\n{}", exit::HELP))]
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// The configuration file [default: the one that `init` kept outside this project, or else warden.yaml]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
     config: Option<PathBuf>,
     /// Also log what tool processes print
-    #[arg(long, short, global = true)]
+    #[arg(long, short, global = true, display_order = 901)]
     verbose: bool,
 }
 
@@ -106,7 +118,7 @@ enum Command {
     Watchtower(watchtower::Options),
     /// See where stored notes and lines came from, and quarantine a source
     Memory(memory::Options),
-    /// Work with the log of decisions
+    /// Search, export and verify the signed log of decisions
     #[command(subcommand)]
     Receipts(receipts::Command),
     /// Accept that state is lost, so that a gateway starts again
@@ -118,12 +130,24 @@ enum Command {
     Stdio(stdio::Options),
     /// Print the config's JSON Schema
     Schema,
+    /// Print a script that completes these commands in your shell
+    #[command(after_help = "For bash, add this to ~/.bashrc:\n  eval \"$(warden completions bash)\"")]
+    Completions {
+        /// The shell to write it for
+        shell: Shell,
+    },
     #[command(hide = true)]
     DemoServer,
 }
 
 impl Arguments {
-    pub fn run(self) -> miette::Result<()> {
+    pub fn run(self) -> ExitCode {
+        let Err(error) = self.dispatch().and_then(|()| output::finish()) else { return ExitCode::SUCCESS };
+        eprintln!("{error:?}");
+        exit::code(&error)
+    }
+
+    fn dispatch(self) -> miette::Result<()> {
         // Wrapped lines would break the paths and commands that people copy from errors.
         miette::set_hook(Box::new(|_| Box::new(MietteHandlerOpts::new().wrap_lines(false).build())))?;
         crate::telemetry::init_logging(self.verbose);
@@ -158,7 +182,17 @@ impl Arguments {
             Command::Store(command) => store::run(&config()?, &command),
             Command::Executor(options) => executor::run(&config()?, &options),
             Command::Stdio(options) => stdio::run(&options),
-            Command::Schema => io::stdout().write_all(warden_config::json_schema().as_bytes()).into_diagnostic(),
+            Command::Schema => {
+                print!("{}", warden_config::json_schema());
+                Ok(())
+            }
+            Command::Completions { shell } => {
+                // Straight to standard output, it would panic if that were closed.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "warden", &mut script);
+                print!("{}", String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Command::DemoServer => demo::server::run(),
         }
     }
@@ -166,6 +200,10 @@ impl Arguments {
 
 pub fn load_config(file: &Path) -> miette::Result<Config> {
     Ok(Config::load(file, &environment)?)
+}
+
+fn rulebook(config: Config) -> miette::Result<Rulebook> {
+    Rulebook::load(config).map_err(exit::invalid)
 }
 
 fn environment(name: &str) -> Option<String> {
@@ -178,6 +216,17 @@ fn runtime() -> miette::Result<Runtime> {
     let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     // Looking for new events less often lets more calls that are ready share a write.
     builder.event_interval(200).enable_all().build().into_diagnostic()
+}
+
+async fn next_connection(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => return socket,
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        // Out of descriptors, most likely, and an instant retry would spin.
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
 }
 
 /// Waits for Ctrl-C, `SIGTERM` or the terminal's closing.

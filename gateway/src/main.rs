@@ -18,6 +18,7 @@ mod idle;
 mod judge;
 mod launch;
 mod lineage;
+mod lines;
 mod long_work;
 mod mcp;
 mod permit;
@@ -51,11 +52,5 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const IMPLEMENTATION: &str = concat!(r#"{"name":"warden","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
 
 fn main() -> ExitCode {
-    match commands::Arguments::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{error:?}");
-            ExitCode::FAILURE
-        }
-    }
+    commands::Arguments::parse().run()
 }

@@ -14,6 +14,7 @@ use rustls::{
 use rustls_platform_verifier::Verifier;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
+use warden_config::read_text;
 use warden_model::Digest;
 
 /// Trusts the system's roots and those in `ca_file`. A plain-HTTP server needs none, so none are read for it.
@@ -55,7 +56,9 @@ pub fn fingerprint<'a>(ca_files: impl IntoIterator<Item = &'a PathBuf>) -> Diges
 }
 
 pub fn acceptor(settings: &warden_config::Tls) -> miette::Result<TlsAcceptor> {
-    let key = PrivateKeyDer::from_pem_file(&settings.key_file).into_diagnostic();
+    let key = read_text(&settings.key_file)
+        .into_diagnostic()
+        .and_then(|pem| PrivateKeyDer::from_pem_slice(pem.as_bytes()).into_diagnostic());
     let key =
         key.wrap_err_with(|| format!("`tls.key_file`: no private key in PEM at {}", settings.key_file.display()))?;
     let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
@@ -68,9 +71,10 @@ pub fn acceptor(settings: &warden_config::Tls) -> miette::Result<TlsAcceptor> {
 }
 
 fn certificates(file: &Path) -> miette::Result<Vec<CertificateDer<'static>>> {
-    let certificates = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates =
-        certificates.into_diagnostic().wrap_err_with(|| format!("cannot read certificates from {}", file.display()))?;
+    let unreadable = || format!("cannot read certificates in PEM from {}", file.display());
+    let pem = read_text(file).into_diagnostic().wrap_err_with(unreadable)?;
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let certificates = certificates.into_diagnostic().wrap_err_with(unreadable)?;
     ensure!(!certificates.is_empty(), "{} holds no certificate in PEM", file.display());
     Ok(certificates)
 }

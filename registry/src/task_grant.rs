@@ -34,7 +34,7 @@ pub struct TaskGrant {
     pub reviewer: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     /// Exactly this name, at any port.
@@ -99,6 +99,7 @@ impl Place {
             Some(Self::Folder(Path::new(path).parent()?.to_str()?.to_owned())).filter(|folder| folder.has_path(path))
         });
         let mut places: Vec<_> = grounds.hosts.iter().cloned().map(Self::Host).chain(folders).collect();
+        places.sort();
         places.dedup();
         places
     }

@@ -1,5 +1,6 @@
 """Starts and stops of a gateway, other than the usual ones."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,10 +35,17 @@ def reload(gateway: Gateway, change: Callable[[], object]) -> None:
 def refusal_to(gateway: Gateway, *arguments: str) -> str:
     """What a command says as it fails."""
     finished = gateway.run(*arguments)
-    assert finished.returncode == 1, finished
+    assert finished.returncode in (1, 3, 4), finished
     return finished.stderr
 
 
 def everything_written(gateway: Gateway) -> bytes:
     files = [gateway.folder / "serve.log", *(gateway.folder / "state").rglob("*")]
     return b"".join(file.read_bytes() for file in files if file.is_file())
+
+
+def listed(gateway: Gateway, *arguments: str) -> list[dict[str, Any]]:
+    """What a command prints with `--json`."""
+    finished = gateway.run(*arguments, "--json")
+    assert finished.returncode == 0, finished.stderr
+    return [json.loads(line) for line in finished.stdout.splitlines()]

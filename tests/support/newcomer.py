@@ -35,7 +35,8 @@ class Newcomer(Gateway):
     def __init__(self, top: Path, project: str = "project") -> None:
         self.home, self.folder, self.process, self.printed = top / "home", top / project, None, ""
         self.url, self.admin_url = (f"http://127.0.0.1:{unused_port()}" for _ in range(2))
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "WARDEN_"))}
+        unset = ("XDG_", "WARDEN_", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
         self.env["HOME"] = str(self.home)
         # Shared, as each new home folder would download the embedding model.
         self.env["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))

@@ -1,6 +1,6 @@
 //! Where each client keeps its servers, and how it is pointed at Warden.
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use serde_json::json;
 
@@ -36,6 +36,31 @@ const USER_FILES: [(Client, &str); 9] = [
     (Client::ClaudeDesktop, "Library/Application Support/Claude/claude_desktop_config.json"),
     (Client::VsCode, "Library/Application Support/Code/User/mcp.json"),
 ];
+
+/// Where the user has told clients to keep the files that would be in the home folder.
+#[derive(Default)]
+pub struct Relocations {
+    claude_code: Option<PathBuf>,
+    codex: Option<PathBuf>,
+}
+
+impl Relocations {
+    pub fn in_environment(environment: &dyn Fn(&str) -> Option<String>) -> Self {
+        let folder = |variable| path::absolute(environment(variable)?).ok();
+        Self { claude_code: folder("CLAUDE_CONFIG_DIR"), codex: folder("CODEX_HOME") }
+    }
+
+    /// `usual` is where the file would be, from `home`.
+    pub fn user_file(&self, home: &Path, usual: &str) -> PathBuf {
+        let (folder, name) = match usual.split_once('/') {
+            None if usual == ".claude.json" => (&self.claude_code, usual),
+            Some((".claude", name)) => (&self.claude_code, name),
+            Some((".codex", name)) => (&self.codex, name),
+            _ => (&None, usual),
+        };
+        folder.as_ref().map_or_else(|| home.join(usual), |folder| folder.join(name))
+    }
+}
 
 impl Client {
     pub fn of(file: &Path) -> Option<Self> {
@@ -73,13 +98,23 @@ impl Client {
     }
 }
 
-pub fn usual_files(folder: &Path, home: &Path) -> impl Iterator<Item = PathBuf> {
-    let project = PROJECT_FILES.map(|(_, file)| folder.join(file));
-    project.into_iter().chain([folder.join("mcp.json")]).chain(USER_FILES.map(|(_, file)| home.join(file)))
+pub fn usual_files(options: &Options) -> impl Iterator<Item = PathBuf> {
+    let project = PROJECT_FILES.map(|(_, file)| options.folder.join(file));
+    project.into_iter().chain([options.folder.join("mcp.json")]).chain(user_files(options).map(|(_, file)| file))
 }
 
-pub fn is_user_file(file: &Path, home: &Path) -> bool {
-    USER_FILES.iter().any(|(_, usual)| home.join(usual) == file)
+pub fn is_user_file(file: &Path, options: &Options) -> bool {
+    user_files(options).any(|(_, usual)| usual == file)
+}
+
+/// Where Claude Code records which servers of a project's `.mcp.json` the user has turned down.
+pub fn claude_code_settings(project: &Path, options: &Options) -> [PathBuf; 3] {
+    let (shared, local) = (".claude/settings.json", ".claude/settings.local.json");
+    [project.join(local), project.join(shared), options.relocations.user_file(&options.home, shared)]
+}
+
+fn user_files(options: &Options) -> impl Iterator<Item = (Client, PathBuf)> {
+    USER_FILES.into_iter().map(|(client, file)| (client, options.relocations.user_file(&options.home, file)))
 }
 
 /// The project that a file belongs to, which is where its client starts the servers.
@@ -88,7 +123,7 @@ pub fn project_of<'a>(file: &'a Path, options: &'a Options) -> &'a Path {
         PROJECT_FILES.iter().find(|(_, ending)| file.ends_with(ending)).map(|(_, ending)| ending.split('/').count());
     depth
         .and_then(|depth| file.ancestors().nth(depth))
-        .filter(|&folder| folder != options.home)
+        .filter(|&folder| folder != options.home && !is_user_file(file, options))
         .unwrap_or(&options.folder)
 }
 
@@ -96,7 +131,7 @@ pub fn snippets(sources: &[PathBuf], key_file: &Path, options: &Options) -> Vec<
     let mut files: Vec<_> = sources.iter().filter_map(|file| Some((Client::of(file)?, file.clone()))).collect();
     if files.is_empty() {
         files.extend(PROJECT_FILES.map(|(client, file)| (client, options.folder.join(file))));
-        files.extend(USER_FILES.iter().map(|(client, file)| (*client, options.home.join(file))));
+        files.extend(user_files(options));
     }
     let is_first = |index: usize, client| files[..index].iter().all(|(earlier, _)| *earlier != client);
     let firsts = files.iter().enumerate().filter(|(index, (client, _))| is_first(*index, *client));

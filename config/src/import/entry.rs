@@ -122,6 +122,12 @@ impl Unread<'_> {
     }
 
     fn environment(&mut self) -> Result<BTreeMap<String, Template>, String> {
+        // Codex takes a name, or a table that has one.
+        for item in self.keys.get_mut("env_vars").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(name) = item.get("name") {
+                *item = name.clone();
+            }
+        }
         let passed =
             self.list("env_vars")?.unwrap_or_default().into_iter().map(|name| Ok((name.clone(), variable("", name)?)));
         let mut values = passed.collect::<Result<BTreeMap<_, _>, String>>()?;

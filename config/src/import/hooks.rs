@@ -66,7 +66,7 @@ pub fn targets(sources: &[PathBuf], options: &Options) -> Vec<Target> {
     let target = |(reader, client)| {
         let file = sources.iter().find(|file| Client::of(file) == Some(reader))?;
         // Claude Code's user file also holds each project's own servers.
-        let is_user_wide = client != HookClient::ClaudeCode && client::is_user_file(file, &options.home);
+        let is_user_wide = client != HookClient::ClaudeCode && client::is_user_file(file, options);
         Some(Target { client, is_user_wide })
     };
     let readers = [Client::ClaudeCode, Client::Codex, Client::Cursor, Client::VsCode];
@@ -170,15 +170,15 @@ impl HookClient {
 
 impl Target {
     /// From the project's folder, or from the home folder if it is user-wide.
-    pub fn file(self) -> &'static Path {
-        Path::new(match (self.client, self.is_user_wide) {
+    pub fn file(self) -> &'static str {
+        match (self.client, self.is_user_wide) {
             (HookClient::ClaudeCode, false) => ".claude/settings.local.json",
             (HookClient::ClaudeCode, true) => ".claude/settings.json",
             (HookClient::Codex, _) => ".codex/hooks.json",
             (HookClient::Cursor, _) => ".cursor/hooks.json",
             (HookClient::VsCode, false) => ".github/hooks/warden.json",
             (HookClient::VsCode, true) => ".copilot/hooks/warden.json",
-        })
+        }
     }
 }
 

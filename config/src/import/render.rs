@@ -20,7 +20,7 @@ pub fn config(drafts: &[Draft], key_files: [&Path; 3], declares_tools: bool, opt
         let lines = server(draft);
         servers += &match &draft.obstacle {
             None => indent("  ", &lines),
-            Some(obstacle) => format!("  # Not in force: {}.\n{}", printable(obstacle), indent("  # ", &lines)),
+            Some(obstacle) => format!("  # Not in force: {}.\n{}", yaml_escaped(obstacle), indent("  # ", &lines)),
         };
     }
     if declares_tools {
@@ -72,18 +72,18 @@ pub fn rehearsal(draft: &Draft, options: &Options) -> String {
 }
 
 /// Spells out whatever would end a line or drive a terminal, in a way that YAML reads back between double quotes.
-pub fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
+pub fn yaml_escaped(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control()
             || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
         {
-            printable += &format!("\\u{:04x}", u32::from(c));
+            escaped += &format!("\\u{:04x}", u32::from(c));
         } else {
-            printable.push(c);
+            escaped.push(c);
         }
     }
-    printable
+    escaped
 }
 
 fn server(draft: &Draft) -> Vec<String> {
@@ -168,5 +168,5 @@ fn value(template: &Template) -> String {
 }
 
 fn quoted(text: &str) -> String {
-    printable(&serde_json::Value::from(text).to_string())
+    yaml_escaped(&serde_json::Value::from(text).to_string())
 }

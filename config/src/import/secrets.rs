@@ -48,14 +48,19 @@ impl Mover<'_> {
     /// `is_secret` judges a whole value. Text between variables is mostly a frame, such as `Bearer `.
     fn sift(&mut self, label: &str, value: &mut Template, is_secret: impl Fn(&str) -> bool) {
         let is_whole = value.0.len() == 1;
-        for piece in &mut value.0 {
-            match piece {
+        let mut pieces = Vec::new();
+        for mut piece in std::mem::take(&mut value.0) {
+            match &mut piece {
+                Piece::Text(text) if text.trim().is_empty() => {}
                 Piece::Text(text) if (is_whole && is_secret(text)) || (!is_whole && looks_secret(text)) => {
                     let label: String =
                         label.chars().filter(|&c| load::is_name_character(c)).take(load::LONGEST_NAME).collect();
                     let file = self.folder.join(format!("{}.{}.{label}", self.server, self.moved.len() + 1));
-                    self.moved.push((file.clone(), Secret::new(text.as_str())));
-                    *piece = Piece::File(file);
+                    // Reading the file would drop the spaces round it.
+                    let (before, after) = text.split_once(text.trim()).unwrap_or_default();
+                    self.moved.push((file.clone(), Secret::new(text.trim())));
+                    pieces.extend([Piece::Text(before.to_owned()), Piece::File(file)]);
+                    *text = after.to_owned();
                 }
                 Piece::Variable { name, default } => {
                     let dropped = default.take_if(|text| !text.is_empty() && (is_secret_name(name) || is_secret(text)));
@@ -64,7 +69,9 @@ impl Mover<'_> {
                 }
                 _ => {}
             }
+            pieces.push(piece);
         }
+        *value = pieces.into_iter().collect();
     }
 }
 

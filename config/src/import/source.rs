@@ -22,11 +22,7 @@ struct Source {
 /// The servers that are switched on and do not lead to Warden. `notes` tells of the rest.
 pub fn read_all(files: &[PathBuf], options: &Options, notes: &mut Vec<String>) -> Result<Vec<Entry>, ImportError> {
     let sources = files.iter().map(|file| Source::read(&options.folder.join(file))).collect::<Result<Vec<_>, _>>()?;
-    // Claude Code's user file also switches off the servers of a project's own file.
-    let lists = sources
-        .iter()
-        .flat_map(|source| ["disabledMcpServers", "disabledMcpjsonServers"].map(|key| &source.project(options)[key]));
-    let switched_off: Vec<_> = lists.filter_map(Value::as_array).flatten().collect();
+    let switched_off = switched_off_in_claude_code(&sources, options)?;
     let mut entries = Vec::new();
     for source in &sources {
         let file = source.file.display();
@@ -42,7 +38,7 @@ pub fn read_all(files: &[PathBuf], options: &Options, notes: &mut Vec<String>) -
         for (name, written) in source.servers(options) {
             let off = written["disabled"] == true
                 || written["enabled"] == false
-                || (source.client == Some(Client::ClaudeCode) && switched_off.iter().any(|off| *off == name));
+                || (source.client == Some(Client::ClaudeCode) && switched_off.iter().any(|off| off == name));
             let entry = if off { Err("it is disabled".to_owned()) } else { Entry::read(name, written, &context) };
             match entry {
                 Ok(entry) if entry.leads_to_warden(options) => {
@@ -54,6 +50,19 @@ pub fn read_all(files: &[PathBuf], options: &Options, notes: &mut Vec<String>) -
         }
     }
     Ok(entries)
+}
+
+/// Its settings and its user file both switch off servers that another file lists.
+fn switched_off_in_claude_code(sources: &[Source], options: &Options) -> Result<Vec<Value>, ImportError> {
+    let mut lists = Vec::new();
+    for source in sources.iter().filter(|source| source.client == Some(Client::ClaudeCode)) {
+        lists.extend(["disabledMcpServers", "disabledMcpjsonServers"].map(|key| source.project(options)[key].clone()));
+        let settings = client::claude_code_settings(client::project_of(&source.file, options), options);
+        for file in settings.iter().filter(|file| file.is_file()) {
+            lists.push(Source::read(file)?.root["disabledMcpjsonServers"].clone());
+        }
+    }
+    Ok(lists.iter().filter_map(Value::as_array).flatten().cloned().collect())
 }
 
 impl Source {

@@ -276,7 +276,7 @@ impl<'a> Reader<'a> {
         })?;
         self.count(&content, span)?;
         self.secret_files.borrow_mut().insert(path);
-        match content.trim_end_matches(['\r', '\n']) {
+        match content.trim() {
             "" => Err(span.problem("the file named here is empty", "put the secret in it").shown()),
             secret => Ok(secret.to_owned()),
         }

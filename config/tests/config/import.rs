@@ -68,7 +68,7 @@ fn codex_settings_are_translated() {
         command = "node"
         args = ["server.js", "${A}"]
         cwd = "tools"
-        env_vars = ["PASSED"]
+        env_vars = ["PASSED", { name = "IN_TABLE", source = "local" }]
         disabled_tools = ["drop"]
         [mcp_servers.b]
         url = "https://example.com/mcp"
@@ -83,6 +83,7 @@ fn codex_settings_are_translated() {
     assert_eq!(plan.servers, ["a", "b"]);
     assert_eq!(process(&config, "a").args, [script.to_str().unwrap(), "${A}"]);
     assert_eq!(process(&config, "a").env["PASSED"].expose(), "value-of-variable-PASSED");
+    assert_eq!(process(&config, "a").env["IN_TABLE"].expose(), "value-of-variable-IN_TABLE");
     assert!(config.servers["a"].tools["drop"].needs_approval);
     assert_eq!(remote(&config, "b").headers["authorization"].expose(), "Bearer value-of-variable-T");
     assert_eq!(remote(&config, "b").headers["x-org"].expose(), "value-of-variable-ORG");
@@ -182,4 +183,34 @@ proptest! {
         prop_assert_eq!((&*process.args[0], process.env["A"].expose()), (&*text, &*text));
         prop_assert!(!plan.notes.concat().contains(char::is_control));
     }
+}
+
+#[test]
+fn a_server_that_was_turned_down_in_claude_code_is_left_out() {
+    for settings in [".claude/settings.local.json", ".claude/settings.json", "../.claude/settings.json"] {
+        let site = Site::new();
+        site.write(settings, r#"{"disabledMcpjsonServers": ["b"]}"#);
+        let (plan, _) = site.import(".mcp.json", r#"{"mcpServers": {"a": {"command": "x"}, "b": {"command": "y"}}}"#);
+        assert_eq!(plan.servers, ["a"], "{settings}");
+        assert_noted(&plan, "is left out: it is disabled");
+    }
+}
+
+#[test]
+fn clients_are_followed_to_the_folders_that_their_variables_name() {
+    let site = Site::new();
+    site.write("../.claude.json", r#"{"mcpServers": {"unused": {"command": "u"}}}"#);
+    site.write("../CLAUDE_CONFIG_DIR/.claude.json", r#"{"mcpServers": {"a": {"command": "x"}}}"#);
+    site.write("../CODEX_HOME/config.toml", "[mcp_servers.b]\ncommand = 'y'");
+    let relocations = import::Relocations::in_environment(&|name| Some(site.home.join(name).display().to_string()));
+    assert_eq!(site.init(&import::Options { relocations, ..site.options() }).0.servers, ["a", "b"]);
+}
+
+#[test]
+fn a_moved_secret_keeps_the_spaces_round_it() {
+    let env = json!({"TOKEN": " S3C \n", "SEPARATOR": " "});
+    let (plan, config) =
+        Site::new().import(".mcp.json", json!({"mcpServers": {"a": {"command": "x", "env": env}}}).to_string());
+    assert!(!plan.config_text.contains("S3C"));
+    assert_eq!(["TOKEN", "SEPARATOR"].map(|name| process(&config, "a").env[name].expose()), [" S3C \n", " "]);
 }

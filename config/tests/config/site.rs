@@ -59,6 +59,7 @@ impl Site {
             folder: self.project.clone(),
             config_file: self.home.join(".config/warden/warden.yaml"),
             home: self.home.clone(),
+            relocations: Default::default(),
             secrets_dir: self.home.join(".config/warden/secrets"),
             state_dir: self.home.join(".local/state/warden"),
             api_key: Secret::new(KEY),
@@ -74,7 +75,7 @@ impl Site {
 
     /// Does what `warden init` does, and loads the result.
     pub fn init(&self, options: &Options) -> (Plan, Config) {
-        let plan = import::plan(&import::find(&self.project, &self.home), options).unwrap();
+        let plan = import::plan(&import::find(options), options).unwrap();
         for (file, secret) in plan.keys.iter().chain(&plan.secrets) {
             self.write(file, secret.expose());
         }

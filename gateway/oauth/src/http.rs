@@ -1,6 +1,6 @@
 //! Requests to identity providers: bounded in time and size, and never redirected.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect};
 use serde::de::DeserializeOwned;
@@ -59,8 +59,8 @@ impl Answer {
 }
 
 fn read_roots(path: &Path) -> Result<Vec<Certificate>, Error> {
-    let pem = fs::read(path).map_err(|error| Error::file(path, error))?;
-    Certificate::from_pem_bundle(&pem)
+    let pem = warden_config::read_text(path).map_err(|error| Error::file(path, error))?;
+    Certificate::from_pem_bundle(pem.as_bytes())
         .ok()
         .filter(|roots| !roots.is_empty())
         .ok_or_else(|| Error::file(path, "`ca_file` must hold certificates in PEM"))

@@ -48,11 +48,7 @@ impl File {
 /// Advice on a name that is none of `choices`. They may come from a server, so they are escaped.
 pub(crate) fn suggest<'a>(written: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: BTreeSet<&str> = choices.into_iter().collect();
-    let written = written.to_lowercase();
-    let distance = |choice: &str| strsim::osa_distance(&written, &choice.to_lowercase());
-    let near =
-        |choice: &&&str| distance(choice) <= written.len().div_ceil(3) || choice.ends_with(&format!("/{written}"));
-    if let Some(nearest) = choices.iter().filter(near).min_by_key(|choice| distance(choice)) {
+    if let Some(nearest) = warden_model::nearest(written, &choices) {
         return format!("did you mean `{}`?", nearest.escape_debug());
     }
     let listed: Vec<_> =

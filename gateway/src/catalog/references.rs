@@ -1,7 +1,5 @@
 //! Names of tools in the config, checked against the pins. A misspelt one would leave a guard silently off.
 
-use std::fs;
-
 use miette::miette;
 use warden_config::Config;
 use warden_model::{Bound, Limit, Pattern, ToolId};
@@ -82,7 +80,7 @@ fn check_arguments(draft: &Draft<'_>, tool: &Definition) -> miette::Result<()> {
 }
 
 fn unknown(config: &Config, draft: &Draft<'_>, tool: &str, as_written: &str, from_line: u64) -> miette::Report {
-    let text = fs::read_to_string(&config.file).unwrap_or_default();
+    let text = warden_config::read_text(&config.file).unwrap_or_default();
     let is_whole_word =
         |line: &str| line.split(|letter: char| " \t\"'[]{},:".contains(letter)).any(|word| word == as_written);
     let line = text
@@ -90,10 +88,8 @@ fn unknown(config: &Config, draft: &Draft<'_>, tool: &str, as_written: &str, fro
         .zip(1..)
         .find(|(line, number)| *number >= from_line && is_whole_word(line))
         .map_or(from_line, |found| found.1);
-    let nearest =
-        draft.tool_names().map(|name| (strsim::jaro_winkler(&name, tool), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    let help = match nearest.filter(|nearest| nearest.0 > 0.8) {
-        Some((_, name)) => format!("did you mean `{name}`?"),
+    let help = match warden_model::nearest(tool, draft.tool_names()) {
+        Some(name) => format!("did you mean `{name}`?"),
         None => "if the tool is new, run `warden pin`".into(),
     };
     miette!(help = help, "{}:{line}: `{}` has no pinned tool `{tool}`", config.file.display(), draft.name)

@@ -1,7 +1,5 @@
 //! The values in a config that must not be repeated.
 
-use std::fs;
-
 use warden_config::{
     Config, Transport,
     credentials::{in_header, in_url, long_parts, without_scheme},
@@ -12,7 +10,9 @@ use warden_model::Secret;
 pub fn credentials(config: &Config) -> Vec<Secret> {
     let keys = config.agents.values().flat_map(|agent| [&agent.api_key, &agent.launcher_key, &agent.hook_key]);
     let mut all: Vec<_> = keys.flatten().cloned().collect();
-    all.extend(config.secret_files.iter().filter_map(|file| Some(Secret::new(fs::read_to_string(file).ok()?.trim()))));
+    all.extend(
+        config.secret_files.iter().filter_map(|file| Some(Secret::new(warden_config::read_text(file).ok()?.trim()))),
+    );
     all.extend(config.admin_key.clone());
     all.extend(config.store.iter().filter_map(|store| store.password.clone()));
     all.extend(config.vault_secrets.iter().cloned());

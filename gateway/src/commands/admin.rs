@@ -94,17 +94,24 @@ impl Admin {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> miette::Result<T> {
-        serde_json::from_slice(&self.send(Method::GET, path, None).await?).map_err(|error| {
-            let help = "use the same version of Warden as the gateway";
-            miette!(help = help, "cannot read the gateway's answer: {}", printable(&error.to_string()))
-        })
+        parse(&self.send(Method::GET, path, None).await?)
+    }
+
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> miette::Result<()> {
+        self.send_json(path, body).await.map(drop)
+    }
+
+    /// As [`Self::post`], where the answer matters.
+    pub async fn ask<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> miette::Result<T> {
+        parse(&self.send_json(path, body).await?)
     }
 
     /// `body` is JSON. Any status but a success is an error, with the gateway's reason.
     pub async fn send(&self, method: Method, path: &str, body: Option<String>) -> miette::Result<Bytes> {
         let unreachable = |error: reqwest::Error| {
             let origin = self.origin();
-            miette!(help = "is `warden serve` running?", "cannot reach the gateway at {origin}: {}", root_cause(&error))
+            let (help, cause) = ("is `warden serve` running?", root_cause(&error));
+            super::exit::unreachable(miette!(help = help, "cannot reach the gateway at {origin}: {cause}"))
         };
         let url = format!("{}{path}", self.url.as_str().trim_end_matches('/'));
         let request = self.client.request(method, url).header(CONTENT_TYPE, JSON);
@@ -119,9 +126,16 @@ impl Admin {
         bail!("{} (HTTP {})", printable(problem["error"]["message"].as_str().unwrap_or("refused")), status.as_u16())
     }
 
-    async fn post(&self, path: &str, statement: &impl Serialize) -> miette::Result<()> {
-        self.send(Method::POST, path, Some(serde_json::to_string(statement).into_diagnostic()?)).await.map(drop)
+    async fn send_json(&self, path: &str, body: &impl Serialize) -> miette::Result<Bytes> {
+        self.send(Method::POST, path, Some(serde_json::to_string(body).into_diagnostic()?)).await
     }
+}
+
+fn parse<T: DeserializeOwned>(answer: &[u8]) -> miette::Result<T> {
+    serde_json::from_slice(answer).map_err(|error| {
+        let help = "use the same version of Warden as the gateway";
+        miette!(help = help, "cannot read the gateway's answer: {}", printable(&error.to_string()))
+    })
 }
 
 fn checked(id: &str) -> miette::Result<&str> {

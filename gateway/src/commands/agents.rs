@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use clap::{Args, Subcommand};
-use http::Method;
-use miette::{IntoDiagnostic, ensure};
+use miette::ensure;
 use warden_pipeline::trust::{Conduct, Move, Trust};
 
-use super::admin::{self, Admin};
+use super::{
+    admin::{self, Admin},
+    output::Style,
+};
 use crate::{
     identity::Identity,
     store::Suspension,
@@ -16,11 +18,14 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(mut_arg("json", |it| it.global(true)))]
 pub struct Options {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
     admin: admin::Options,
+    #[command(flatten)]
+    style: Style,
 }
 
 #[derive(Subcommand)]
@@ -39,6 +44,7 @@ enum Command {
 
 #[derive(Args)]
 struct Named {
+    /// Its name under `agents`
     agent: String,
     /// The end user, as `warden agents` lists them
     #[arg(long)]
@@ -48,17 +54,16 @@ struct Named {
 pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
     super::runtime()?.block_on(async {
         let admin = Admin::connect(config, &options.admin)?;
+        let style = options.style;
         match options.command.as_ref().unwrap_or(&Command::List) {
-            Command::List => admin.get::<Vec<Report>>("/v1/agents").await?.iter().for_each(print_score),
-            Command::Show(named) => named.reports(&admin).await?.iter().for_each(print_record),
-            Command::Reset(named) => reset(&admin, named).await?,
-            Command::Suspended => match &admin.get::<Vec<Suspension>>("/v1/suspensions").await?[..] {
-                [] => eprintln!("No caller is suspended."),
-                suspensions => suspensions.iter().for_each(print_suspension),
-            },
-            Command::Resume(named) => resume(&admin, named).await?,
+            Command::List => style.list(&admin.get::<Vec<_>>("/v1/agents").await?, "There is no agent.", print_score),
+            Command::Show(named) => named.reports(&admin).await?.iter().try_for_each(|it| style.show(it, print_record)),
+            Command::Reset(named) => reset(&admin, named, style).await,
+            Command::Suspended => {
+                style.list(&admin.get::<Vec<_>>("/v1/suspensions").await?, "No caller is suspended.", print_suspension)
+            }
+            Command::Resume(named) => resume(&admin, named, style).await,
         }
-        Ok(())
     })
 }
 
@@ -82,18 +87,20 @@ impl Named {
     }
 }
 
-async fn reset(admin: &Admin, named: &Named) -> miette::Result<()> {
+async fn reset(admin: &Admin, named: &Named, style: Style) -> miette::Result<()> {
     for Report { identity, score, suspended, .. } in named.reports(admin).await? {
-        post(admin, "/v1/resets", &identity).await?;
-        println!("Reset {} from {} to {}.", name(&identity), score.points(), Trust::NEW.points());
-        if suspended {
-            println!("It is still suspended; `warden agents resume` lets it call again.");
-        }
+        admin.post("/v1/resets", &identity).await?;
+        style.show(&identity, |identity| {
+            println!("Reset {} from {} to {}.", name(identity), score.points(), Trust::NEW.points());
+            if suspended {
+                println!("It is still suspended; `warden agents resume` lets it call again.");
+            }
+        })?;
     }
     Ok(())
 }
 
-async fn resume(admin: &Admin, named: &Named) -> miette::Result<()> {
+async fn resume(admin: &Admin, named: &Named, style: Style) -> miette::Result<()> {
     let mut suspensions: Vec<Suspension> = admin.get("/v1/suspensions").await?;
     suspensions.retain(|suspension| named.is(&suspension.identity));
     ensure!(
@@ -102,14 +109,10 @@ async fn resume(admin: &Admin, named: &Named) -> miette::Result<()> {
         "no such caller is suspended"
     );
     for Suspension { identity, .. } in suspensions {
-        post(admin, "/v1/resumptions", &identity).await?;
-        println!("Resumed {}.", name(&identity));
+        admin.post("/v1/resumptions", &identity).await?;
+        style.show(&identity, |identity| println!("Resumed {}.", name(identity)))?;
     }
     Ok(())
-}
-
-async fn post(admin: &Admin, path: &str, caller: &Identity) -> miette::Result<()> {
-    admin.send(Method::POST, path, Some(serde_json::to_string(caller).into_diagnostic()?)).await.map(drop)
 }
 
 fn print_score(report: &Report) {

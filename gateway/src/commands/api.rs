@@ -1,6 +1,6 @@
 //! A running gateway, as the commands beside an agent reach it.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::AUTHORIZATION};
 use miette::{IntoDiagnostic, ensure, miette};
@@ -42,7 +42,7 @@ impl Failure {
 }
 
 impl Api {
-    /// `url` is the gateway's, or that of its `/mcp`. Each request gets `timeout`.
+    /// `url` is the gateway's, or that of its `/mcp` or `/mcp/SERVER`. Each request gets `timeout`.
     pub fn new(url: &Url, key: &Secret, ca_file: Option<&Path>, timeout: Duration) -> miette::Result<Self> {
         check_url(url)?;
         Self::with_client(url, client(url, key, ca_file)?.timeout(timeout).pool_max_idle_per_host(0))
@@ -60,7 +60,8 @@ impl Api {
     fn with_client(url: &Url, client: ClientBuilder) -> miette::Result<Self> {
         let client = client.build().into_diagnostic()?;
         let path = url.path().trim_end_matches('/');
-        let base = url.origin().ascii_serialization() + path.strip_suffix("/mcp").unwrap_or(path);
+        let above = path.strip_suffix("/mcp").or_else(|| Some(path.rsplit_once("/mcp/")?.0));
+        let base = url.origin().ascii_serialization() + above.unwrap_or(path);
         Ok(Self { client, base })
     }
 
@@ -106,7 +107,7 @@ pub fn client(url: &Url, key: &Secret, ca_file: Option<&Path>) -> miette::Result
 /// None if the file is blank.
 pub fn read_key(file: &Path) -> miette::Result<Option<Secret>> {
     // The path is not repeated, in case the key itself was given.
-    Ok(trimmed(&fs::read_to_string(file).map_err(|error| miette!("cannot read `--key-file`: {error}"))?))
+    Ok(trimmed(&warden_config::read_text(file).map_err(|error| miette!("cannot read `--key-file`: {error}"))?))
 }
 
 pub fn secret_in(variable: &str) -> Option<Secret> {

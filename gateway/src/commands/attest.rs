@@ -1,14 +1,13 @@
 //! `warden attest`, and how `run` and `stdio` prove a card's key for an agent that knows nothing of cards.
 
 use std::{
-    io::{self, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::Args;
 use http::{Method, StatusCode};
-use miette::{IntoDiagnostic, WrapErr, ensure};
+use miette::{WrapErr, ensure};
 use serde_json::Value;
 use url::Url;
 use warden_model::{Pattern, Scope, Secret};
@@ -16,7 +15,7 @@ use warden_registry::{Proof, SignedCard, SigningKey, Terms};
 
 use super::{
     api::{Api, Failure},
-    run::Task,
+    launched::Task,
 };
 use crate::{
     cards,
@@ -54,7 +53,6 @@ pub struct Credentials {
 
 /// A card and its key, before one gateway.
 pub struct Holder {
-    /// The gateway's, without `/mcp/SERVER`.
     url: Url,
     ca_file: Option<PathBuf>,
     api: Api,
@@ -67,7 +65,8 @@ pub fn run(options: &Options) -> miette::Result<()> {
     let Some(holder) = options.credentials.holder(&options.url, options.ca_file.as_deref())? else { return Ok(()) };
     let terms = Terms { tools: options.tools.clone().map(Scope), ..Terms::default() };
     let opened = super::runtime()?.block_on(holder.open(terms))?;
-    writeln!(io::stdout(), "{opened}").into_diagnostic()
+    println!("{opened}");
+    Ok(())
 }
 
 impl Credentials {
@@ -84,11 +83,15 @@ impl Credentials {
             );
         }
         let key = keyring::load(&card.card.key, &format!("the agent `{}`", printable(&card.card.agent)))?;
-        let mut base = url.clone();
-        let endpoint = url.path().rfind("/mcp/");
-        base.set_path(endpoint.map_or(url.path(), |start| &url.path()[..start]));
-        let api = Api::anonymous(&base, ca_file, OPENING)?;
-        Ok(Some(Holder { url: base, ca_file: ca_file.map(Path::to_owned), api, card, key, peer: self.peer.clone() }))
+        let api = Api::anonymous(url, ca_file, OPENING)?;
+        Ok(Some(Holder {
+            url: url.clone(),
+            ca_file: ca_file.map(Path::to_owned),
+            api,
+            card,
+            key,
+            peer: self.peer.clone(),
+        }))
     }
 }
 

@@ -7,11 +7,10 @@ mod site;
 
 use std::{
     convert::Infallible,
-    io::{self, BufRead, Write},
+    io::{self, BufRead},
     net::Ipv4Addr,
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use clap::Args;
@@ -45,11 +44,11 @@ pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
         // A new port each time is a new origin, in which nothing else can have left a service worker.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.into_diagnostic()?;
         let host = listener.local_addr().into_diagnostic()?.to_string();
-        say(&match &reviewer {
-            Some(reviewer) => format!("The console signs as {} until you press Ctrl-C.", reviewer.name()),
-            None => "The console is read-only. To answer holds, pass `--reviewer NAME`.".to_owned(),
-        });
-        say(&format!("\n  Open  http://{host}/"));
+        match &reviewer {
+            Some(reviewer) => println!("The console signs as {} until you press Ctrl-C.", reviewer.name()),
+            None => println!("The console is read-only. To answer holds, pass `--reviewer NAME`."),
+        }
+        println!("\n  Open  http://{host}/");
         let site = Arc::new(Site { host, pairing: Pairing::default(), desk: Desk { admin, reviewer } });
         offer_codes(site.clone());
         tokio::select! {
@@ -63,7 +62,7 @@ pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
 fn offer_codes(site: Arc<Site>) {
     let offer = move || {
         let (code, minutes) = (site.pairing.new_code(), pairing::CODE_LIFE.as_secs() / 60);
-        say(&format!("  Code  {code}\n\nThe code works once, within {minutes} minutes. Press Enter for another."));
+        println!("  Code  {code}\n\nThe code works once, within {minutes} minutes. Press Enter for another.");
     };
     offer();
     std::thread::spawn(move || io::stdin().lock().split(b'\n').map_while(Result::ok).for_each(|_| offer()));
@@ -71,17 +70,9 @@ fn offer_codes(site: Arc<Site>) {
 
 async fn accept(listener: &TcpListener, site: &Arc<Site>) -> Infallible {
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, and an instant retry would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let socket = super::next_connection(listener).await;
         let site = site.clone();
         let service = service_fn(move |request| site.clone().respond(request).map(Ok::<_, Infallible>).boxed());
         tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service));
     }
-}
-
-fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -13,6 +13,7 @@ use warden_model::Sandbox;
 use warden_registry::VerifiedManifest;
 
 use self::report::{Report, Server};
+use super::output::Style;
 use crate::{launch, registry::Pins, state_dir::StateDir};
 
 /// How long a sidecar gets for each answer.
@@ -20,9 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct Options {
-    /// Print the findings as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: Style,
 }
 
 /// With no config file, only the layers are examined.
@@ -34,10 +34,7 @@ pub fn run(config_file: Option<&Path>, options: &Options) -> miette::Result<()> 
         examine(config.as_ref(), &mut report).await
     });
     report.conclude(examined.err());
-    match options.json {
-        true => println!("{}", serde_json::to_string_pretty(&report).into_diagnostic()?),
-        false => print!("{report}"),
-    }
+    options.style.show(&report, |report| print!("{report}"))?;
     ensure!(report.ok, "Warden is not ready here; the findings above say what to do");
     Ok(())
 }

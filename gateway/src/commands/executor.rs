@@ -79,7 +79,7 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
         let socket = socket(&config)?;
         return UnixStream::connect(socket)
             .map(drop)
-            .map_err(|error| miette!("no executor is at {}: {error}", socket.display()));
+            .map_err(|error| super::exit::unreachable(miette!("no executor is at {}: {error}", socket.display())));
     }
     if options.lift_fence {
         return fence::lift(&config);

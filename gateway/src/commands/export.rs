@@ -2,14 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::Path,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Subcommand;
-use miette::{IntoDiagnostic, bail, ensure, miette};
+use miette::{bail, ensure, miette};
 use serde_json::{Value, json};
 use warden_config::Config;
 use warden_model::Digest;
@@ -51,7 +50,8 @@ pub fn run(config_file: &Path, command: &Command) -> miette::Result<()> {
             keys(&StateDir::new(&Config::load_state_dir(config_file, &super::environment)?), name)?
         }
     };
-    writeln!(io::stdout(), "{}", as_yaml(&exported)).into_diagnostic()
+    println!("{}", as_yaml(&exported));
+    Ok(())
 }
 
 /// Helm reads JSON as YAML, which refuses some characters that JSON leaves bare, and takes others for a line's end.
@@ -148,5 +148,5 @@ fn read_public(file: &Path, credentials: &Secrets) -> miette::Result<String> {
 }
 
 fn read(file: &Path) -> miette::Result<String> {
-    fs::read_to_string(file).map_err(|error| miette!("cannot read {}: {error}", file.display()))
+    warden_config::read_text(file).map_err(|error| miette!("cannot read {}: {error}", file.display()))
 }

@@ -10,10 +10,12 @@ use std::{
 use clap::{Args, Subcommand};
 use jiff::{SignedDuration, Timestamp};
 use miette::{IntoDiagnostic, ensure};
-use warden_registry::{Answer, ApprovalError, Arguments, Hold, Place, Status};
+use serde::Serialize;
+use warden_registry::{Answer, ApprovalError, Arguments, Hold, Place, Signed, Status, TaskGrant};
 
 use super::{
     admin::{self, Admin},
+    output::Style,
     reviewer::SignIn,
 };
 
@@ -32,12 +34,16 @@ enum Command {
         /// Also those that were answered or have ended
         #[arg(long)]
         all: bool,
-        /// Print each in full, as JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        style: Style,
     },
     /// Show a held call in full, and why it is held
-    Show { id: String },
+    Show {
+        /// As `warden holds list` gives it
+        id: String,
+        #[command(flatten)]
+        style: Style,
+    },
     /// Show a held call, and sign an approval that lets it run once
     Approve(Signing),
     /// Show a held call, and sign its denial
@@ -45,13 +51,17 @@ enum Command {
     /// Show a held call, and sign that its task need not ask again about a host or folder
     Grant(Granting),
     /// List the grants in force
-    Grants,
+    Grants(Style),
     /// End a grant
-    Revoke { grant: String },
+    Revoke {
+        /// Its id, as `warden holds grants` gives it
+        grant: String,
+    },
 }
 
 #[derive(Args)]
 struct Signing {
+    /// As `warden holds list` gives it
     id: String,
     #[command(flatten)]
     sign_in: SignIn,
@@ -76,27 +86,32 @@ pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
     super::runtime()?.block_on(async {
         let admin = Admin::connect(config, &options.admin)?;
         match &options.command {
-            Command::List { all, json } => list(&admin, *all, *json).await,
-            Command::Show { id } => show(&admin, id).await.map(drop),
+            Command::List { all, style } => list(&admin, *all, *style).await,
+            Command::Show { id, style } => style.show(&admin.hold(id).await?, |hold| println!("{}", view::whole(hold))),
             Command::Approve(signing) => resolve(&admin, signing, Answer::Approve).await,
             Command::Deny(signing) => resolve(&admin, signing, Answer::Deny).await,
             Command::Grant(granting) => grant(&admin, granting).await,
-            Command::Grants => admin.grants().await?.iter().try_for_each(|grant| print(&view::grant(grant))),
+            Command::Grants(style) => list_grants(&admin, *style).await,
             Command::Revoke { grant } => admin.revoke(grant).await.and_then(|()| print("Revoked.")),
         }
     })
 }
 
-async fn list(admin: &Admin, all: bool, json: bool) -> miette::Result<()> {
+async fn list(admin: &Admin, all: bool, style: Style) -> miette::Result<()> {
     let mut holds = admin.holds().await?;
     holds.retain(|hold| all || hold.status == Status::Pending);
-    if json {
-        return print(&crate::terminal::visible(&serde_json::to_string(&holds).into_diagnostic()?));
+    style.list(&holds, "No call is waiting.", |hold| println!("{}", view::summary(hold)))
+}
+
+async fn list_grants(admin: &Admin, style: Style) -> miette::Result<()> {
+    #[derive(Serialize)]
+    struct Listed {
+        id: String,
+        #[serde(flatten)]
+        signed: Signed<TaskGrant>,
     }
-    if holds.is_empty() {
-        eprintln!("No call is waiting.");
-    }
-    holds.iter().try_for_each(|hold| print(&view::summary(hold)))
+    let grants: Vec<_> = admin.grants().await?.into_iter().map(|signed| Listed { id: signed.id(), signed }).collect();
+    style.list(&grants, "No grant is in force.", |grant| println!("{}", view::grant(&grant.signed)))
 }
 
 /// What is then signed is computed from the value that this has printed.

@@ -29,6 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Args, Clone)]
 pub struct Options {
+    /// The client that runs the hook
     #[arg(value_parser = clients())]
     client: HookClient,
     /// The gateway, such as http://127.0.0.1:8420

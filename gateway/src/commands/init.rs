@@ -120,6 +120,7 @@ fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Opt
         folder,
         config_file,
         home: home::user()?,
+        relocations: import::Relocations::in_environment(&super::environment),
         api_key: random::token(),
         launcher_key: random::token(),
         hook_key: random::token(),
@@ -131,7 +132,7 @@ fn layout(named: Option<&Path>, options: &Options) -> miette::Result<import::Opt
 
 fn sources(layout: &import::Options, options: &Options) -> miette::Result<Vec<PathBuf>> {
     let named: Vec<_> = options.files.iter().map(|file| layout.folder.join(file).components().collect()).collect();
-    let sources = if named.is_empty() { import::find(&layout.folder, &layout.home) } else { named };
+    let sources = if named.is_empty() { import::find(layout) } else { named };
     ensure!(
         !sources.is_empty(),
         help = "run this in a project that has an .mcp.json, or name a file that has `mcpServers`: `warden init FILE`",

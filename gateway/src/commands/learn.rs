@@ -12,7 +12,7 @@ pub enum Command {
     /// Run a server loosely, watch what it touches, and propose its sandbox
     Sandbox(sandbox::Options),
     /// Draft a policy that permits only what the receipts show agents doing
-    Policy(super::traffic::Source),
+    Policy(super::receipts::source::Source),
 }
 
 pub fn run(config_file: &Path, command: &Command) -> miette::Result<()> {

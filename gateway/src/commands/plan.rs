@@ -1,12 +1,15 @@
 //! `warden plan`, and what `warden run --plan` reads and prints.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
 
 use clap::Subcommand;
 use miette::{IntoDiagnostic, WrapErr, ensure, miette};
 use warden_pipeline::plan::{Plan, Report, Standing, StepReport};
 
-use super::traffic::Source;
+use super::{output, receipts::source::Source};
 use crate::{
     plans::{Filed, RECEIPT_KIND},
     terminal::printable,
@@ -15,12 +18,15 @@ use crate::{
 #[derive(Subcommand)]
 pub enum Command {
     /// Check a plan's form, with no gateway, and print it as the JSON that `POST /v1/tasks` takes
-    Check { file: PathBuf },
+    Check {
+        /// The plan, in YAML or JSON
+        file: PathBuf,
+    },
     /// Set a task's plan beside what it did. Exits with 0 only if the plan was followed
     Report {
         /// The id of a root task that has ended [default: the latest with a plan]
         task: Option<String>,
-        /// Print the signed receipt
+        /// Print the signed receipt, as a line of JSON
         #[arg(long)]
         json: bool,
         #[command(flatten)]
@@ -30,11 +36,14 @@ pub enum Command {
 
 pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, command: &Command) -> miette::Result<()> {
     match command {
-        Command::Check { file } => println!("{}", serde_json::to_string(&read(file)?).into_diagnostic()?),
+        Command::Check { file } => output::json(&read(file)?)?,
         Command::Report { task, json, source } => {
             let line = find(&config()?, source, task.as_deref())?;
             let filed: Filed = serde_json::from_str(&line).into_diagnostic().wrap_err("cannot read the report")?;
-            print!("{}", if *json { line } else { render(&filed) });
+            match json {
+                true => println!("{}", output::signed_line(&line, io::stdout().is_terminal())),
+                false => print!("{}", render(&filed)),
+            }
             ensure!(filed.report.followed, "the plan was not followed");
         }
     }

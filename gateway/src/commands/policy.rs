@@ -13,7 +13,7 @@ use miette::IntoDiagnostic;
 use warden_model::Verdict;
 use warden_policy::{Amendment, Ruling};
 
-use super::traffic::Source;
+use super::{output::Style, receipts::source::Source};
 use crate::{catalog::Rulebook, terminal::printable};
 
 #[derive(Subcommand)]
@@ -24,6 +24,8 @@ pub enum Command {
     Test {
         /// The cases, in YAML or JSON
         cases: PathBuf,
+        #[command(flatten)]
+        style: Style,
         #[command(flatten)]
         files: Files,
     },
@@ -39,6 +41,8 @@ pub enum Command {
     },
     /// Show what the policies would change in the calls that the receipts record
     Replay {
+        #[command(flatten)]
+        style: Style,
         #[command(flatten)]
         files: Files,
         #[command(flatten)]
@@ -58,10 +62,10 @@ pub struct Files {
 pub fn run(config: &Path, command: &Command) -> miette::Result<()> {
     match command {
         Command::Check(files) => files.load(config).map(|rulebook| report(&rulebook)),
-        Command::Test { cases, files } => cases::run(&files.load(config)?, cases),
+        Command::Test { cases, files, style } => cases::run(&files.load(config)?, cases, *style),
         Command::Explain { receipt: Some(receipt), source, .. } => explain::run(config, source, receipt),
         Command::Explain { receipt: None, question, source } => access::run(config, source, question),
-        Command::Replay { files, source } => replay::run(config, source, &files.load(config)?),
+        Command::Replay { files, source, style } => replay::run(config, source, &files.load(config)?, *style),
         Command::Calibrate(source) => calibrate::run(config, source),
     }
 }
@@ -73,7 +77,7 @@ impl Files {
             config.policies =
                 self.policy.iter().map(std::path::absolute).collect::<Result<_, _>>().into_diagnostic()?;
         }
-        Rulebook::load(config)
+        super::rulebook(config)
     }
 }
 

@@ -4,6 +4,7 @@ mod printer;
 mod prune;
 mod read;
 mod rotate;
+pub mod source;
 
 use std::path::{Path, PathBuf};
 
@@ -12,8 +13,7 @@ use miette::{IntoDiagnostic, ensure};
 use warden_config::Config;
 use warden_registry::PublicKey;
 
-use self::printer::Format;
-use super::traffic::Source;
+use self::{printer::Format, source::Source};
 use crate::{
     launch,
     receipts::Filter,

@@ -11,6 +11,7 @@ use clap::{Args, Subcommand};
 use miette::IntoDiagnostic;
 use warden_registry::{PublicKey, VerifiedRoster};
 
+use super::output::Style;
 use crate::{
     registry::{Folder, keyring},
     terminal::printable,
@@ -38,6 +39,7 @@ enum Command {
     Card(Box<cards::Options>),
     /// Add your signature to a card
     Sign {
+        /// The card's file
         card: PathBuf,
         /// Sign without asking
         #[arg(long, short)]
@@ -56,11 +58,14 @@ enum Command {
         #[arg(long, allow_hyphen_values = true)]
         key: Option<PublicKey>,
         /// Check the cards in this folder of receipts, in place of the registry's own files
-        #[arg(long, value_name = "FOLDER")]
+        #[arg(long, value_name = "FOLDER", conflicts_with = "json")]
         receipts: Option<PathBuf>,
+        #[command(flatten)]
+        style: Style,
     },
     /// Publish the files to gateways. It needs no key
     Serve {
+        /// Where gateways fetch them from
         #[arg(long, default_value = "127.0.0.1:8422", value_name = "ADDRESS")]
         listen: SocketAddr,
     },
@@ -77,8 +82,10 @@ pub fn run(options: &Options) -> miette::Result<()> {
         Command::Revoke(revocation) => list::revoke(folder, revocation),
         Command::Renew => list::renew(folder),
         Command::Rotate => list::rotate(folder),
-        Command::Verify { key, receipts: None } => verify::files(folder, &read_list(folder, key.as_ref())?),
-        Command::Verify { key, receipts: Some(log) } => verify::receipts(log, &read_list(folder, key.as_ref())?),
+        Command::Verify { key, receipts: None, style } => {
+            verify::files(folder, &read_list(folder, key.as_ref())?, *style)
+        }
+        Command::Verify { key, receipts: Some(log), .. } => verify::receipts(log, &read_list(folder, key.as_ref())?),
         Command::Serve { listen } => serve::run(folder, *listen),
     }
 }

@@ -21,6 +21,7 @@ const LONGEST_PASSPHRASE: usize = 1024;
 pub enum Command {
     /// Derive a reviewer's key from a passphrase, and print its public half for `reviewers` in the config
     Keygen {
+        /// The name to put under `reviewers`
         name: String,
         /// Read the passphrase from the first line of standard input, in place of asking
         #[arg(long)]

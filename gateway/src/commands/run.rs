@@ -1,7 +1,6 @@
 //! `warden run`: an unmodified agent, in a task of its own.
 
 mod child;
-pub mod renewal;
 mod secrecy;
 
 use std::{
@@ -9,13 +8,12 @@ use std::{
     num::NonZero,
     path::PathBuf,
     process::{self, Command},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use clap::Args;
 use http::{Method, StatusCode};
 use miette::{IntoDiagnostic, WrapErr, ensure, miette};
-use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use url::Url;
@@ -25,11 +23,12 @@ use warden_registry::Terms;
 
 use self::child::{Ending, Supervisor};
 use super::{
-    api::{self, Api, Failure, KEY_VARIABLE, TASK_VARIABLE},
+    api::{self, Api, KEY_VARIABLE, TASK_VARIABLE},
     attest::{Credentials, Holder},
+    launched::{Task, close, keep_alive},
     plan,
 };
-use crate::{plans::Filed, registry::keyring, terminal::printable};
+use crate::{registry::keyring, terminal::printable};
 
 const LAUNCHER_VARIABLE: &str = "WARDEN_LAUNCHER_KEY";
 
@@ -38,10 +37,6 @@ const NOT_STARTED: i32 = 125;
 
 /// The gateway may have to load the embedding model first.
 const OPENING: Duration = Duration::from_secs(60);
-
-/// Long enough for a gateway to restart.
-const CLOSING: Duration = Duration::from_secs(5);
-const PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Options {
@@ -77,14 +72,6 @@ pub struct Options {
     /// The agent's command
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
-}
-
-#[derive(Deserialize)]
-pub struct Task {
-    pub id: String,
-    pub token: String,
-    #[serde(skip)]
-    pub is_closed_by_token: bool,
 }
 
 pub fn run(config_file: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> ! {
@@ -142,9 +129,7 @@ fn launch(launcher: &Launcher, options: &Options) -> miette::Result<Ending> {
     let mut supervisor = Supervisor::new();
     let finished = CancellationToken::new();
     let ending = std::thread::scope(|scope| {
-        scope.spawn(|| {
-            runtime.block_on(finished.run_until_cancelled(renewal::keep_alive(&api, &task.id, holder.as_ref())))
-        });
+        scope.spawn(|| runtime.block_on(finished.run_until_cancelled(keep_alive(&api, &task.id, holder.as_ref()))));
         let _finishing = finished.clone().drop_guard();
         supervisor.as_mut().map_err(|error| miette!("{error}")).and_then(|it| it.run(&mut command))
     });
@@ -183,29 +168,4 @@ async fn open(launcher: &Launcher, holder: Option<&Holder>, options: &Options) -
     let body = json!({"objective": objective, "user": user, "tools": tools, "plan": plan, "ttl": ttl});
     let answer = api.send(api.request(Method::POST, "tasks").json(&body), StatusCode::CREATED).await?;
     Ok((api, Task::of(answer)?))
-}
-
-impl Task {
-    pub fn of(answer: serde_json::Value) -> miette::Result<Self> {
-        serde_json::from_value(answer).map_err(|_| miette!("the answer holds no task; check the gateway's URL"))
-    }
-}
-
-/// Gives the report on its plan.
-pub async fn close(api: &Api, task: &Task) -> Result<Option<Filed>, Failure> {
-    let started = Instant::now();
-    loop {
-        let request = api.request(Method::DELETE, &format!("tasks/{}", task.id)).timeout(CLOSING);
-        match api.send(request, StatusCode::NO_CONTENT).await {
-            Ok(answer) => return Ok(serde_json::from_value(answer).ok()),
-            // The agent can close its own task.
-            Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => return Ok(None),
-            // Its own token, which is all that a card's holder has, dies with it.
-            Err(Failure::Refused { status: StatusCode::UNAUTHORIZED, .. }) if task.is_closed_by_token => {
-                return Ok(None);
-            }
-            Err(failure) if started.elapsed() >= CLOSING => return Err(failure),
-            Err(_) => tokio::time::sleep(PAUSE).await,
-        }
-    }
 }

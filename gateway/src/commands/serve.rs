@@ -38,7 +38,7 @@ pub fn run(config_file: &Path) -> miette::Result<()> {
     let config = super::load_config(config_file)?;
     let state = StateDir::new(&config.state_dir);
     if config.registry.is_none() {
-        state.public_key(Key::Manifests)?;
+        state.public_key(Key::Manifests).map_err(super::exit::invalid)?;
     } else if !config.state_dir.exists() {
         state.create(&config)?;
     }
@@ -100,7 +100,7 @@ fn open(config: Config, connection: Option<UnixStream>) -> miette::Result<&'stat
         Some(connection) => Executors::own(connection).into_diagnostic()?,
         None => Executors::Sidecar(config.executor_socket.clone().unwrap_or_default(), Default::default()),
     });
-    let catalog = Catalog::build(config, &executors, None)?;
+    let catalog = Catalog::build(config, &executors, None).map_err(super::exit::invalid)?;
     catalog.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Gateway::open(catalog, executors)
 }

@@ -7,12 +7,8 @@ mod session;
 use std::{io, path::PathBuf, pin::pin, time::Duration};
 
 use clap::Args;
-use miette::{IntoDiagnostic, miette};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    sync::mpsc,
-    time::timeout,
-};
+use miette::miette;
+use tokio::{io::AsyncWriteExt, sync::mpsc, time::timeout};
 use url::Url;
 use warden_model::Secret;
 use warden_registry::Terms;
@@ -25,8 +21,9 @@ use self::{
 use super::{
     api::{self, KEY_VARIABLE, TASK_VARIABLE},
     attest::Credentials,
-    run,
+    launched,
 };
+use crate::lines::Lines;
 
 /// How long requests in flight get once the input has ended.
 const DRAIN: Duration = Duration::from_secs(25);
@@ -70,9 +67,9 @@ async fn sign_in_and_serve(options: &Options) -> miette::Result<()> {
     let mut serving = pin!(serve(Endpoint::new(url.clone(), &Secret::new(&task.token), ca_file)?));
     let served = tokio::select! {
         served = &mut serving => served,
-        () = run::renewal::keep_alive(&api, &task.id, Some(&holder)) => serving.await,
+        () = launched::keep_alive(&api, &task.id, Some(&holder)) => serving.await,
     };
-    let _or_else_it_expires = run::close(&api, &task).await;
+    let _or_else_it_expires = launched::close(&api, &task).await;
     served
 }
 
@@ -97,7 +94,7 @@ async fn serve(endpoint: Endpoint) -> miette::Result<()> {
     let served = tokio::select! {
         stopped = super::stop_requested() => stopped,
         () = output.closed() => Ok(()),
-        read = read(&mut relay) => read.into_diagnostic(),
+        () = read(&mut relay) => Ok(()),
     };
     let _gateway_may_be_silent = timeout(FAREWELL, relay.close()).await;
     drop((relay, output));
@@ -105,22 +102,13 @@ async fn serve(endpoint: Endpoint) -> miette::Result<()> {
     served
 }
 
-async fn read(relay: &mut Relay) -> io::Result<()> {
-    let (mut input, mut decoder) = (BufReader::new(tokio::io::stdin()), lines::Decoder::new(LARGEST_MESSAGE));
-    loop {
-        let size = input.fill_buf().await?.len();
-        // The last line needs no line end.
-        let mut unread = if size == 0 { b"\n" } else { input.buffer() };
-        while let Some(line) = decoder.next(&mut unread) {
-            relay.take(line).await;
-        }
-        if size == 0 {
-            if timeout(DRAIN, relay.drain()).await.is_err() {
-                tracing::warn!("the input has ended, so the requests that are still running are abandoned");
-            }
-            return Ok(());
-        }
-        input.consume(size);
+async fn read(relay: &mut Relay) {
+    let mut input = Lines::new(tokio::io::stdin(), LARGEST_MESSAGE);
+    while let Some(line) = input.next_or_last().await {
+        relay.take(line).await;
+    }
+    if timeout(DRAIN, relay.drain()).await.is_err() {
+        tracing::warn!("the input has ended, so the requests that are still running are abandoned");
     }
 }
 

@@ -12,7 +12,7 @@ pub enum Command {
     /// Go on without state that is lost or damaged, or that setting or removing `store` has left behind
     AcceptLoss {
         /// Do not ask
-        #[arg(long)]
+        #[arg(long, short)]
         yes: bool,
     },
 }

@@ -16,8 +16,12 @@ use warden_config::Config;
 use warden_model::{Pattern, Scope};
 use warden_registry::{PublicKey, delegation::Chain};
 
+use self::history::Entry;
 pub use self::history::History;
-use super::traffic::Source;
+use super::{
+    output::{self, Style},
+    receipts::source::Source,
+};
 use crate::{
     state_dir::{Key, StateDir},
     terminal::printable,
@@ -32,8 +36,10 @@ pub enum Command {
         /// The task's id, as a receipt's `task` gives it
         id: String,
         /// Print only its signed chain, for `verify`
-        #[arg(long)]
+        #[arg(long, conflicts_with = "json")]
         chain: bool,
+        #[command(flatten)]
+        style: Style,
         #[command(flatten)]
         source: Source,
     },
@@ -56,14 +62,9 @@ pub fn run(config: &Path, command: &Command) -> miette::Result<()> {
     let state = || Config::load_state_dir(config, &super::environment).map(|folder| StateDir::new(&folder));
     match command {
         Command::Rotate => rotate::run(&state()?)?,
-        Command::Show { id, chain: true, source } => {
-            println!("{}", serde_json::to_string(&History::read(config, source, id)?.chain).into_diagnostic()?);
-        }
-        Command::Show { id, chain: false, source } => {
-            let history = History::read(config, source, id)?;
-            print_chain(&history.chain);
-            println!();
-            history.events.iter().for_each(|event| println!("{}", printable(event)));
+        Command::Show { id, chain: true, source, .. } => output::json(&History::read(config, source, id)?.chain)?,
+        Command::Show { id, chain: false, style, source } => {
+            style.show(&History::read(config, source, id)?, print_history)?
         }
         Command::Verify { file, key, at } => {
             let keys = if key.is_empty() { state()?.public_keys(Key::Tasks)? } else { key.clone() };
@@ -87,6 +88,15 @@ fn read(file: &Path) -> miette::Result<Chain> {
         if file == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(file).into_diagnostic()?) };
     let chain = serde_json::from_reader(std::io::BufReader::new(source.take(LARGEST_CHAIN)));
     chain.map_err(|error| miette::miette!("{}", printable(&error.to_string())))
+}
+
+fn print_history(history: &History) {
+    print_chain(&history.chain);
+    println!();
+    for Entry { time, receipt, event, action } in &history.events {
+        let line = format!("{time:.19}Z  {receipt}  {event} {}", action.as_deref().unwrap_or_default());
+        println!("{}", printable(line.trim_end()));
+    }
 }
 
 fn print_chain(chain: &Chain) {

@@ -12,24 +12,33 @@ use std::{
 };
 
 use clap::{Args, Subcommand};
-use http::Method;
 use miette::{IntoDiagnostic, WrapErr};
 use serde_json::json;
 use warden_registry::SigningKey;
 
-use super::admin::{self, Admin};
+use super::{
+    admin::{self, Admin},
+    output::Style,
+};
 use crate::{random, terminal::printable, watchtower::Flagged};
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    style: Style,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// List the tasks and agents that an anomaly stands against. This is the default
-    List(admin::Options),
+    List {
+        #[command(flatten)]
+        admin: admin::Options,
+        #[command(flatten)]
+        style: Style,
+    },
     /// Clear the anomalies of a task's family, or those that stand against a whole agent
     Clear {
         /// The task's id
@@ -52,12 +61,14 @@ enum Command {
 
 pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) -> miette::Result<()> {
     match &options.command {
-        None => list(&config()?, &admin::Options::default()),
-        Some(Command::List(admin)) => list(&config()?, admin),
+        None => list(&config()?, &admin::Options::default(), options.style),
+        Some(Command::List { admin, style }) => {
+            list(&config()?, admin, Style { json: style.json || options.style.json })
+        }
         Some(Command::Clear { task, agent, admin }) => {
             let named = task.as_ref().map_or_else(|| json!({"agent": agent}), |task| json!({"task": task}));
             let admin = Admin::connect(&config()?, admin)?;
-            super::runtime()?.block_on(admin.send(Method::POST, "/v1/clearances", Some(named.to_string())))?;
+            super::runtime()?.block_on(admin.post("/v1/clearances", &named))?;
             println!("Cleared.");
             Ok(())
         }
@@ -66,22 +77,18 @@ pub fn run(config: impl FnOnce() -> miette::Result<PathBuf>, options: &Options) 
     }
 }
 
-fn list(config: &Path, options: &admin::Options) -> miette::Result<()> {
+fn list(config: &Path, options: &admin::Options, style: Style) -> miette::Result<()> {
     let admin = Admin::connect(config, options)?;
     let mut flagged: Vec<Flagged> = super::runtime()?.block_on(admin.get("/v1/anomalies"))?;
     flagged.sort_by_key(|it| std::cmp::Reverse(it.severity));
-    if flagged.is_empty() {
-        eprintln!("No anomaly stands.");
-    }
-    for Flagged { agent, task, severity, reason } in flagged {
+    style.list(&flagged, "No anomaly stands.", |Flagged { agent, task, severity, reason }| {
         let (subject, name) = match task {
-            Some(task) => (format!("a task of {agent}"), task),
+            Some(task) => (format!("a task of {agent}"), task.clone()),
             None => (format!("every task of {agent}"), format!("--agent {agent}")),
         };
-        println!("{:<6}  {}: {}", severity.as_str(), printable(&subject), printable(&reason));
+        println!("{:<6}  {}: {}", severity.as_str(), printable(&subject), printable(reason));
         println!("        warden watchtower clear {}", printable(&name));
-    }
-    Ok(())
+    })
 }
 
 fn keygen(file: &Path) -> miette::Result<()> {

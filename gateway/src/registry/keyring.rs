@@ -17,7 +17,8 @@ pub const VARIABLE: &str = "WARDEN_KEYRING";
 
 pub fn folder() -> miette::Result<PathBuf> {
     let named = |variable: &str| env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let state = || named("XDG_STATE_HOME").or_else(|| Some(named("HOME")?.join(".local/state")));
+    let absolute = |variable| named(variable).filter(|path| path.is_absolute());
+    let state = || absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")));
     let folder = named(VARIABLE).or_else(|| Some(state()?.join("warden/keyring")));
     std::path::absolute(folder.ok_or_else(|| miette!("set {VARIABLE} to a folder for private keys"))?).into_diagnostic()
 }
@@ -52,7 +53,7 @@ pub fn load(key: &PublicKey, whose: &str) -> miette::Result<SigningKey> {
     };
     let is_private = fs::metadata(&file).map_err(unreadable)?.mode() & 0o007 == 0;
     ensure!(is_private, help = "set its mode to 600", "any user can open {}", file.display());
-    let seed = zeroize::Zeroizing::new(fs::read_to_string(&file).map_err(unreadable)?);
+    let seed = zeroize::Zeroizing::new(warden_config::read_text(&file).map_err(unreadable)?);
     let loaded = SigningKey::from_seed(&Secret::new(seed.trim())).ok().filter(|loaded| loaded.public() == *key);
     loaded.ok_or_else(|| miette!("{} does not hold the key that it is named for", file.display()))
 }

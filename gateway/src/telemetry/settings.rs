@@ -1,6 +1,6 @@
 //! The `OTEL_*` variables that the SDK leaves to its user, or would ignore if they were wrong.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use miette::{bail, ensure, miette};
 use url::Url;
@@ -108,8 +108,8 @@ impl Variable {
     }
 
     fn pem(&self) -> miette::Result<Vec<u8>> {
-        match fs::read(&self.value) {
-            Ok(pem) if memchr::memmem::find(&pem, b"-----BEGIN ").is_some() => Ok(pem),
+        match warden_config::read_text(self.value.as_ref()) {
+            Ok(pem) if pem.contains("-----BEGIN ") => Ok(pem.into_bytes()),
             Ok(_) => Err(self.wrong("the path of a PEM file")),
             Err(error) => bail!("cannot read the file that {} names: {error}", self.name),
         }

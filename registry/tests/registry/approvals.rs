@@ -87,6 +87,13 @@ fn a_server_checks_the_call_that_it_received() {
 }
 
 #[test]
+fn a_folder_is_offered_once() {
+    let mut grounds = hold().grounds;
+    (grounds.writes, grounds.reads) = (vec!["/w/a/x".into(), "/w/b/y".into()], vec!["/w/a/z".into()]);
+    assert_eq!(Place::offered_by(&grounds)[1..], [Place::Folder("/w/a".into()), Place::Folder("/w/b".into())]);
+}
+
+#[test]
 fn a_grant_names_a_place_of_its_hold_and_never_replaces_an_approval() {
     let mut hold = hold();
     let grant = |hold: &Hold, place| OPS.grant(hold, place, Timestamp::MAX);

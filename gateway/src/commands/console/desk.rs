@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use warden_model::Digest;
 use warden_registry::{Answer, Hold, Place, Reviewer, Status, TaskGrant};
 
-use super::say;
 use crate::commands::{admin::Admin, holds::view};
 
 pub struct Desk {
@@ -58,7 +57,7 @@ impl Desk {
         let (reviewer, hold) = (self.reviewer()?, self.as_shown(id, shown).await?);
         self.admin.resolve(&reviewer.resolve(&hold, decision).into_diagnostic()?).await?;
         let status = if decision == Answer::Approve { Status::Approved } else { Status::Denied };
-        say(&format!("Signed: {}", view::summary(&Hold { status, ..hold })));
+        println!("Signed: {}", view::summary(&Hold { status, ..hold }));
         Ok(())
     }
 
@@ -67,14 +66,14 @@ impl Desk {
         let expires = Timestamp::now().checked_add(SignedDuration::from_mins(minutes.into())).into_diagnostic()?;
         let grant = reviewer.grant(&hold, place, expires).into_diagnostic()?;
         self.admin.grant(&grant).await?;
-        say(&format!("Granted: {}", view::grant(&grant)));
+        println!("Granted: {}", view::grant(&grant));
         Ok(())
     }
 
     pub async fn revoke(&self, id: &str) -> miette::Result<()> {
         self.reviewer()?;
         self.admin.revoke(id).await?;
-        say(&format!("Revoked: {id}"));
+        println!("Revoked: {id}");
         Ok(())
     }
 

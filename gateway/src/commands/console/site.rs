@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{assets, desk::Desk, pairing::Pairing, say};
+use super::{assets, desk::Desk, pairing::Pairing};
 use crate::{
     caller::bearer_token,
     http::{
@@ -108,7 +108,7 @@ impl Site {
             let reason = "that code is wrong, used or too old; press Enter in the terminal for another";
             return problem(StatusCode::UNAUTHORIZED, reason);
         };
-        say("A page has opened the console. If it is not yours, press Ctrl-C.");
+        println!("A page has opened the console. If it is not yours, press Ctrl-C.");
         let reviewer = self.desk.reviewer.as_ref().map(|reviewer| reviewer.name());
         found(&json!({"token": token.expose(), "reviewer": reviewer, "gateway": self.desk.admin.origin()}))
     }

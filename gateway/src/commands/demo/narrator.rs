@@ -2,15 +2,16 @@
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
 };
 
+use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
 use miette::{IntoDiagnostic, ensure};
 use serde_json::Value;
 
 use super::agent::Call;
-use crate::{commands::environment, terminal::printable};
+use crate::terminal::printable;
 
 const STRONG: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
@@ -24,9 +25,7 @@ pub struct Narrator {
 
 impl Narrator {
     pub fn new() -> Self {
-        let is_declined = environment("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || environment("TERM").is_some_and(|terminal| terminal == "dumb");
-        Self { has_colour: io::stdout().is_terminal() && !is_declined }
+        Self { has_colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never }
     }
 
     pub fn heading(&self, text: &str) -> miette::Result<()> {
@@ -68,7 +67,7 @@ impl Narrator {
     }
 }
 
-/// Unlike `println!`, it does not panic when a pager has quit.
+/// Fails once a pager has quit, which ends the demo.
 fn print(line: impl Display) -> miette::Result<()> {
     writeln!(io::stdout(), "{line}").into_diagnostic()
 }

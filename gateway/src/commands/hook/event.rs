@@ -1,11 +1,13 @@
 //! What a client sends to its hook. Cursor and VS Code also run Claude Code's hooks, so one reader takes every form.
 
-use std::{fmt, io::Read};
+use std::io::Read;
 
 use miette::{IntoDiagnostic, bail, ensure, miette};
-use serde::{Deserialize, Deserializer, de::Visitor};
+use serde::{Deserialize, de::DeserializeOwned};
 use warden_config::import::hooks::HookClient;
 
+/// Cursor starts its input with one.
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 const LARGEST_EVENT: u64 = 256 << 20;
 
 /// How Claude Code begins the turns that it writes itself, for the versions that send no `source`.
@@ -31,24 +33,18 @@ struct Input {
     /// As VS Code has also spelled it.
     #[serde(rename = "hookEventName")]
     camel_event_name: Option<String>,
-    prompt: Option<Lossy>,
+    prompt: Option<String>,
     source: Option<String>,
     /// Set inside a subagent.
     agent_id: Option<String>,
 }
 
-/// JavaScript can send half of a surrogate pair.
-struct Lossy(String);
-
 impl Event {
     pub fn read(input: impl Read) -> miette::Result<Self> {
-        let bytes = read_input(input)?;
-        // serde's own message could quote the prompt.
-        let input: Input = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes))
-            .map_err(|_| miette!("its input is not a hook's JSON"))?;
+        let input: Input = parse(&mut read_input(input)?).ok_or_else(|| miette!("its input is not a hook's JSON"))?;
         let name = input.hook_event_name.as_ref().or(input.camel_event_name.as_ref());
         let is_prompt = name.is_some_and(|name| HookClient::ALL.iter().any(|client| client.prompt_event() == name));
-        let Some(Lossy(text)) = input.prompt.filter(|_| is_prompt) else {
+        let Some(text) = input.prompt.filter(|_| is_prompt) else {
             bail!("it takes only the event for a submitted prompt; remove it from the others");
         };
         let is_the_persons = input.agent_id.is_none_or(|id| id.is_empty())
@@ -65,20 +61,23 @@ pub fn read_input(input: impl Read) -> miette::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-impl<'de> Deserialize<'de> for Lossy {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_bytes(Self(String::new()))
+/// JavaScript can send half of a surrogate pair, which becomes U+FFFD here as it does when a tool writes it out.
+pub fn parse<T: DeserializeOwned>(json: &mut [u8]) -> Option<T> {
+    let unit = |json: &[u8], at: usize| {
+        u16::from_str_radix(str::from_utf8(json.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(gap) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += gap;
+        at += match (unit(json, at), unit(json, at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                json[at + 2..at + 6].copy_from_slice(b"fffd");
+                6
+            }
+            _ => 2,
+        };
     }
-}
-
-impl Visitor<'_> for Lossy {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a string")
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
-        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
-    }
+    // serde's own message could quote a prompt or a secret.
+    serde_json::from_slice(json.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(json)).ok()
 }

@@ -11,10 +11,14 @@ use std::{
 use miette::{IntoDiagnostic, WrapErr, miette};
 use warden_config::{
     Reporter,
-    import::hooks::{HookClient, Purpose, Target},
+    import::{
+        Relocations,
+        hooks::{HookClient, Purpose, Target},
+    },
 };
 use warden_model::Digest;
 
+use super::event::BYTE_ORDER_MARK;
 use crate::{
     commands::{
         environment,
@@ -22,8 +26,6 @@ use crate::{
     },
     state_dir,
 };
-
-const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub struct Installation {
     target: Target,
@@ -50,7 +52,10 @@ impl Installation {
         let command =
             (target.client.command(purpose, &env::current_exe().into_diagnostic()?, &reporter, ca_file.as_deref()))
                 .ok_or_else(|| miette!("a client's settings can only name paths that are UTF-8"))?;
-        let mut file = if target.is_user_wide { home::user() } else { home::current_folder() }?.join(target.file());
+        let mut file = match target.is_user_wide {
+            true => Relocations::in_environment(&environment).user_file(&home::user()?, target.file()),
+            false => home::current_folder()?.join(target.file()),
+        };
         if file.symlink_metadata().is_ok() {
             file = file.canonicalize().into_diagnostic().wrap_err_with(|| format!("cannot follow {}", shown(&file)))?;
         }

@@ -8,12 +8,10 @@ use std::{
 use miette::ensure;
 use warden_model::Mode;
 
-use crate::{
-    catalog::Rulebook,
-    commands::{
-        load_config,
-        traffic::{Assessment, Source, is_obscured},
-    },
+use crate::commands::{
+    load_config,
+    receipts::source::{Assessment, Source, is_obscured},
+    rulebook,
 };
 
 /// A tool that reached more hosts than this is taken to need any.
@@ -30,7 +28,7 @@ struct Usage {
 }
 
 pub fn run(config_file: &Path, source: &Source) -> miette::Result<()> {
-    let rulebook = Rulebook::load(load_config(config_file)?)?;
+    let rulebook = rulebook(load_config(config_file)?)?;
     let (mut usages, mut objected) = (BTreeMap::<_, Usage>::new(), 0);
     source.read(config_file, |receipt, _| {
         let is_current = |action: &String| {

@@ -9,7 +9,7 @@ mod session;
 mod yaml;
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     sync::Arc,
@@ -55,7 +55,7 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
         Some(Transport::Remote(_)) => bail!("`{name}` is a remote server, and only a command has a sandbox"),
         Some(Transport::Agent(_)) | None => bail!("`mcpServers` has no `{}`", printable(name)),
     };
-    let script = options.calls.as_deref().map(Script::read).transpose()?;
+    let script = options.calls.as_deref().map(Script::read).transpose().map_err(commands::exit::invalid)?;
     ask(&config, options)?;
     let launch = loose_launch(&config, name, process)?;
     let mut protected = launch::protected(&config)?;
@@ -67,7 +67,9 @@ pub fn run(config_file: &Path, options: &Options) -> miette::Result<()> {
     let diary = Arc::new(Mutex::new(Diary::new(process.base.clone())));
     let observed = diary.clone();
     let observer: Observer = Arc::new(move |touch| observed.lock().touch(touch));
-    let mut child = warden_enforcer::observe(&launch, &protected, &observer).into_diagnostic()?;
+    // An empty file would be in the way of the next try.
+    let discard = |_: &_| drop(options.output.as_ref().map(fs::remove_file));
+    let mut child = warden_enforcer::observe(&launch, &protected, &observer).inspect_err(discard).into_diagnostic()?;
     let runtime = commands::runtime()?;
     let worked = runtime.block_on(async {
         let session = Session::new(&mut child, diary.clone(), config.max_message_size).into_diagnostic()?;

@@ -156,6 +156,7 @@ fn poison_warning(text: Json<'_>) -> String {
 fn outline(path: &str, value: Json<'_>, out: &mut String) {
     let words = ["string", "number", "integer", "boolean", "object", "array", "null"];
     if value.is_object() && value.members().next().is_some() {
+        let start = out.len();
         for (key, inner) in value.entries() {
             let is_dialect = key == "$schema"
                 && inner.as_str().is_some_and(|url| url.len() < 48 && url.contains("://json-schema.org/"));
@@ -173,6 +174,10 @@ fn outline(path: &str, value: Json<'_>, out: &mut String) {
                 }
                 _ => outline(&format!("{path}.{key}"), inner, out),
             }
+        }
+        // A name is shown only as part of a path, so one with nothing to show under it needs a line of its own.
+        if out.len() == start && !["inputSchema", "outputSchema", "annotations"].contains(&path) {
+            out.extend([path.strip_prefix("inputSchema.").unwrap_or(path), ": {}\n"]);
         }
     } else {
         let text = value.as_str().unwrap_or_else(|| value.canonical().into());

@@ -14,11 +14,18 @@ use self::layer::{Effect, Layer, print};
 use crate::{
     cards,
     catalog::Rulebook,
-    commands::{load_config, tasks::History, traffic::Source},
+    commands::{
+        load_config,
+        output::{self, Style},
+        receipts::source::Source,
+        rulebook,
+        tasks::History,
+    },
     terminal::printable,
 };
 
 #[derive(clap::Args)]
+#[command(mut_arg("json", |it| it.conflicts_with("receipt")))]
 pub struct Question {
     /// In place of a receipt: say which layer, if any, keeps an agent from this tool
     #[arg(long, value_name = "SERVER/TOOL")]
@@ -32,13 +39,15 @@ pub struct Question {
     /// Ask about the holder of this identity card
     #[arg(long, value_name = "FILE", requires = "tool", conflicts_with = "task")]
     card: Option<PathBuf>,
+    #[command(flatten)]
+    style: Style,
 }
 
 pub fn run(config_file: &Path, source: &Source, question: &Question) -> miette::Result<()> {
     let text = question.tool.as_deref().unwrap_or_default();
     let (server, tool) =
         text.split_once('/').ok_or_else(|| miette!("write `--tool` as SERVER/TOOL, as in `files/write_file`"))?;
-    let (tool, rulebook) = (ToolId::new(server, tool), Rulebook::load(load_config(config_file)?)?);
+    let (tool, rulebook) = (ToolId::new(server, tool), rulebook(load_config(config_file)?)?);
     let history = question.task.as_ref().map(|id| History::read(config_file, source, id)).transpose()?;
     let config = &rulebook.config;
     let card = question.card.as_deref().map(cards::read).transpose()?;
@@ -66,6 +75,9 @@ pub fn run(config_file: &Path, source: &Source, question: &Question) -> miette::
     }
     if rulebook.tiers.contains_key(tool.as_str()) {
         layers.extend(rules(&rulebook, name, &tool).into_iter().map(|layer| layer.within(Stage::Rules, config)));
+    }
+    if question.style.json {
+        return layers.iter().try_for_each(output::json);
     }
     print(name, &tool, &layers);
     // A gateway that has never run has no receipts.
@@ -100,8 +112,7 @@ fn pin(rulebook: &Rulebook, tool: &ToolId) -> Layer {
     if let Some(tier) = rulebook.tiers.get(tool.as_str()) {
         return Layer::new("manifest", Effect::Allows, format!("it is pinned, with the tier `{}`", tier.as_str()));
     }
-    let likeness = |known: &&String| strsim::levenshtein(known, tool.as_str());
-    let nearest = rulebook.tiers.keys().min_by_key(likeness).filter(|known| likeness(known) <= 3);
+    let nearest = warden_model::nearest(tool.as_str(), rulebook.tiers.keys());
     let hint = nearest.map(|known| format!(" (did you mean `{known}`?)")).unwrap_or_default();
     if rulebook.config.servers.contains_key(server) {
         let reason = format!("`{server}` has no such pinned tool{hint}; if it is new, review it with `warden pin`");

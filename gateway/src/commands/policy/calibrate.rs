@@ -10,7 +10,7 @@ use miette::ensure;
 use warden_model::Risk;
 
 use crate::{
-    commands::traffic::{Receipt, Source},
+    commands::receipts::source::{Receipt, Source},
     terminal::printable,
 };
 

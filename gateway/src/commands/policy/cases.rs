@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Path, PathBuf},
 };
 
-use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
-use serde::Deserialize;
+use miette::{IntoDiagnostic, bail, ensure, miette};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use warden_config::Transport;
 use warden_model::{Integrity, Label, Risk, Sensitivity, Verdict, json::Document};
@@ -15,7 +14,7 @@ use warden_policy::{Facts, Past, Standing};
 use warden_provenance::{Effect, Footprint};
 
 use super::{spell, verdict_of};
-use crate::{catalog::Rulebook, terminal::printable};
+use crate::{catalog::Rulebook, commands::output::Style, terminal::printable};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,26 +53,29 @@ struct Counts {
     successes: u64,
 }
 
-pub fn run(rulebook: &Rulebook, file: &Path) -> miette::Result<()> {
-    let text = fs::read_to_string(file).into_diagnostic();
-    // Or the argument `country: NO` would be false.
-    let options = serde_saphyr::options! { strict_booleans: true, };
-    let cases =
-        text.and_then(|text| serde_saphyr::from_str_with_options::<Vec<Case>>(&text, options).into_diagnostic());
-    let cases = cases.wrap_err_with(|| format!("cannot read the cases in {}", file.display()))?;
+#[derive(Serialize)]
+struct Outcome<'a> {
+    name: &'a str,
+    /// None if it passed.
+    problem: Option<String>,
+}
+
+pub fn run(rulebook: &Rulebook, file: &Path, style: Style) -> miette::Result<()> {
+    let cases: Vec<Case> = warden_config::read_cases(file)?;
     ensure!(!cases.is_empty(), "{} holds no cases", file.display());
     let mut failed = 0;
     for case in &cases {
-        match case.check(rulebook) {
-            Ok(()) => println!("ok    {}", printable(&case.name)),
-            Err(problem) => {
-                println!("FAIL  {}: {}", printable(&case.name), printable(&problem.to_string()));
-                failed += 1;
-            }
-        }
+        let outcome = Outcome { name: &case.name, problem: case.check(rulebook).err().map(|it| it.to_string()) };
+        failed += usize::from(outcome.problem.is_some());
+        style.show(&outcome, |Outcome { name, problem }| match problem {
+            None => println!("ok    {}", printable(name)),
+            Some(problem) => println!("FAIL  {}: {}", printable(name), printable(problem)),
+        })?;
     }
     ensure!(failed == 0, "{failed} of {} cases failed", cases.len());
-    println!("All {} cases pass.", cases.len());
+    if !style.json {
+        println!("All {} cases pass.", cases.len());
+    }
     Ok(())
 }
 

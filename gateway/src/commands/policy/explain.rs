@@ -9,7 +9,7 @@ use warden_model::{
 };
 
 use crate::{
-    commands::traffic::{Finding, Receipt, Source},
+    commands::receipts::source::{Finding, Receipt, Source},
     terminal::printable,
 };
 

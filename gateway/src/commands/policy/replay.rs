@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use serde::Serialize;
 use warden_model::{
     Label, Mode, Risk, Stage, Verdict,
     json::{Document, Json},
@@ -14,7 +15,10 @@ use warden_policy::{Facts, Past, Rules};
 use super::{spell, verdict_of};
 use crate::{
     catalog::Rulebook,
-    commands::traffic::{Assessment, Receipt, Source, is_obscured},
+    commands::{
+        output::Style,
+        receipts::source::{Assessment, Receipt, Source, is_obscured},
+    },
     terminal::printable,
 };
 
@@ -27,26 +31,41 @@ struct Replay<'a> {
     history: HashMap<Key, (u64, u64)>,
     /// By their decisions' ids.
     running: HashMap<String, Key>,
-    /// Each line of the report, with how many calls it is about and the first of them.
-    changed: BTreeMap<String, (u64, String)>,
-    undecided: BTreeMap<String, (u64, String)>,
+    report: Report,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// By what happened to them, in words.
+    changed: BTreeMap<String, Calls>,
+    undecided: BTreeMap<String, Calls>,
     unchanged: u64,
     unreached: u64,
 }
 
-pub fn run(config: &Path, source: &Source, rulebook: &Rulebook) -> miette::Result<()> {
-    let (history, running, changed, undecided) = Default::default();
-    let mut replay = Replay { rulebook, history, running, changed, undecided, unchanged: 0, unreached: 0 };
+#[derive(Serialize)]
+struct Calls {
+    count: u64,
+    /// Its receipt's id.
+    first: String,
+}
+
+pub fn run(config: &Path, source: &Source, rulebook: &Rulebook, style: Style) -> miette::Result<()> {
+    let (history, running, report) = Default::default();
+    let mut replay = Replay { rulebook, history, running, report };
     source.read_with_drift(config, |receipt| replay.add(&receipt))?;
-    for (title, lines) in [("Changed", &replay.changed), ("Undecided", &replay.undecided)] {
-        println!("{title}: {}", lines.values().map(|(count, _)| count).sum::<u64>());
-        for (line, (count, first)) in lines {
+    style.show(&replay.report, print_report)
+}
+
+fn print_report(report: &Report) {
+    for (title, lines) in [("Changed", &report.changed), ("Undecided", &report.undecided)] {
+        println!("{title}: {}", lines.values().map(|calls| calls.count).sum::<u64>());
+        for (line, Calls { count, first }) in lines {
             println!("  {count:>6}  {} (first: {})", printable(line), printable(first));
         }
     }
-    println!("Unchanged: {}", replay.unchanged);
-    println!("Refused before any policy, or no longer pinned: {}", replay.unreached);
-    Ok(())
+    println!("Unchanged: {}", report.unchanged);
+    println!("Refused before any policy, or no longer pinned: {}", report.unreached);
 }
 
 impl Replay<'_> {
@@ -63,7 +82,7 @@ impl Replay<'_> {
             receipt.findings.iter().any(|it| it.enforced && it.stage != Stage::Rules && it.verdict.is_final());
         let Some(action) = receipt.action.as_ref().filter(|name| !stopped && self.rulebook.tiers.contains_key(*name))
         else {
-            self.unreached += 1;
+            self.report.unreached += 1;
             return;
         };
         let rules = self.rulebook.policies.rules(action);
@@ -81,13 +100,14 @@ impl Replay<'_> {
         let by_policy = receipt.findings.iter().filter(|finding| finding.rule.is_some());
         let before = by_policy.map(|finding| finding.verdict).max().unwrap_or(Verdict::Allow);
         let (lines, line) = match self.judge(receipt, rules) {
-            Ok((verdict, _, false)) if verdict == before => return self.unchanged += 1,
-            Ok((verdict, rule, _)) => {
-                (&mut self.changed, format!("{action}: {} → {}", before.as_str(), spell(verdict, rule.as_deref())))
-            }
-            Err(why) => (&mut self.undecided, format!("{action}: {why}")),
+            Ok((verdict, _, false)) if verdict == before => return self.report.unchanged += 1,
+            Ok((verdict, rule, _)) => (
+                &mut self.report.changed,
+                format!("{action}: {} → {}", before.as_str(), spell(verdict, rule.as_deref())),
+            ),
+            Err(why) => (&mut self.report.undecided, format!("{action}: {why}")),
         };
-        lines.entry(line).or_insert_with(|| (0, receipt.id.clone())).0 += 1;
+        lines.entry(line).or_insert_with(|| Calls { count: 0, first: receipt.id.clone() }).count += 1;
     }
 
     /// The verdict, its rule, and whether other arguments would be forwarded. The error says what the receipt lacks.

@@ -7,11 +7,7 @@ use std::{
 
 use miette::{IntoDiagnostic, WrapErr};
 
-use crate::{
-    receipts::Receipt,
-    siem::ocsf::Event,
-    terminal::{printable, visible},
-};
+use crate::{commands::output::signed_line, receipts::Receipt, siem::ocsf::Event, terminal::printable};
 
 const COLUMNS: &str = "time,id,kind,result,agent,user,task,server,subject,decision,reason,arguments";
 /// What a spreadsheet takes for the start of a formula.
@@ -75,9 +71,8 @@ impl Printer {
         }
     }
 
-    /// Anywhere but on a terminal a line keeps its bytes, and so still verifies.
     fn write_line(&mut self, line: &str) -> io::Result<()> {
-        if self.is_terminal { writeln!(self.out, "{}", visible(line)) } else { writeln!(self.out, "{line}") }
+        writeln!(self.out, "{}", signed_line(line, self.is_terminal))
     }
 }
 

@@ -12,7 +12,10 @@ use miette::{IntoDiagnostic, bail, ensure, miette};
 use warden_model::{Digest, Pattern, Scope};
 use warden_registry::{Card, PublicKey, SignedCard, Signer, VerifiedRoster};
 
-use super::{name, new_key, read_list};
+use super::{
+    list::{Revocation, revoke},
+    name, new_key, read_list,
+};
 use crate::{
     cards,
     registry::{Folder, code, keyring},
@@ -45,9 +48,10 @@ pub struct Options {
     /// Its key is kept from the agent, by a launcher such as `warden run`, and may state objectives
     #[arg(long)]
     launcher: bool,
+    /// How long it works
     #[arg(long, value_name = "TIME", default_value = "90d", value_parser = humantime::parse_duration)]
     valid_for: Duration,
-    /// [default: cards/AGENT.DEPLOYMENT.json in the registry's folder]
+    /// Where to write it [default: cards/AGENT.DEPLOYMENT.json in the registry's folder]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
@@ -75,13 +79,23 @@ pub fn issue(folder: &Folder, options: &Options) -> miette::Result<()> {
     fit.map_err(|error| miette!("no gateway would take this card: {error}"))?;
     sign_and_save(&mut signed, &file)?;
     println!("{}", file.display());
-    if let Some(old) = replaced.filter(|old| old.check_standing(&list, &old.card.deployment, now).is_ok()) {
-        eprintln!(
-            "Note: copies of the card that this replaces still work, until `warden registry revoke card {}`.",
-            old.id
-        );
+    let Some(old) = replaced.filter(|old| old.check_standing(&list, &old.card.deployment, now).is_ok()) else {
+        return Ok(());
+    };
+    if is_narrowing(&old.card, &signed.card) && keyring::holds(&list.key) {
+        return revoke(folder, &Revocation::Card { card: old.id.to_string() });
     }
+    eprintln!(
+        "Note: copies of the card that this replaces still work, until `warden registry revoke card {}`.",
+        old.id
+    );
     Ok(())
+}
+
+/// Whether it takes something from an agent, which would keep that by showing the old card.
+fn is_narrowing(old: &Card, new: &Card) -> bool {
+    (&old.agent, &old.deployment) == (&new.agent, &new.deployment)
+        && (new.tools.first_excess(&old.tools).is_some() || old.launcher && !new.launcher)
 }
 
 pub fn sign(file: &Path, yes: bool) -> miette::Result<()> {

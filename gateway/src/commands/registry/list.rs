@@ -22,6 +22,7 @@ use crate::{
 pub enum Enrolment {
     /// Someone who signs manifests, and signs cards as their developer
     Publisher {
+        /// What manifests and cards will call them
         #[arg(value_parser = name)]
         name: String,
         /// What `warden registry keygen` printed for them [default: the key that they have, or a new one here]
@@ -36,6 +37,7 @@ pub enum Enrolment {
     },
     /// Someone who signs cards as their operator
     Operator {
+        /// What manifests and cards will call them
         #[arg(value_parser = name)]
         name: String,
         /// What `warden registry keygen` printed for them [default: the key that they have, or a new one here]
@@ -61,6 +63,7 @@ pub enum Revocation {
     },
     /// Withdraw all that a member's key has signed
     Member {
+        /// As `warden registry verify` lists them
         name: String,
         /// Only this key [default: each of theirs]
         #[arg(long, allow_hyphen_values = true)]
@@ -222,10 +225,9 @@ fn resume(folder: &Folder) -> miette::Result<Roster> {
 
 fn issue(folder: &Folder, mut roster: Roster, key: &SigningKey) -> miette::Result<u64> {
     let text = roster.issue(key, Timestamp::now()).into_diagnostic()?;
+    // First, so that no list is ever published whose rollback would go unnoticed here.
+    Folder::write(&last_signed(&roster)?, &text).wrap_err("the keyring must take a copy of each list")?;
     Folder::write(&folder.list_file(), &text)?;
-    if let Err(error) = Folder::write(&last_signed(&roster)?, &text) {
-        eprintln!("Warning: {error}, so a rollback of this list will not be noticed here.");
-    }
     Ok(roster.serial)
 }
 

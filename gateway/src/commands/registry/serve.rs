@@ -66,11 +66,7 @@ async fn publish(mut source: Source, latest: watch::Sender<Edition>) {
 
 async fn accept(listener: TcpListener, latest: watch::Receiver<Edition>) {
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, and an instant retry would spin.
-            tokio::time::sleep(RETRY).await;
-            continue;
-        };
+        let socket = crate::commands::next_connection(&listener).await;
         let (latest, mut builder) = (latest.clone(), http1::Builder::new());
         builder.timer(TokioTimer::new()).header_read_timeout(LONGEST_WAIT);
         let service = service_fn(move |request| respond(request, latest.clone()));

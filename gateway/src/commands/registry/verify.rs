@@ -2,20 +2,25 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
-    io::{BufRead, BufReader, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use jiff::Timestamp;
-use miette::{IntoDiagnostic, WrapErr, ensure, miette};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use miette::{IntoDiagnostic, ensure, miette};
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
 use warden_model::Digest;
-use warden_receipts::MAX_LINE;
-use warden_registry::{CardChain, Role, VerifiedManifest, VerifiedRoster};
+use warden_registry::{CardChain, Role, Roster, VerifiedManifest, VerifiedRoster};
 
-use crate::{cards, registry::Folder, terminal::printable};
+use crate::{
+    cards,
+    commands::{
+        output::{self, Style},
+        receipts::source::read_lines,
+    },
+    registry::Folder,
+    terminal::printable,
+};
 
 #[derive(Deserialize)]
 struct Receipt<'a> {
@@ -23,7 +28,15 @@ struct Receipt<'a> {
     card_chain: Option<&'a RawValue>,
 }
 
-pub fn files(folder: &Folder, list: &VerifiedRoster) -> miette::Result<()> {
+#[derive(Serialize)]
+struct Checked {
+    file: String,
+    #[serde(rename = "refused")]
+    is_refused: bool,
+    standing: String,
+}
+
+fn print_list(list: &VerifiedRoster) {
     println!("List {}, signed at {:.0} by {}", list.serial, list.issued, list.key);
     for member in &list.members {
         let role = match &member.role {
@@ -35,45 +48,44 @@ pub fn files(folder: &Folder, list: &VerifiedRoster) -> miette::Result<()> {
         };
         println!("  {}", printable(&format!("{} {}: {role}", member.name, member.key)));
     }
+}
+
+pub fn files(folder: &Folder, list: &VerifiedRoster, style: Style) -> miette::Result<()> {
     let manifests = folder.servers().into_iter().map(|it| (folder.manifest_file(&it), manifest(folder, list, &it)));
     let cards = folder.card_files().into_iter().map(|file| (file.clone(), card(list, &file)));
-    let mut refused = 0;
-    for (file, standing) in manifests.chain(cards) {
-        refused += usize::from(standing.is_err());
-        let standing = standing.unwrap_or_else(|error| format!("REFUSED: {error}"));
-        let name = file.strip_prefix(folder.path()).unwrap_or(&file).display();
-        println!("{}", printable(&format!("{name}: {standing}")));
+    let check = |(file, standing): (PathBuf, miette::Result<String>)| Checked {
+        file: file.strip_prefix(folder.path()).unwrap_or(&file).display().to_string(),
+        is_refused: standing.is_err(),
+        standing: standing.unwrap_or_else(|error| error.to_string()),
+    };
+    let files: Vec<_> = manifests.chain(cards).map(check).collect();
+    if style.json {
+        let Roster { serial, issued, key, members, .. } = &**list;
+        output::json(&json!({"serial": serial, "issued": issued, "key": key, "members": members, "files": files}))?;
+    } else {
+        print_list(list);
+        for Checked { file, is_refused, standing } in &files {
+            println!("{}", printable(&format!("{file}: {}{standing}", if *is_refused { "REFUSED: " } else { "" })));
+        }
     }
+    let refused = files.iter().filter(|file| file.is_refused).count();
     ensure!(refused == 0, help = "sign each again, or remove it", "gateways refuse {refused} of these files");
     Ok(())
 }
 
 pub fn receipts(log: &Path, list: &VerifiedRoster) -> miette::Result<()> {
-    let unreadable = || format!("cannot read the receipts in {}", log.display());
-    let (mut traced, mut count, mut line) = (HashSet::new(), 0_u64, Vec::new());
-    for entry in fs::read_dir(log).into_diagnostic().wrap_err_with(unreadable)? {
-        let file = entry.into_diagnostic().wrap_err_with(unreadable)?.path();
-        if file.extension().is_none_or(|extension| extension != "jsonl") {
-            continue;
+    let (mut traced, mut count) = (HashSet::new(), 0_u64);
+    let fault = |problem: String| miette!("{}", printable(&problem));
+    read_lines(log, |line| {
+        let receipt: Receipt<'_> = serde_json::from_slice(line).map_err(|error| fault(error.to_string()))?;
+        let Some(text) = receipt.card_chain.map(RawValue::get) else { return Ok(()) };
+        count += 1;
+        if traced.insert(Digest::of(text)) {
+            let chain: CardChain = serde_json::from_str(text).map_err(|error| fault(error.to_string()))?;
+            chain.trace(list).map_err(|error| fault(format!("its card cannot be traced: {error}")))?;
         }
-        let mut reader = BufReader::new(File::open(&file).into_diagnostic().wrap_err_with(unreadable)?);
-        for number in 1_u64.. {
-            line.clear();
-            let length = reader.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line).into_diagnostic()?;
-            // A running gateway may be half way through the last line.
-            if length <= MAX_LINE && !line.ends_with(b"\n") {
-                break;
-            }
-            let fault = |problem: String| miette!("{}:{number}: {}", file.display(), printable(&problem));
-            let receipt: Receipt<'_> = serde_json::from_slice(&line).map_err(|error| fault(error.to_string()))?;
-            let Some(text) = receipt.card_chain.map(RawValue::get) else { continue };
-            count += 1;
-            if traced.insert(Digest::of(text)) {
-                let chain: CardChain = serde_json::from_str(text).map_err(|error| fault(error.to_string()))?;
-                chain.trace(list).map_err(|error| fault(format!("its card cannot be traced: {error}")))?;
-            }
-        }
-    }
+        Ok(())
+    })?;
     ensure!(count > 0, "no receipt in {} holds a card", log.display());
     println!("The cards in {count} receipts lead to this registry.");
     Ok(())

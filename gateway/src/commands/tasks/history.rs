@@ -3,14 +3,15 @@
 use std::{collections::HashMap, path::Path};
 
 use miette::ensure;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use warden_registry::{
     CardChain, SignedCard,
     delegation::{Chain, SignedLink},
 };
 
-use crate::{commands::traffic::Source, terminal::printable};
+use crate::{commands::receipts::source::Source, terminal::printable};
 
+#[derive(Serialize)]
 pub struct History {
     /// As it last stood.
     pub chain: Chain,
@@ -18,8 +19,17 @@ pub struct History {
     pub cards: Vec<SignedCard>,
     /// Such as `expired`.
     pub ending: Option<String>,
-    /// A line for each receipt about its life or its calls.
-    pub events: Vec<String>,
+    pub events: Vec<Entry>,
+}
+
+/// A receipt about a task's life or its calls.
+#[derive(Serialize)]
+pub struct Entry {
+    pub time: String,
+    pub receipt: String,
+    /// Such as `opened`, or a call's verdict.
+    pub event: String,
+    pub action: Option<String>,
 }
 
 /// The members that a receipt of kind `task` adds.
@@ -34,19 +44,22 @@ impl History {
     pub fn read(config: &Path, source: &Source, id: &str) -> miette::Result<Self> {
         let (mut latest, mut ending, mut events, mut cards) = (HashMap::new(), None, Vec::new(), Vec::new());
         source.read_mentioning(config, &[id, r#""link""#], |receipt, line| {
-            let mut note = |what: &str| {
+            let mut note = |event: &str, action: Option<&String>| {
                 if receipt.task == id {
-                    events.push(format!("{:.19}Z  {}  {what}", receipt.time, receipt.id));
+                    let (time, receipt) = (receipt.time.clone(), receipt.id.clone());
+                    events.push(Entry { time, receipt, event: event.to_owned(), action: action.cloned() });
                 }
             };
             if receipt.is_decision() {
-                let name = receipt.action.as_ref().or(receipt.requested.as_ref()).map_or("", String::as_str);
-                note(&format!("{} {name}", receipt.verdict.map_or("", |verdict| verdict.as_str())));
+                note(
+                    receipt.verdict.map_or("", |it| it.as_str()),
+                    receipt.action.as_ref().or(receipt.requested.as_ref()),
+                );
             } else if receipt.kind == "task"
                 && ending.is_none()
                 && let Ok(Event { event, link, card_chain }) = serde_json::from_str(line)
             {
-                note(&event);
+                note(&event, None);
                 if let Some(chain) = card_chain.filter(|_| receipt.task == id) {
                     cards = chain.cards;
                 }

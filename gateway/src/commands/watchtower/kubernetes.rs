@@ -10,7 +10,7 @@ use std::{
 
 use clap::Args;
 use http::{Method, StatusCode};
-use miette::{IntoDiagnostic, WrapErr, bail, ensure, miette};
+use miette::{IntoDiagnostic, WrapErr, ensure, miette};
 use serde::{Deserialize, Serialize};
 use url::Url;
 use warden_pipeline::watchtower::Fate;
@@ -176,7 +176,7 @@ impl Producer<'_> {
         loop {
             match self.api.send(self.api.request(Method::POST, "events").json(&batch), StatusCode::OK).await {
                 Ok(answer) => return serde_json::from_value(answer).map(|it: Answer| it.results).into_diagnostic(),
-                Err(failure) if failure.is_final() || self.options.once => bail!("{failure}"),
+                Err(failure) if failure.is_final() || self.options.once => return Err(failure.into()),
                 Err(failure) if !std::mem::replace(&mut has_warned, true) => tracing::warn!("{failure}; retrying"),
                 Err(_) => {}
             }

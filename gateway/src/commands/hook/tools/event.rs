@@ -6,7 +6,7 @@ use miette::miette;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::commands::hook::event::read_input;
+use crate::commands::hook::event::{parse, read_input};
 
 #[derive(Deserialize)]
 pub struct Event {
@@ -43,14 +43,23 @@ pub struct Call {
 }
 
 #[derive(Deserialize)]
+struct Sender {
+    cursor_version: Option<String>,
+}
+
+#[derive(Deserialize)]
 struct McpServer {
     name: String,
 }
 
 impl Event {
-    pub fn read(input: impl Read) -> miette::Result<Self> {
-        // serde's own message could quote a secret.
-        parse(read_input(input)?).ok_or_else(|| miette!("its input is not one of Claude Code's events for a tool"))
+    /// None if it comes from Cursor, which runs Claude Code's hooks around tools that no group declares.
+    pub fn read(input: impl Read) -> miette::Result<Option<Self>> {
+        let mut json = read_input(input)?;
+        if parse::<Sender>(&mut json).is_some_and(|sender| sender.cursor_version.is_some()) {
+            return Ok(None);
+        }
+        parse(&mut json).map(Some).ok_or_else(|| miette!("its input is not one of Claude Code's events for a tool"))
     }
 }
 
@@ -76,24 +85,4 @@ impl Call {
         };
         servers.iter().any(|name| Some(name.as_str()) == server)
     }
-}
-
-/// JavaScript can send half of a surrogate pair, which becomes U+FFFD here as it does when a tool writes it out.
-pub fn parse<T: for<'de> Deserialize<'de>>(mut json: Vec<u8>) -> Option<T> {
-    let unit = |json: &[u8], at: usize| {
-        u16::from_str_radix(str::from_utf8(json.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
-    };
-    let mut at = 0;
-    while let Some(gap) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
-        at += gap;
-        at += match (unit(&json, at), unit(&json, at + 6)) {
-            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
-            (Some(0xd800..=0xdfff), _) => {
-                json[at + 2..at + 6].copy_from_slice(b"fffd");
-                6
-            }
-            _ => 2,
-        };
-    }
-    serde_json::from_slice(&json).ok()
 }

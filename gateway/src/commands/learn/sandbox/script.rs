@@ -1,6 +1,6 @@
 //! A file of calls, made one after another.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use miette::{IntoDiagnostic, bail, ensure, miette};
 use serde::Deserialize;
@@ -33,7 +33,8 @@ struct Client {
 impl Script {
     pub fn read(file: &Path) -> miette::Result<Self> {
         let help = r#"write each call as {"name": "read_file", "arguments": {"path": "notes.md"}}"#;
-        let text = fs::read_to_string(file).map_err(|error| miette!("cannot read {}: {error}", file.display()))?;
+        let text =
+            warden_config::read_text(file).map_err(|error| miette!("cannot read {}: {error}", file.display()))?;
         let calls: Result<Vec<Call>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
         let calls =
             calls.map_err(|error| miette!(help = help, "{}: {}", file.display(), printable(&error.to_string())))?;

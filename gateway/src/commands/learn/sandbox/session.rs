@@ -5,16 +5,11 @@ use std::{io, os::fd::OwnedFd, sync::Arc, time::Duration};
 use miette::{IntoDiagnostic, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader},
-    net::unix::pipe,
-    time::timeout,
-};
+use tokio::{io::AsyncWriteExt, net::unix::pipe, time::timeout};
 use warden_enforcer::Child;
-use warden_wire::lines::Decoder;
 
 use super::diary::Diary;
-use crate::terminal::printable;
+use crate::{lines::Lines, terminal::printable};
 
 /// How long a server gets to finish once its input has closed. Clients soon kill a command that they have left.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -28,8 +23,6 @@ pub struct Session {
 pub struct Input(pipe::Sender, Arc<Mutex<Diary>>);
 pub struct Output(Lines<pipe::Receiver>, Arc<Mutex<Diary>>);
 
-struct Lines<R>(BufReader<R>, Decoder);
-
 impl Session {
     /// Must be called inside a tokio runtime. `limit` is the size of the largest message.
     pub fn new(child: &mut Child, diary: Arc<Mutex<Diary>>, limit: usize) -> io::Result<Self> {
@@ -37,7 +30,7 @@ impl Session {
         let lines = |pipe| io::Result::Ok(Lines::new(pipe::Receiver::from_owned_fd(pipe)?, limit));
         let mut log = lines(take(&mut child.stderr)?)?;
         tokio::spawn(async move {
-            while let Ok(Some(line)) = log.next().await {
+            while let Some(Ok(line)) = log.next_or_last().await {
                 eprintln!("| {}", printable(&String::from_utf8_lossy(&line)));
             }
         });
@@ -50,8 +43,8 @@ impl Session {
         let Self { mut input, mut output, limit } = self;
         let forward = async move {
             let mut client = Lines::new(tokio::io::stdin(), limit);
-            while let Some(line) = client.next().await? {
-                input.send(line).await?;
+            while let Some(line) = client.next_or_last().await {
+                input.send(line.map_err(io::Error::other)?).await?;
             }
             io::Result::Ok(())
         };
@@ -89,29 +82,10 @@ impl Input {
 
 impl Output {
     pub async fn receive(&mut self) -> io::Result<Option<(Vec<u8>, Value)>> {
-        let Some(line) = self.0.next().await? else { return Ok(None) };
+        let Some(line) = self.0.next().await.transpose().map_err(io::Error::other)? else { return Ok(None) };
         let message = parse(&line);
         self.1.lock().server_said(&message);
         Ok(Some((line, message)))
-    }
-}
-
-impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(reader: R, limit: usize) -> Self {
-        Self(BufReader::new(reader), Decoder::new(limit))
-    }
-
-    async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
-        loop {
-            let mut unread = self.0.fill_buf().await?;
-            let size = unread.len();
-            let line = self.1.next(&mut unread);
-            let used = size - unread.len();
-            self.0.consume(used);
-            if size == 0 || line.is_some() {
-                return line.transpose().map_err(io::Error::other);
-            }
-        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! What one layer does to a tool, and the answer that several add up to.
 
+use serde::Serialize;
 use warden_config::Config;
 use warden_model::{Mode, Scope, Stage, ToolId};
 
 use crate::{commands::tasks::spell, terminal::printable};
 
 /// The mildest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Effect {
     Allows,
     /// It would stop the call if its stage were enforced.
@@ -16,7 +18,9 @@ pub enum Effect {
     Removes,
 }
 
+#[derive(Serialize)]
 pub struct Layer {
+    #[serde(rename = "layer")]
     name: &'static str,
     effect: Effect,
     reason: String,

@@ -2,8 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    io::{BufRead, BufReader, Read},
+    ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
@@ -14,9 +13,9 @@ use serde_json::value::RawValue;
 use warden_config::Config;
 use warden_model::{Integrity, Label, Risk, Stage, Stages, Verdict};
 use warden_policy::Standing;
-use warden_receipts::MAX_LINE;
+use warden_receipts::{Mark, read_forwards};
 
-use crate::state_dir::StateDir;
+use crate::{commands::environment, state_dir::StateDir};
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -101,7 +100,7 @@ pub struct Finding {
 impl Source {
     /// One that has a log in it. Says so if its oldest receipts are gone.
     pub fn folder(&self, config: &Path) -> miette::Result<PathBuf> {
-        let own = || Config::load_state_dir(config, &super::environment).map(|state| StateDir::new(&state).receipts());
+        let own = || Config::load_state_dir(config, &environment).map(|state| StateDir::new(&state).receipts());
         let folder = self.folder.clone().map_or_else(own, Ok)?;
         let has_log = warden_receipts::segments(&folder).is_ok_and(|segments| !segments.is_empty());
         ensure!(has_log, help = "`warden serve` writes them", "found no receipts in {}", folder.display());
@@ -124,9 +123,12 @@ impl Source {
         mut visit: impl FnMut(Receipt, &str),
     ) -> miette::Result<()> {
         let wanted: Vec<_> = texts.iter().map(Finder::new).collect();
-        let segments = warden_receipts::segments(&self.folder(config)?).into_diagnostic()?;
-        segments.iter().try_for_each(|segment| {
-            read_segment(segment, &wanted, &mut visit).wrap_err_with(|| format!("cannot read {}", segment.display()))
+        read_lines(&self.folder(config)?, |line| {
+            if wanted.iter().any(|text| text.find(line).is_some()) {
+                let receipt = serde_json::from_slice(line).into_diagnostic().wrap_err("it is not a receipt")?;
+                visit(receipt, &String::from_utf8_lossy(line));
+            }
+            Ok(())
         })
     }
 
@@ -172,20 +174,14 @@ pub fn is_obscured(text: &str) -> bool {
     text.contains("[masked]") || text.contains('…')
 }
 
-fn read_segment(segment: &Path, wanted: &[Finder<'_>], visit: &mut impl FnMut(Receipt, &str)) -> miette::Result<()> {
-    let (mut file, mut line) = (BufReader::with_capacity(1 << 17, File::open(segment).into_diagnostic()?), Vec::new());
-    for number in 1_u64.. {
-        line.clear();
-        (&mut file).take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line).into_diagnostic()?;
-        // The end, or a line that a running gateway is still writing.
-        if line.len() <= MAX_LINE && line.last() != Some(&b'\n') {
-            break;
-        }
-        if line.len() <= MAX_LINE && !wanted.iter().any(|text| text.find(&line).is_some()) {
-            continue;
-        }
-        let receipt = serde_json::from_slice(&line).into_diagnostic();
-        visit(receipt.wrap_err_with(|| format!("line {number} is not a receipt"))?, &String::from_utf8_lossy(&line));
-    }
-    Ok(())
+/// Stops at the first error, and says which line it was about.
+pub fn read_lines(folder: &Path, mut visit: impl FnMut(&[u8]) -> miette::Result<()>) -> miette::Result<()> {
+    let (mut number, mut outcome) = (0_u64, Ok(()));
+    let read = read_forwards(folder, Mark::default(), |line| {
+        number += 1;
+        outcome = visit(line);
+        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    read.into_diagnostic().wrap_err_with(|| format!("cannot read the receipts in {}", folder.display()))?;
+    outcome.wrap_err_with(|| format!("line {number} of the receipts in {} cannot be used", folder.display()))
 }
