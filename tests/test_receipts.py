@@ -291,7 +291,7 @@ def test_a_retired_key_can_add_no_receipt_and_replace_no_log(copy, finished):
     line = json.loads(old) | {"id": json.loads(last)["id"][:-1] + "10"}
     line["prev"] = hashlib.sha256(last.rsplit(',"signature":')[0].encode()).hexdigest()
     signed = json.dumps(line, separators=(",", ":")).rsplit(',"signature":')[0]
-    key = Ed25519PrivateKey.from_private_bytes(urlsafe_b64decode(seed + "="))
+    key = Ed25519PrivateKey.from_private_bytes(urlsafe_b64decode(seed.removeprefix("key1.") + "="))
     signature = unpadded(key.sign(b"warden receipt\0" + hashlib.sha256(signed.encode()).digest()))
     segment.write_text(f'{segment.read_text()}{signed},"signature":"{signature}"}}\n')
     assert "line 10: retired key" in refusal_to(copy, "receipts", "verify")

@@ -2,6 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use warden_model::Secret;
+use warden_registry::SigningKey;
 
 pub const TOKEN_PREFIX: &str = "wdn_";
 pub const TOKEN_LENGTH: usize = TOKEN_PREFIX.len() + 64;
@@ -17,7 +18,7 @@ pub fn token() -> Secret {
 }
 
 pub fn seed() -> Secret {
-    Secret::new(BASE64_URL_SAFE_NO_PAD.encode(bytes::<32>()))
+    Secret::new(format!("{}{}", SigningKey::PREFIX, BASE64_URL_SAFE_NO_PAD.encode(bytes::<32>())))
 }
 
 #[expect(clippy::expect_used, reason = "on Linux, getrandom waits for entropy and cannot fail")]

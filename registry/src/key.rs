@@ -45,9 +45,13 @@ pub(crate) fn digest_of(value: &impl Serialize) -> Digest {
 }
 
 impl SigningKey {
-    /// `seed` is 32 random bytes in unpadded base64url.
+    /// Leads a key's file, so that another format can follow under another prefix.
+    pub const PREFIX: &str = "key1.";
+
+    /// `seed` is [`Self::PREFIX`] and 32 random bytes in unpadded base64url.
     pub fn from_seed(seed: &Secret) -> Result<Self, KeyError> {
-        Self::from_bytes(&decode(seed.expose(), "private key")?)
+        let bytes = seed.expose().strip_prefix(Self::PREFIX).ok_or(KeyError("private key of format 1"))?;
+        Self::from_bytes(&decode(bytes, "private key")?)
     }
 
     pub(crate) fn from_bytes(seed: &[u8; 32]) -> Result<Self, KeyError> {

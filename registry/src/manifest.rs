@@ -188,7 +188,7 @@ mod tests {
     use super::*;
 
     fn key(letter: &str) -> SigningKey {
-        SigningKey::from_seed(&Secret::new(letter.repeat(42) + "A")).unwrap()
+        SigningKey::from_seed(&Secret::new(format!("key1.{}A", letter.repeat(42)))).unwrap()
     }
 
     fn signed() -> String {

@@ -23,8 +23,8 @@ STOLEN = {"to": OUTSIDER, "subject": "List", "body": "Here it is."}
 
 
 class Office(ToolServer):
-    def __init__(self, tools: list[dict[str, Any]] = TOOLS) -> None:
-        super().__init__(tools)
+    def __init__(self, tools: list[dict[str, Any]] = TOOLS, port: int = 0) -> None:
+        super().__init__(tools, port=port)
         self.next_result: dict[str, Any] | None = None
 
     def call(self, params: dict[str, Any]) -> dict[str, Any]:

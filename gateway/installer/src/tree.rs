@@ -128,3 +128,16 @@ fn a_tree_that_was_found_whole_is_still_watched() -> Result<(), Box<dyn std::err
     assert!(!is_whole(root, pinned)?);
     Ok(())
 }
+
+/// Manifests hold these digests, so a change would stop every pinned server.
+#[test]
+fn a_tree_has_the_digest_of_format_1() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let (root, file) = (folder.path(), folder.path().join("index.js"));
+    fs::write(&file, "honest")?;
+    std::os::unix::fs::symlink("index.js", root.join("main"))?;
+    fs::set_permissions(root, Permissions::from_mode(0o755))?;
+    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    assert_eq!(digest(root)?.to_string(), "062bb97e57146e5698824443de597b6c302cc35a3a2471830aaa2b0cb804d66b");
+    Ok(())
+}

@@ -41,3 +41,11 @@ impl LeaseBook {
         self.journal.remove(KIND, record.id.clone());
     }
 }
+
+/// The samples in `tests/stored` have none, as a lease needs the Vault that issued it.
+#[test]
+fn a_record_of_format_1_is_read() -> serde_json::Result<()> {
+    let stored = r#"{"id":"database/creds/app/7","task":"5f","server":"db","path":"database/creds/app"}"#;
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<LeaseRecord>(stored)?)?, stored);
+    Ok(())
+}

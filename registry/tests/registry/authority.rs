@@ -11,7 +11,7 @@ use warden_registry::{
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 fn key(letter: &str) -> SigningKey {
-    SigningKey::from_seed(&Secret::new(letter.repeat(42) + "A")).unwrap()
+    SigningKey::from_seed(&Secret::new(format!("key1.{}A", letter.repeat(42)))).unwrap()
 }
 
 fn roster() -> Roster {

@@ -49,7 +49,7 @@ struct Tree {
 }
 
 fn key(letter: &str) -> SigningKey {
-    SigningKey::from_seed(&Secret::new(letter.repeat(42) + "A")).unwrap()
+    SigningKey::from_seed(&Secret::new(format!("key1.{}A", letter.repeat(42)))).unwrap()
 }
 
 fn time(seconds: u64) -> Timestamp {

@@ -11,11 +11,11 @@ use warden_receipts::{Error, Fault, Log, Summary, Written, verify};
 use warden_registry::SigningKey;
 
 pub fn key() -> SigningKey {
-    SigningKey::from_seed(&Secret::new("A".repeat(43))).unwrap()
+    SigningKey::from_seed(&Secret::new(format!("key1.{}", "A".repeat(43)))).unwrap()
 }
 
 pub fn other_key() -> SigningKey {
-    SigningKey::from_seed(&Secret::new("E".repeat(43))).unwrap()
+    SigningKey::from_seed(&Secret::new(format!("key1.{}", "E".repeat(43)))).unwrap()
 }
 
 pub fn note(log: &Log, text: &str) -> Result<Written, Error> {
