@@ -34,7 +34,7 @@ pub use redaction::{Redactable, Redaction};
 pub use risk::Risk;
 pub use scope::{Pattern, PatternError, Scope, ToolId};
 pub use secret::Secret;
-pub use spelling::nearest;
+pub use spelling::{is_misspelling, nearest};
 pub use stage::{Mode, Stage, Stages};
 pub use template::{Piece, Template, TemplateError, Templates};
 pub use verdict::{Awaited, Verdict};

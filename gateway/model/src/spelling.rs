@@ -16,6 +16,13 @@ pub fn nearest<T: AsRef<str>>(written: &str, known: impl IntoIterator<Item = T>)
     near.min_by_key(|(edits, _)| *edits).map(|(_, name)| name)
 }
 
+/// Whether they differ only by case, by `_` and `-`, and by at most one slip of the hand.
+pub fn is_misspelling(written: &str, known: &str) -> bool {
+    let [written, known] = [written, known].map(|name| name.to_lowercase().replace(['_', '-'], ""));
+    let slips = usize::from(written.len() > 3);
+    written.len().abs_diff(known.len()) <= slips && strsim::osa_distance(&written, &known) <= slips
+}
+
 #[test]
 fn a_slip_is_matched_and_another_word_is_not() {
     let found = ["gti", "GIT", "refund", "crm/refnud", "fetch"].map(|word| nearest(word, ["git", "crm/refund"]));

@@ -11,8 +11,8 @@ use warden_model::{
     json::{Json, Kind, quoted},
 };
 
-use crate::content::{base64_text, embedded_json, is_media, range_in, splice, with_margins};
 use crate::Credentials;
+use crate::content::{base64_text, embedded_json, is_media, range_in, splice, with_margins};
 
 /// JSON inside this many strings is read as plain text.
 const DEEPEST_EMBEDDING: usize = 4;

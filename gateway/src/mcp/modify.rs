@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use warden_model::{
     Redactable, Redaction, Verdict,
-    json::{Document, Json, ObjectWriter},
+    json::{Json, ObjectWriter},
 };
 use warden_pipeline::Amendment;
 use warden_provenance::{Credentials, REDACTED, redact};

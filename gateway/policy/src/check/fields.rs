@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use warden_model::json::Json;
+use warden_model::{is_misspelling, json::Json};
 
 use crate::{PolicyError, catalog::Catalog, policy::Policy};
 
@@ -17,17 +17,10 @@ pub fn check(policy: &Policy, actions: &[usize], catalog: &Catalog) -> Result<()
     let lists = outputs.into_iter().flat_map(Json::descendants).filter_map(|part| part.get("properties"));
     let declared: BTreeSet<_> = lists.flat_map(Json::entries).map(|(name, _)| name).collect();
     for key in fields.iter().flatten().filter(|key| !declared.contains(key.as_str())) {
-        if let Some(meant) = declared.iter().find(|name| is_near(key, name)) {
+        if let Some(meant) = declared.iter().find(|name| is_misspelling(key, name)) {
             let message = format!("no tool that this policy covers returns a field `{}`", key.escape_debug());
             return Err(policy.error(None, message, format!("did you mean `{}`?", meant.escape_debug())));
         }
     }
     Ok(())
-}
-
-/// They differ by case, by `_` and `-`, and by at most one slip of the hand.
-fn is_near(written: &str, declared: &str) -> bool {
-    let [written, declared] = [written, declared].map(|name| name.to_lowercase().replace(['_', '-'], ""));
-    let slips = usize::from(written.len() > 3);
-    written.len().abs_diff(declared.len()) <= slips && strsim::osa_distance(&written, &declared) <= slips
 }
