@@ -245,14 +245,14 @@ def test_a_registry_is_made_and_served_and_cards_sign_in_by_it(configure, cleanu
     assert "manifests" in user.run(f"git init --quiet\n{pin}\n{commit}", {"warden pin": "warden pin --yes"})
 
     user.install("./agent/start", LIST_TOOLS)
-    make_card = block("identity.md", "sh", "enrol")
+    make_card = block("cards.md", "sh", "enrol")
     user.run(make_card + make_card.split("\n", 1)[1].replace("coder", "clerk").replace(",files/*", ""))
     cleanup.enter_context(user.running(serve_registry, {"serve ": f"serve --listen {address} "}))
     eventually(lambda: status_of(f"http://{address}/healthz") == 200)
     cleanup.enter_context(user.running(serve))
     eventually(lambda: status_of(f"{gateway.admin_url}/readyz") == 200, 60)
 
-    run, stdio = block("identity.md", "sh", "warden run").splitlines()
+    run, stdio = block("cards.md", "sh", "warden run").splitlines()
     assert {name for name in names(user.run(run)) if not name.startswith("files__")} == {"crm__find"}
     hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "agent", "version": "1"}}
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
@@ -260,6 +260,6 @@ def test_a_registry_is_made_and_served_and_cards_sign_in_by_it(configure, cleanu
 
     words = {"URL": gateway.url, "--card ": "--card registry/cards/"}
     with ThreadPoolExecutor() as pool:
-        meetings = list(pool.map(lambda line: user.run(line, words), block("identity.md", "sh", "--peer").splitlines()))
+        meetings = list(pool.map(lambda line: user.run(line, words), block("cards.md", "sh", "--peer").splitlines()))
     for meeting in meetings:
         assert names(user.run(LIST_TOOLS, WARDEN_API_KEY=json.loads(meeting)["token"])) == {"crm__find"}

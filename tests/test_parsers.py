@@ -45,7 +45,7 @@ def without_numbers(value):
 
 
 def canonical(value):
-    """As docs/receipts.md defines it for `arguments_digest`."""
+    """As docs/receipt-format.md defines it for `arguments_digest`."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{canonical(key)}:{canonical(value[key])}" for key in sorted(value)) + "}"
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-//! The signed, chained log of decisions. `docs/receipts.md` describes what is on disk.
+//! The signed, chained log of decisions. `docs/receipt-format.md` describes what is on disk.
 
 mod backwards;
 mod chain;

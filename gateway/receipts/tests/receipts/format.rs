@@ -7,7 +7,7 @@ use crate::fixture::*;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
 const SHARED_SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1-proofs");
-const MANUAL: &str = include_str!("../../../../docs/receipts.md");
+const MANUAL: &str = include_str!("../../../../docs/receipt-format.md");
 
 #[test]
 fn a_format_1_log_verifies_and_can_be_continued() {
