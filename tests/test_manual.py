@@ -20,6 +20,7 @@ ARGUMENTS = {
     "$(head -1 STATE_DIR/keys/tasks.pub)": PUBLIC_KEY,
     "CLIENT": "codex",
     "KEY": PUBLIC_KEY,
+    "SHELL": "bash",
     "TIME_OF_THE_RECEIPT": "2027-01-04T10:00:00Z",
     "UID:GID": "10002:10002",
     "URL": "http://127.0.0.1:8420",

@@ -16,7 +16,7 @@ from support.paths import ROOT
 from support.redis import Redis
 from support.review import Desk, decision_of, held
 from support.sample import PAGE, PASSWORD, SITES, new_office, produce_event, publish, record
-from support.siem import lines_in, log_lines
+from support.siem import lines_in
 from support.watchtower import counter
 
 STORED = ROOT / "tests/stored"
@@ -113,8 +113,8 @@ def test_the_log_and_a_chain_verify_and_the_siem_misses_nothing(sample):
     def sent():
         return lines_in([json.loads(line) for line in (gateway.folder / "events.jsonl").read_text().split("\n")[:-1]])
 
-    eventually(lambda: set(sent()) == set(log_lines(gateway)))
-    assert sent().count(log_lines(gateway)[0]) == 1
+    eventually(lambda: set(sent()) == set(gateway.log_lines()))
+    assert sent().count(gateway.log_lines()[0]) == 1
 
 
 def test_pins_can_be_renewed_and_cards_sign_in(sample):

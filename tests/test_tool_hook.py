@@ -9,12 +9,12 @@ import pytest
 from support.gateway import unused_port
 from support.launcher import new_agent, open_task
 from support.lifecycle import serving
+from support.manual import block
 from support.network import private_network
 from support.newcomer import Newcomer
 from support.office import ORDER, STOLEN
 from support.own_tools import CLAUDE, OwnAgent, tool_hook
 from support.paths import WARDEN
-from support.plans import MANUAL
 from support.prompts import PAGE, Office
 from support.scripted_model import ScriptedModel
 from support.server import ToolServer
@@ -245,7 +245,7 @@ def test_claude_code_s_own_permissions_still_apply(user, host):
 
 
 def test_it_follows_the_plan_in_the_manual(user, host):
-    user.save("plan.yaml", MANUAL.split("```yaml\n")[2].split("```")[0].replace("ci/deploy", "office/read_page"))
+    user.save("plan.yaml", block("plans.md", "yaml", "self_reported").replace("ci/deploy", "office/read_page"))
     user.save("Makefile", "test:\n\t@echo passed\n")
     release, unwatched = (
         ("mcp__warden__office__read_page", {}),
