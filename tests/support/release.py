@@ -23,6 +23,7 @@ AS_OPERATOR = {
     "capabilities": {"drop": ["ALL"]},
 }
 NETWORK_SETTINGS = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "HF_ENDPOINT", "HTTPS_PROXY", "NO_PROXY")
+NETWORK_SETTINGS += ("UV_EXCLUDE_NEWER",)
 
 
 class Workstation:
