@@ -1,10 +1,12 @@
 # docs/kubernetes.md says how to use this, and how far it has been tested.
 
 FROM rust:1.95-trixie AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends python3
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin warden && cp target/release/warden /usr/local/bin/
+    cargo build --release --locked --bin warden && cp target/release/warden /usr/local/bin/ && \
+    release/licences.py /usr/share/doc/warden && cp LICENSE /usr/share/doc/warden/
 
 FROM python:3.13-slim-trixie AS model
 COPY --from=build /usr/local/bin/warden /usr/local/bin/
@@ -20,6 +22,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends ca-certifica
 RUN install -d /etc/warden /var/cache/warden/servers && install -d -o 10001 -g 10001 /var/lib/warden /work
 COPY --from=model /usr/local/bin/uv /usr/local/bin/warden /usr/local/bin/
 COPY --from=model /var/cache/warden /var/cache/warden
+COPY --from=build /usr/share/doc/warden /usr/share/doc/warden
 ENV HOME=/nonexistent XDG_CACHE_HOME=/var/cache XDG_STATE_HOME=/var/lib
 WORKDIR /etc/warden
 USER 10001:10001

@@ -1,11 +1,11 @@
-"""`warden demo`, with nothing but the binary."""
+"""The release archive, and `warden demo` with nothing but the binary from it."""
 
 import os
 import pty
 import re
-import shutil
 import signal
 import subprocess
+import tarfile
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,15 +15,22 @@ import pytest
 from support.gateway import eventually
 from support.network import private_network
 from support.nobody import NOBODY
-from support.paths import WARDEN
+from support.paths import ROOT, WARDEN
 
 
 @pytest.fixture(scope="module")
-def program():
-    """A copy that any user can run."""
+def archive():
+    """Of the binary under test, in a folder that any user can enter."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        yield Path(shutil.copy(WARDEN, folder))
+        build = [ROOT / "release/build", "--binary", WARDEN, "--out", folder]
+        yield Path(subprocess.check_output(build, text=True, umask=0o077).strip())
+
+
+@pytest.fixture(scope="module")
+def program(archive):
+    subprocess.run(["tar", "--extract", "--file", archive], cwd=archive.parent, check=True)
+    return archive.parent / archive.name.removesuffix(".tar.gz") / "warden"
 
 
 @pytest.fixture
@@ -57,6 +64,32 @@ def start(program, scratch, user=0, stdout=subprocess.PIPE, **variables):
             stderr=subprocess.PIPE,
             text=True,
         )
+
+
+def test_the_archive_has_the_manual_and_the_licences_of_what_is_linked(archive, program):
+    assert re.fullmatch(rf"warden-[\d.]+-{os.uname().machine}-linux\.tar\.gz", archive.name)
+    subprocess.run(["sha256sum", "--check", f"{archive.name}.sha256"], cwd=archive.parent, check=True)
+    top = program.parent
+    for name in "LICENSE", "README.md", "docs/installing.md", "docs/console.png":
+        assert (top / name).read_bytes() == (ROOT / name).read_bytes()
+    assert (top / "warden.schema.json").read_text() == (ROOT / "config/warden.schema.json").read_text()
+    assert "#compdef warden" in (top / "completions/_warden").read_text()
+    assert "GNU GENERAL PUBLIC LICENSE" in (top / "licences/bpf-lsm-LICENSE-GPL-2.0").read_text()
+    listing, *texts = (top / "licences/crates.txt").read_text().split("\n" + "=" * 80)
+    crates = set(re.findall(r"^(\S+) \d\S*: ", listing, re.M))
+    # The gateway's, one that is published with no licence file, and the probes'; then a test's and a macro.
+    assert crates >= {"tokio", "cedar-policy-core", "aya-ebpf"} and not crates & {"proptest", "serde_derive", "warden"}
+    assert crates == {name for text in texts for name in re.findall(r"^(\S+) \d\S*: ", text.split("-" * 80)[0], re.M)}
+    assert any("libmimalloc-sys" in text and "Daan Leijen" in text for text in texts)
+
+
+def test_the_archive_holds_nothing_of_its_packers(archive):
+    committed = int(subprocess.check_output(["git", "log", "-1", "--format=%ct"], cwd=ROOT))
+    with tarfile.open(archive) as tar:
+        members = tar.getmembers()
+    assert [it.name for it in members] == sorted((it.name for it in members), key=Path)
+    assert {(it.uid, it.gid, it.uname, it.mtime) for it in members} == {(0, 0, "", committed)}
+    assert {it.mode for it in members} == {0o644, 0o755}
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ def test_the_images_context_has_what_the_build_reads_and_no_examples_state(tmp_p
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / file, tmp_path / file)
     subprocess.run(["cargo", "tree", "--locked", "--offline", "--depth=0"], cwd=tmp_path, check=True)
+    subprocess.run(["release/licences.py", "licences"], cwd=tmp_path, check=True)
+    assert (tmp_path / "LICENSE").exists() and (tmp_path / "licences/crates.txt").exists()
     read = [Path(file).resolve() for file in WARDEN.with_suffix(".d").read_text().split()[1:]]
     assert ROOT / "enforcer-bpf/probes/probes.o" in read
     assert [file for file in read if not (tmp_path / file.relative_to(ROOT)).exists()] == []

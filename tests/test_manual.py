@@ -100,7 +100,7 @@ def kinds(text):
 def missing(script, folder):
     """The files, packages and steps of this repository that a script names, and that do not exist."""
     script = re.sub(r" #.*", "", script)
-    paths = re.findall(r"(?<![\w./-])(?:benches|enforcer-bpf|examples|fuzz|tests)/[\w./-]+", script)
+    paths = re.findall(r"(?<![\w./-])(?:benches|enforcer-bpf|examples|fuzz|release|tests)/[\w./-]+", script)
     paths += re.findall(r"--path (\S+)", script)
     manifests = "".join(
         file.read_text() for it in ("*", "gateway/*", "examples/*") for file in ROOT.glob(f"{it}/Cargo.toml")

@@ -93,7 +93,7 @@ def test_cases_pass_and_fail(gateway):
     ]:
         (gateway.folder / "cases.yaml").write_text(cases.replace(old, new))
         finished = gateway.run("policy", "test", "cases.yaml")
-        assert finished.returncode in (1, 3) and message in finished.stdout + finished.stderr
+        assert finished.returncode == (1 if finished.stdout else 3) and message in finished.stdout + finished.stderr
 
 
 def test_explain_names_the_rule_and_keeps_hostile_text_as_text(gateway):

@@ -6,7 +6,10 @@ import pytest
 
 from support.certificate import Certificate
 from support.gateway import new_key
+from support.launcher import new_agent, open_task
 from support.lifecycle import refusal_to
+from support.registry import Registry
+from support.review import PASSPHRASE, held
 from support.server import ToolServer
 
 POLICY = """forbid (principal, action == Action::"crm/echo", resource)
@@ -44,6 +47,33 @@ def test_they_mean_what_clean_ones_do(configure, host, tmp_path, encoding):
     ping = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO})
     bridged = gateway.run("stdio", "--url", url, "--key-file", "agent.key", "--ca-file", cert_file, stdin=ping)
     assert "result" in json.loads(bridged.stdout)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_registry_that_was_saved_again_still_verifies(tmp_path, encoding):
+    registry = Registry(tmp_path / "authority")
+    for file in registry.card("coder", "*"), registry.list, *registry.keyring.glob("*.key"):
+        save(file, file.read_text(), encoding)
+    assert "cards/coder.prod.json" in registry.do("verify")
+    registry.do("renew")
+
+
+def test_a_kept_chain_or_checkpoint_and_a_piped_passphrase_may_have_a_byte_order_mark(configure, host, tmp_path):
+    gateway, agent = configure(), new_agent()
+    key = gateway.run("reviewer", "keygen", "ops", "--passphrase-stdin", stdin=f"\ufeff{PASSPHRASE}\r\n").stdout.strip()
+    servers = {"crm": {"url": host(ToolServer()).url, "tools": {"echo": {"approval": "always"}}}}
+    gateway.configure(
+        mcpServers=servers, agents={"coder": agent}, reviewers={"ops": key}, hold_wait="1ms", stages=STAGES
+    )
+    task = open_task(gateway.pin().start(), agent["launcher_key"])
+    hold = held(gateway.modern("crm", task["token"]).call("echo"))
+    assert gateway.run("holds", "approve", hold, "--passphrase-stdin", stdin=PASSPHRASE).returncode == 0
+    gateway.stop()
+    chain = save(tmp_path / "chain", gateway.run("tasks", "show", task["id"], "--chain").stdout, "utf-16")
+    kept = save(tmp_path / "kept", (tmp_path / "state/receipts/checkpoint.json").read_text(), "utf-8-sig")
+    for command in ["tasks", "verify", chain], ["receipts", "verify", "--checkpoint", kept]:
+        verified = gateway.run(*command)
+        assert verified.returncode == 0, verified.stderr
 
 
 def test_calls_to_learn_from_are_read_past_a_byte_order_mark(configure, tmp_path):

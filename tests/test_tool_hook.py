@@ -69,7 +69,7 @@ def test_a_byte_order_mark_is_read_past_and_cursors_tools_are_left_to_cursor(age
         return "\ufeff" + json.dumps({"session_id": "s", **event})
 
     assert denial(answer(agent, sent(**event("PreToolUse", "Shell"))))
-    assert answer(agent, sent(**event("preToolUse", "Shell"), cursor_version="3.18.0")) is None
+    assert answer(agent, sent(**event("preToolUse", "Shell"), cursor_version="3.18.0")) == {}
     smuggled = event("PreToolUse", "Shell", {"command": "ls", "cursor_version": "3.18.0"})
     assert denial(answer(agent, sent(**smuggled)))
 

@@ -3,6 +3,7 @@ name: CI
 on:
   push:
     branches: [main]
+    tags: ["v*"]
   pull_request:
   # Advisories appear with no change to the code.
   schedule:
@@ -37,6 +38,32 @@ jobs:
         with:
           init-shell: none
       - run: tests/run
+
+  release:
+    if: github.ref_type == 'tag'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    # Debian 12 keeps the glibc that the binary needs old. As root, the demo loads eBPF programs and makes cgroups.
+    container:
+      image: rust:1.95.0-bookworm
+      options: --privileged --cgroupns=host --init
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # Cargo cannot fetch from a shallow clone.
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Install what release/check expects of the system
+        run: |
+          apt-get update --quiet=2
+          apt-get install --yes --quiet=2 --no-install-recommends python3
+          git config --global --add safe.directory "*"
+      - run: release/check
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archive
+          path: target/dist/warden-*.tar.gz*
+          if-no-files-found: error
 
   macos:
     if: github.event_name != 'schedule'

@@ -28,4 +28,4 @@ pub use plan_file::{read_cases, read_plan};
 pub use profile::MEMORY_VARIABLE;
 pub use settings::*;
 pub use siem::{Retention, Siem, SiemEndpoint, SiemFormat};
-pub use text_file::read_text;
+pub use text_file::{read_text, read_text_within};

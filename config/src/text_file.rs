@@ -14,6 +14,11 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     read(path, LARGEST_FILE)
 }
 
+/// As [`read_text`], with a limit of the caller's, in bytes.
+pub fn read_text_within(path: &Path, limit: u64) -> io::Result<String> {
+    read(path, ByteSize(limit))
+}
+
 /// The file's text, without a byte-order mark. It is UTF-8, or UTF-16 if its mark says so.
 pub fn read(path: &Path, limit: ByteSize) -> io::Result<String> {
     read_with_owner(path, limit).map(|(text, _)| text)

@@ -82,8 +82,8 @@ pub enum Failure {
     Refused(String),
     #[error("it answered HTTP {0}{advice}", advice = advice(*.0))]
     Rejected(StatusCode),
-    /// The server turned the request away unread, as its session or token had ended.
-    #[error("it no longer accepts Warden's session or token")]
+    /// The server turned the request away unread, as its process, session or token had ended.
+    #[error("it has exited, or no longer accepts Warden's session or token")]
     Stale,
     /// The request was sent, and may have run.
     #[error("{0}")]

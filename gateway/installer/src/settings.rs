@@ -93,8 +93,11 @@ impl Settings {
 /// The `key = value` lines of an INI or TOML file, if it can be read. An indented line continues the one before.
 pub fn entries(path: &Path) -> Vec<(String, String)> {
     let mut entries: Vec<(String, String)> = Vec::new();
-    let content = fs::read_to_string(path).unwrap_or_default();
-    for line in content.lines().filter(|line| !line.trim_start().starts_with(['#', ';'])) {
+    // As npm reads it. A `registry` that went unread would have the public one used in its place.
+    let bytes = fs::read(path).unwrap_or_default();
+    let content = String::from_utf8_lossy(&bytes);
+    for line in content.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim_start().starts_with(['#', ';']))
+    {
         if let Some((key, value)) = line.split_once('=') {
             entries.push((key.trim().into(), value.trim().trim_matches(['"', '\'']).into()));
         } else if let Some((_, value)) = entries.last_mut().filter(|_| line.starts_with([' ', '\t'])) {

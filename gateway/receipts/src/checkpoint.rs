@@ -94,13 +94,14 @@ pub fn latest_checkpoint(folder: &Path) -> io::Result<(ReceiptId, String)> {
     Ok((id.ok_or_else(|| io::Error::other("the checkpoint is damaged"))?, line))
 }
 
-/// With its newline. A copy from a SIEM may have lost that, or still be in its OCSF event.
+/// With its newline. A copy may have lost that, have gained a byte-order mark, or still be in a SIEM's OCSF event.
 fn read_line(path: &Path) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     File::open(path)?.take(MAX_LINE as u64).read_to_end(&mut text)?;
-    let event = Document::parse(text.clone()).ok();
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let event = Document::parse(text.to_vec()).ok();
     let inside = event.as_ref().and_then(|event| event.root().get("raw_data")?.as_str());
-    Ok([inside.as_ref().map_or(&*text, |line| line.as_bytes()).trim_ascii(), b"\n"].concat())
+    Ok([inside.as_ref().map_or(text, |line| line.as_bytes()).trim_ascii(), b"\n"].concat())
 }
 
 /// Whether a chain that passes through `head` can be the one that `checkpoint` was made for.

@@ -93,5 +93,5 @@ fn read(from_stdin: bool, prompt: &str) -> miette::Result<Zeroizing<String>> {
         ensure!(length <= LONGEST_PASSPHRASE, "a passphrase has {LONGEST_PASSPHRASE} bytes at most");
     }
     let text = str::from_utf8(&line[..length]).map_err(|_| miette!("the passphrase is not UTF-8"))?;
-    Ok(Zeroizing::new(text.trim_end_matches('\r').to_owned()))
+    Ok(Zeroizing::new(text.trim_start_matches('\u{feff}').trim_end_matches('\r').to_owned()))
 }

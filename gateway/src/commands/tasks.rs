@@ -4,8 +4,7 @@ mod history;
 mod rotate;
 
 use std::{
-    fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -84,10 +83,11 @@ pub fn spell(tools: &Scope) -> String {
 }
 
 fn read(file: &Path) -> miette::Result<Chain> {
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(file).into_diagnostic()?) };
-    let chain = serde_json::from_reader(std::io::BufReader::new(source.take(LARGEST_CHAIN)));
-    chain.map_err(|error| miette::miette!("{}", printable(&error.to_string())))
+    let text = match file == "-" {
+        true => io::read_to_string(io::stdin().take(LARGEST_CHAIN)),
+        false => warden_config::read_text_within(file, LARGEST_CHAIN),
+    };
+    serde_json::from_str(&text.into_diagnostic()?).map_err(|error| miette::miette!("{}", printable(&error.to_string())))
 }
 
 fn print_history(history: &History) {

@@ -2,8 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Permissions},
-    io::{self, ErrorKind, Read},
+    fs::{self, Permissions},
+    io::{self, ErrorKind},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -106,7 +106,7 @@ impl Folder {
             if !fs::metadata(file)?.is_file() {
                 return Err(io::Error::other("it is not a plain file"));
             }
-            io::read_to_string(File::open(file)?.take(Bundle::LARGEST as u64))
+            warden_config::read_text_within(file, Bundle::LARGEST as u64)
         };
         match read() {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -22,7 +22,9 @@ fn with_registry(mut manifest: Value) -> Machine {
     let mut machine = Machine::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    machine.write("home/.npmrc", &format!("registry=http://{address}/\n//{address}/:_authToken=${{TEAM_TOKEN}}\n"));
+    let as_notepad_saves_it =
+        format!("\u{feff}registry=http://{address}/\r\n//{address}/:_authToken=${{TEAM_TOKEN}}\r\n");
+    machine.write("home/.npmrc", &as_notepad_saves_it);
     machine.set("HOME", machine.root.path().join("home"));
     machine.set("TEAM_TOKEN", TOKEN);
     machine.set("NO_PROXY", "127.0.0.1");

@@ -57,7 +57,8 @@ pub fn run(options: &Options, group: &str) -> ! {
 }
 
 fn answer(options: &Options, group: &str) -> miette::Result<Option<Value>> {
-    let Some(event) = Event::read(io::stdin().lock())? else { return Ok(None) };
+    // Some versions of Cursor block a call whose hook prints no JSON.
+    let Some(event) = Event::read(io::stdin().lock())? else { return Ok(Some(json!({}))) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
     let answer = runtime.block_on(async {
         Hook { api: connect(options)?, group, mcp_servers: &options.mcp_server, event: &event }.answer().await

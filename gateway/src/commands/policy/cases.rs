@@ -14,7 +14,11 @@ use warden_policy::{Facts, Past, Standing};
 use warden_provenance::{Effect, Footprint};
 
 use super::{spell, verdict_of};
-use crate::{catalog::Rulebook, commands::output::Style, terminal::printable};
+use crate::{
+    catalog::Rulebook,
+    commands::{exit, output::Style},
+    terminal::printable,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,7 +66,9 @@ struct Outcome<'a> {
 
 pub fn run(rulebook: &Rulebook, file: &Path, style: Style) -> miette::Result<()> {
     let cases: Vec<Case> = warden_config::read_cases(file)?;
-    ensure!(!cases.is_empty(), "{} holds no cases", file.display());
+    if cases.is_empty() {
+        return Err(exit::invalid(miette!("{} holds no cases", file.display())));
+    }
     let mut failed = 0;
     for case in &cases {
         let outcome = Outcome { name: &case.name, problem: case.check(rulebook).err().map(|it| it.to_string()) };
