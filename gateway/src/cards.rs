@@ -8,7 +8,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use miette::miette;
 use warden_oauth::Rejection;
-use warden_registry::{CardChain, CardError, SignedCard};
+use warden_registry::{CardChain, CardError, LaterFormat, SignedCard};
 
 pub use self::{
     challenges::Challenges,
@@ -26,6 +26,8 @@ use crate::{
 pub fn read(file: &Path) -> miette::Result<SignedCard> {
     let help = "`warden registry card` writes one";
     let text = Folder::read(file)?.ok_or_else(|| miette!(help = help, "there is no card at {}", file.display()))?;
+    LaterFormat::check_json(&text, SignedCard::FORMAT)
+        .map_err(|error| miette!("cannot use {}: {error}", file.display()))?;
     // The parser's own message could quote a private key that was named by mistake.
     serde_json::from_str(&text)
         .map_err(|error| miette!(help = help, "{} is not a card (see its line {})", file.display(), error.line()))

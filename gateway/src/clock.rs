@@ -1,6 +1,6 @@
 //! Tells a clock that was set from time that has passed.
 
-use std::{fs, sync::LazyLock};
+use std::{fs, sync::LazyLock, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -24,10 +24,20 @@ pub fn earliest_now() -> Timestamp {
 #[derive(Default)]
 pub struct Jumps {
     noticed: SignedDuration,
+    /// The two clocks that are cheap to read. While they keep in step, there has been no jump and no sleep.
+    last_look: Option<(Timestamp, Instant)>,
 }
 
 impl Jumps {
     pub fn take(&mut self) -> Option<SignedDuration> {
+        let now = Timestamp::now();
+        if let Some((time, instant)) = self.last_look
+            && SignedDuration::try_from(instant.elapsed())
+                .is_ok_and(|passed| (now.duration_since(time) - passed).abs() < LEAST_JUMP)
+        {
+            return None;
+        }
+        self.last_look = Some((now, Instant::now()));
         let jump = Some(moved()? - self.noticed).filter(|jump| jump.abs() >= LEAST_JUMP)?;
         self.noticed += jump;
         Some(jump)

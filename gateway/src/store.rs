@@ -197,9 +197,10 @@ impl Store {
 
     fn timely_counters(&self) -> MutexGuard<'_, Counters> {
         let mut counters = self.counters.lock();
+        let jump =
+            self.jumps.lock().take().inspect(|jump| tracing::warn!("the clock has jumped by {} s", jump.as_secs()));
         // What replicas share is in the time of them all, which one's jump does not change.
-        if let Some(jump) = (!self.is_shared()).then(|| self.jumps.lock().take()).flatten() {
-            tracing::warn!("the clock has jumped by {} s", jump.as_secs());
+        if let Some(jump) = jump.filter(|_| !self.is_shared()) {
             let moved =
                 counters.iter_mut().filter_map(|(key, counter)| counter.shift(jump).then_some((key, &*counter)));
             drop(self.journal.put(journal::COUNTERS, moved.map(|(key, counter)| (key.clone(), Some(counter)))));

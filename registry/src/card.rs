@@ -4,9 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_model::{Digest, Scope};
 
-use crate::{Distrust, PublicKey, Purpose, Signature, Signer, SigningKey, VerifiedRoster, key::digest_of};
-
-const FORMAT: u32 = 1;
+use crate::{Distrust, LaterFormat, PublicKey, Purpose, Signature, Signer, SigningKey, VerifiedRoster, key::digest_of};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,8 +47,8 @@ pub struct CardChain {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum CardError {
-    #[error("it has format {0}, which only a later Warden can read")]
-    Format(u32),
+    #[error(transparent)]
+    Format(#[from] LaterFormat),
     #[error("it takes more than 8 KiB; give it fewer `tools`")]
     TooLarge,
     #[error("`{0}` has not signed it; they can, with `warden registry sign`")]
@@ -68,11 +66,12 @@ pub enum CardError {
 }
 
 impl SignedCard {
+    pub const FORMAT: u32 = 1;
     /// In bytes. Each of its tasks' receipts holds it.
     const LARGEST: usize = 8 << 10;
 
     pub fn unsigned(card: Card) -> Self {
-        Self { format: FORMAT, id: digest_of(&card), card, developer_signature: None, operator_signature: None }
+        Self { format: Self::FORMAT, id: digest_of(&card), card, developer_signature: None, operator_signature: None }
     }
 
     /// Signs as whichever party has this key.
@@ -118,9 +117,7 @@ impl SignedCard {
     }
 
     pub fn check_form(&self) -> Result<(), CardError> {
-        if self.format != FORMAT {
-            return Err(CardError::Format(self.format));
-        }
+        LaterFormat::check(self.format, Self::FORMAT)?;
         if !serde_json::to_vec(&self.card).is_ok_and(|json| json.len() <= Self::LARGEST) {
             return Err(CardError::TooLarge);
         }

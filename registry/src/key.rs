@@ -7,6 +7,8 @@ use base64::{Engine, display::Base64Display, prelude::BASE64_URL_SAFE_NO_PAD as 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use warden_model::{Digest, Secret, json::Document};
 
+use crate::LaterFormat;
+
 pub struct SigningKey(Ed25519KeyPair);
 
 /// Written as unpadded base64url, like [`Signature`].
@@ -34,8 +36,12 @@ pub enum Purpose {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("not a valid Ed25519 {0}")]
-pub struct KeyError(pub(crate) &'static str);
+pub enum KeyError {
+    #[error("not a valid Ed25519 {0}")]
+    Invalid(&'static str),
+    #[error("not a key for this Warden: {0}")]
+    Format(#[from] LaterFormat),
+}
 
 /// What is signed for a value: the digest of its canonical JSON, so that other languages can compute it.
 #[expect(clippy::expect_used, reason = "what nests freely was read by serde_json, which allows no more depth")]
@@ -50,12 +56,13 @@ impl SigningKey {
 
     /// `seed` is [`Self::PREFIX`] and 32 random bytes in unpadded base64url.
     pub fn from_seed(seed: &Secret) -> Result<Self, KeyError> {
-        let bytes = seed.expose().strip_prefix(Self::PREFIX).ok_or(KeyError("private key of format 1"))?;
+        LaterFormat::check_prefix(seed.expose(), "key", 1)?;
+        let bytes = seed.expose().strip_prefix(Self::PREFIX).ok_or(KeyError::Invalid("private key"))?;
         Self::from_bytes(&decode(bytes, "private key")?)
     }
 
     pub(crate) fn from_bytes(seed: &[u8; 32]) -> Result<Self, KeyError> {
-        Ed25519KeyPair::from_seed_unchecked(seed).map(Self).map_err(|_| KeyError("private key"))
+        Ed25519KeyPair::from_seed_unchecked(seed).map(Self).map_err(|_| KeyError::Invalid("private key"))
     }
 
     pub fn public(&self) -> PublicKey {
@@ -100,7 +107,7 @@ impl Purpose {
 }
 
 pub(crate) fn decode<const N: usize>(text: &str, what: &'static str) -> Result<[u8; N], KeyError> {
-    BASE64.decode(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or(KeyError(what))
+    BASE64.decode(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or(KeyError::Invalid(what))
 }
 
 impl FromStr for PublicKey {

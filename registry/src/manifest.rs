@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use warden_model::{Digest, Installation, Risk, json::Document};
 
-use crate::{PublicKey, Purpose, SandboxCeiling, Signature, Signer, SigningKey};
+use crate::{LaterFormat, PublicKey, Purpose, SandboxCeiling, Signature, Signer, SigningKey};
 
 const FORMAT: u32 = 1;
 
@@ -72,8 +72,8 @@ pub struct VerifiedManifest {
 pub enum ManifestError {
     #[error("it is not a manifest: {0}")]
     Malformed(String),
-    #[error("it has format {0}, which only a later Warden can read")]
-    Format(u32),
+    #[error(transparent)]
+    Format(#[from] LaterFormat),
     #[error("no publisher has signed it")]
     Unsigned,
     #[error("its signature does not match: it was changed after it was signed, or another key signed it")]
@@ -164,10 +164,8 @@ impl Deref for VerifiedManifest {
 }
 
 fn parse(text: &str) -> Result<(Signed<&RawValue>, Digest), ManifestError> {
+    LaterFormat::check_json(text, FORMAT)?;
     let signed: Signed<&RawValue> = serde_json::from_str(text).map_err(malformed)?;
-    if signed.format != FORMAT {
-        return Err(ManifestError::Format(signed.format));
-    }
     let digest = digest_of(signed.manifest.get())?;
     Ok((signed, digest))
 }

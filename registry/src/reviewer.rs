@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
-use crate::{KeyError, PublicKey, Signed, SigningKey, Statement, key::decode};
+use crate::{KeyError, LaterFormat, PublicKey, Signed, SigningKey, Statement, key::decode};
 
 /// It stands for the costs below, so that others can follow under another prefix.
 const PREFIX: &str = "reviewer1";
@@ -101,9 +101,10 @@ impl FromStr for ReviewerKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
+        LaterFormat::check_prefix(text, "reviewer", 1)?;
         match text.split('.').collect::<Vec<_>>()[..] {
             [PREFIX, salt, public] => Ok(Self { salt: decode(salt, "reviewer's key")?, public: public.parse()? }),
-            _ => Err(KeyError("reviewer's key")),
+            _ => Err(KeyError::Invalid("reviewer's key")),
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use warden_model::{Digest, Risk};
 
-use crate::{Claim, PublicKey, Purpose, Signature, SigningKey, key::digest_of};
+use crate::{Claim, LaterFormat, PublicKey, Purpose, Signature, SigningKey, key::digest_of};
 
 const FORMAT: u32 = 1;
 
@@ -74,8 +74,8 @@ pub struct VerifiedRoster(Roster);
 pub enum RosterError {
     #[error("it is not a registry's list: {0}")]
     Malformed(String),
-    #[error("it has format {0}, which only a later Warden can read")]
-    Format(u32),
+    #[error(transparent)]
+    Format(#[from] LaterFormat),
     #[error("its signature does not match, so it was changed after it was signed; restore it from Git")]
     Signature,
     #[error("it is not signed by the trusted key or by a successor of it; check `registry.key`")]
@@ -167,10 +167,8 @@ impl Role {
 impl VerifiedRoster {
     /// `trusted` is any key that the registry has had. With none, the list is only checked against itself.
     pub fn verify(text: &str, trusted: Option<&PublicKey>) -> Result<Self, RosterError> {
+        LaterFormat::check_json(text, FORMAT)?;
         let file: File<&RawValue> = serde_json::from_str(text).map_err(malformed)?;
-        if file.format != FORMAT {
-            return Err(RosterError::Format(file.format));
-        }
         let roster: Roster = serde_json::from_str(file.list.get()).map_err(malformed)?;
         if trusted.is_some_and(|trusted| roster.keys().all(|key| key != *trusted)) {
             return Err(RosterError::OtherKey);

@@ -35,10 +35,7 @@ impl Client {
         let record = |lifted: &Suspension| {
             let written = self.gateway.log.append(jiff::Timestamp::now(), |receipt| {
                 receipt.string("kind", "resumption").string("event", "crowded_out");
-                receipt.string("agent", &lifted.identity.agent);
-                if let Some(user) = &lifted.identity.user {
-                    receipt.string("user", &user.name).string("issuer", &user.issuer);
-                }
+                lifted.identity.name_in(receipt);
                 receipt.string("decision", &lifted.receipt);
             });
             written.map_err(unreceipted).is_ok()

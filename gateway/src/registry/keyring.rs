@@ -54,6 +54,8 @@ pub fn load(key: &PublicKey, whose: &str) -> miette::Result<SigningKey> {
     let is_private = fs::metadata(&file).map_err(unreadable)?.mode() & 0o007 == 0;
     ensure!(is_private, help = "set its mode to 600", "any user can open {}", file.display());
     let seed = zeroize::Zeroizing::new(warden_config::read_text(&file).map_err(unreadable)?);
-    let loaded = SigningKey::from_seed(&Secret::new(seed.trim())).ok().filter(|loaded| loaded.public() == *key);
-    loaded.ok_or_else(|| miette!("{} does not hold the key that it is named for", file.display()))
+    let loaded =
+        SigningKey::from_seed(&Secret::new(seed.trim())).map_err(|error| miette!("{} is {error}", file.display()))?;
+    ensure!(loaded.public() == *key, "{} does not hold the key that it is named for", file.display());
+    Ok(loaded)
 }

@@ -5,6 +5,7 @@ use std::{fs, io, path::Path};
 use serde::Deserialize;
 use serde_json::json;
 use warden_receipts::{ReceiptId, latest_checkpoint, missing_at_start};
+use warden_registry::LaterFormat;
 
 use crate::state_dir;
 
@@ -20,7 +21,6 @@ pub struct Cursor {
 
 #[derive(Deserialize)]
 struct Saved {
-    format: u32,
     id: String,
 }
 
@@ -36,8 +36,8 @@ impl Cursor {
             read => read?,
         };
         let (reached, _) = latest_checkpoint(folder)?;
-        let saved = serde_json::from_slice::<Saved>(&text).ok().filter(|saved| saved.format == FORMAT);
-        let id = saved.and_then(|saved| ReceiptId::parse(&saved.id));
+        LaterFormat::check_json(&text, FORMAT).map_err(|error| io::Error::other(format!("{FILE}: {error}")))?;
+        let id = serde_json::from_slice::<Saved>(&text).ok().and_then(|saved| ReceiptId::parse(&saved.id));
         let id = id.filter(|id| id.is_in_log_of(reached) && id.sequence() <= reached.sequence());
         Ok(id.map_or(Self { sent: 0, id: None }, Self::at))
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
+use warden_registry::LaterFormat;
 
 use super::{
     ahead::Ahead,
@@ -35,7 +36,8 @@ pub const LEDGERS: &str = "ledgers";
 pub const EXCERPTS: &str = "excerpts";
 pub const PRINTS: &str = "prints";
 
-const FORMAT: &str = "1";
+/// It also stands for the files of [`Ahead`] and [`Spill`], which are opened only after it is checked.
+const FORMAT: u32 = 1;
 const FORMAT_KEY: (&str, &str) = ("store", "format");
 /// The number of the last change that went by way of [`Ahead`].
 const AHEAD_KEY: (&str, &str) = ("store", "ahead");
@@ -103,8 +105,8 @@ impl Journal {
     pub fn open(file: &Path) -> Result<(Self, Contents, Recovered), StoreError> {
         let database = database::open(file, CACHE_SIZE)?;
         let mut contents = read(&database).map_err(failed)?;
-        if let Some(format) = contents.get(FORMAT_KEY).filter(|format| *format != FORMAT) {
-            return Err(failed(format!("it has format {format}, which only a later Warden can read")));
+        if let Some(format) = contents.get(FORMAT_KEY) {
+            LaterFormat::check(format.parse().map_err(failed)?, FORMAT).map_err(failed)?;
         }
         let committed = contents.get(AHEAD_KEY).and_then(|number| number.parse().ok()).unwrap_or_default();
         let (mut ahead, missed) = Ahead::open::<Vec<Entry>>(file, committed).map_err(failed)?;
@@ -309,7 +311,7 @@ fn read(database: &Database) -> Result<Contents, redb::Error> {
         contents.entry(kind.to_owned()).or_default().insert(key.to_owned(), json.value().to_owned());
     }
     if contents.is_empty() {
-        table.insert(FORMAT_KEY, FORMAT)?;
+        table.insert(FORMAT_KEY, FORMAT.to_string().as_str())?;
         drop(table);
         transaction.commit()?;
     }
@@ -331,4 +333,16 @@ fn commit<'a>(database: &Database, records: impl IntoIterator<Item = &'a Entry>)
 
 pub fn failed(cause: impl ToString) -> StoreError {
     StoreError::Embedded(cause.to_string())
+}
+
+#[test]
+fn a_later_format_is_refused_and_is_not_taken_for_damage() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("store.redb");
+    let (journal, ..) = Journal::open(&file)?;
+    drop(journal.put(FORMAT_KEY.0, [(FORMAT_KEY.1.into(), Some(&2))]));
+    journal.shut();
+    assert_eq!(database::set_aside_if_damaged(&file)?, None);
+    assert!(Journal::open(&file).is_err_and(|error| error.to_string().ends_with(&LaterFormat(2).to_string())));
+    Ok(())
 }

@@ -9,6 +9,7 @@ use redb::{
 };
 use serde::de::DeserializeOwned;
 use warden_provenance::memory::{Changes, Id, ItemKey, Lineage, Origin, Records};
+use warden_registry::LaterFormat;
 
 use super::{
     database,
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{long_work, random};
 
-const FORMAT: u128 = 1;
+const FORMAT: u32 = 1;
 const CACHE_SIZE: usize = 16 << 20;
 
 /// The format and the salt.
@@ -149,10 +150,9 @@ impl Memory {
             settings.insert(name, value)?;
             Ok(value)
         };
-        let (format, salt) = (setting("format", FORMAT)?, setting("salt", u128::from_be_bytes(random::bytes()))?);
-        if format != FORMAT {
-            return Err(format!("its memory has format {format}, which only a later Warden can read").into());
-        }
+        let (format, salt) =
+            (setting("format", FORMAT.into())?, setting("salt", u128::from_be_bytes(random::bytes()))?);
+        LaterFormat::check(format.try_into()?, FORMAT).map_err(|error| format!("memory.redb: {error}"))?;
         drop((settings, transaction.open_table(QUARANTINE)?));
         store(&transaction, Changes::default())?;
         transaction.commit()?;
@@ -245,5 +245,15 @@ fn store(transaction: &WriteTransaction, mut changes: Changes) -> Outcome<()> {
             sources.insert(id.0, serde_json::to_string(&source)?.as_str())?;
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_later_format_is_refused() -> Outcome<()> {
+    let folder = tempfile::tempdir()?;
+    let memory = Memory::new(folder.path().join("memory.redb"), None);
+    memory.write(|transaction| Ok(transaction.open_table(SETTINGS)?.insert("format", 2).map(drop)?))?;
+    memory.shut();
+    assert!(memory.salt().is_err_and(|error| error.to_string().ends_with(&LaterFormat(2).to_string())));
     Ok(())
 }

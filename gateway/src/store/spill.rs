@@ -56,6 +56,8 @@ impl Spill {
             }
         }
         if recovered.may_be_incomplete && has_tasks {
+            // A file that is missing or empty would be started afresh, and look whole after a crash before the next fold.
+            File::options().create(true).append(true).open(&current)?.write_all(b"\n")?;
             tracing::warn!(
                 "store.excerpts is damaged, missing or older than this boot, so open tasks count as having read content \
                  that was never examined"
@@ -140,5 +142,18 @@ fn recover(path: &Path, recovered: &mut Recovered) -> io::Result<()> {
             Err(_) => recovered.may_be_incomplete = true,
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_lost_file_is_still_missed_after_a_second_crash() -> io::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let store = folder.path().join("store.redb");
+    let (spill, _) = Spill::open(&store, true)?;
+    spill.create()?;
+    let (spill, recovered) = Spill::open(&store, true)?;
+    assert!(recovered.may_be_incomplete);
+    spill.begin_folding().and_then(|()| spill.finish_folding())?;
+    assert!(!Spill::open(&store, true)?.1.may_be_incomplete);
     Ok(())
 }

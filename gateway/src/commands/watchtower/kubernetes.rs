@@ -14,7 +14,7 @@ use miette::{IntoDiagnostic, WrapErr, ensure, miette};
 use serde::{Deserialize, Serialize};
 use url::Url;
 use warden_pipeline::watchtower::Fate;
-use warden_registry::{Event, SigningKey};
+use warden_registry::{Event, LaterFormat, SigningKey};
 
 use super::{
     audit_event::{Account, AuditEvent},
@@ -197,11 +197,12 @@ impl State {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Ok(Self { format: FORMAT, position: None, numbers: BTreeMap::new() });
             }
-            read => read.into_diagnostic().and_then(|json| serde_json::from_slice::<Self>(&json).into_diagnostic()),
+            read => read.into_diagnostic().and_then(|json| {
+                LaterFormat::check_json(&json, FORMAT).into_diagnostic()?;
+                serde_json::from_slice(&json).into_diagnostic()
+            }),
         };
-        let state = state.wrap_err_with(|| format!("cannot read the state in {}", file.display()))?;
-        ensure!(state.format == FORMAT, "a later Warden wrote {}", file.display());
-        Ok(state)
+        state.wrap_err_with(|| format!("cannot read the state in {}", file.display()))
     }
 
     fn last_number(&mut self, event: &Event) -> &mut u64 {

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use warden_model::Digest;
+use warden_registry::LaterFormat;
 
 use super::{
     failed,
@@ -56,10 +57,10 @@ impl Seals {
         let remembered = Memo::read(file)?;
         let fresh = if remembered.is_some() { BROKEN.to_owned() } else { new_id(keys, 0) };
         let ids = seal_all(link, Op::Seal, &fresh).await?;
+        let mut formats = ids.iter().filter_map(|id| id.split(' ').next()?.parse().ok());
+        formats.try_for_each(|format| LaterFormat::check(format, FORMAT)).map_err(failed)?;
         if ids.iter().any(|id| id != BROKEN && !id.starts_with(&format!("{FORMAT} {keys} "))) {
-            return Err(failed(
-                "it belongs to other keys or a later Warden. Start each replica from a copy of one pinned `state_dir`",
-            ));
+            return Err(failed("it belongs to other keys. Start each replica from a copy of one pinned `state_dir`"));
         }
         if ids.iter().any(|id| id == BROKEN) {
             return Ok(None);
@@ -128,9 +129,8 @@ impl Memo {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => read.map_err(failed)?,
         };
-        let memo = serde_json::from_slice::<Self>(&text).ok().filter(|memo| memo.format == FORMAT);
-        let unreadable = || failed(format!("{} is damaged or from a later Warden; delete it", file.display()));
-        memo.map(Some).ok_or_else(unreadable)
+        LaterFormat::check_json(&text, FORMAT).map_err(|error| failed(format!("{}: {error}", file.display())))?;
+        serde_json::from_slice(&text).map(Some).map_err(|_| failed(format!("{} is damaged; delete it", file.display())))
     }
 }
 
