@@ -203,6 +203,13 @@ def test_only_post_carries_a_call(rig, call, verb):
     assert rig.server.calls == []
 
 
+@only("http-modern")
+@pytest.mark.parametrize("tail", ["/renew/more", "//more"])
+def test_a_path_that_runs_on_is_not_found(rig, tail):
+    assert http("POST", f"{rig.gateway.url}/v1/tasks/id/renew", rig.gateway.key).status == 403
+    assert http("POST", f"{rig.gateway.url}/v1/tasks/id{tail}", rig.gateway.key).status == 404
+
+
 @only("http-legacy")
 def test_a_failed_handshake_opens_no_session(rig):
     answer = Client(rig.gateway.endpoint(rig.name), rig.gateway.key).request("initialize", {})

@@ -10,7 +10,7 @@ import pytest
 
 from support import metrics
 from support.client import MODERN, http
-from support.crowd import MIB, Crowd, has_news, head, picture, response, start_under
+from support.crowd import MIB, Crowd, has_news, head, open_connections, picture, response
 from support.draft import Draft, draft, draft_call
 from support.gateway import Gateway, eventually
 from support.launcher import new_agent, open_task
@@ -19,8 +19,8 @@ from support.rig import listen
 from support.server import text
 
 DESCRIPTORS = 512
-# What docs/failures.md gives for that many.
-CONNECTIONS, HEAVY, CALLERS_REQUESTS, CALLERS_STREAMS = 416, 104, 55, 280
+# What docs/limits.md gives for that many.
+CONNECTIONS, HEAVY, CALLERS_REQUESTS, CALLERS_STREAMS, CALLERS_UNREAD = 416, 104, 55, 280, 17
 AGENTS = {name: new_agent() for name in ["greedy", "second", "third", "modest"]}
 LISTEN = {"notifications": {"toolsListChanged": True}}
 
@@ -39,7 +39,7 @@ def one_core_gateway(folders, server, descriptors):
     core = str(min(os.sched_getaffinity(0)))
     with ExitStack() as stack:
         stack.callback(gateway.stop)
-        yield start_under(gateway, "prlimit", f"--nofile={descriptors}", "taskset", "--cpu-list", core)
+        yield gateway.start(under=("prlimit", f"--nofile={descriptors}", "taskset", "--cpu-list", core))
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +68,6 @@ def is_served(gateway, agent):
     is_echoed = answer.status == 200 and answer.text == "{}"
     answer.close()
     return is_echoed
-
-
-def open_connections(gateway):
-    return metrics.total(gateway, "warden_connections_open")
 
 
 def shed(gateway, what):
@@ -170,6 +166,24 @@ def test_at_twice_its_capacity_it_sheds_the_excess_unrun_and_recovers(small, ser
     eventually(lambda: all(is_served(small, agent) for agent in AGENTS))
 
 
+def test_a_caller_with_no_room_can_still_cancel_a_call_and_end_its_session(small, server, crowd):
+    legacy = small.legacy("tools", AGENTS["greedy"]["api_key"])
+    requests = [draft_call(legacy, "hold", id=number + 1) for number in range(CALLERS_REQUESTS)]
+    calls = [(crowd.send(request), server.held.get(timeout=30))[1] for request in requests]
+    before = shed(small, "requests")
+    assert legacy.call("echo").status == 429
+    assert legacy.notify("notifications/cancelled", {"requestId": 1}).status == 202
+    assert shed(small, "requests") == before + 1
+    eventually(calls[0].is_cancelled)
+    eventually(lambda: is_served(small, "greedy"))
+
+    crowd.send(requests[0])
+    calls.append(server.held.get(timeout=30))
+    assert legacy.call("echo").status == 429
+    assert http("DELETE", legacy.url, legacy.token, headers=legacy.headers).status == 200
+    eventually(lambda: all(call.is_cancelled() for call in calls))
+
+
 def test_one_callers_streams_leave_room_for_anothers_and_for_its_own_calls(small, crowd):
     request = draft(client(small, "greedy"), "subscriptions/listen", LISTEN)
     with Crowd() as greedy:
@@ -206,13 +220,25 @@ def test_replies_that_are_not_read_stop_their_callers_requests_and_are_bounded(r
         assert is_served(roomy, "greedy") == (len(answers) * 31 < 128)
         call.finish(result)
         answers.append(response(connection))
-    assert "its answer is lost, as this caller has too many replies unread" in json.load(answers.pop())["error"]["message"]
+    assert (
+        "its answer is lost, as this caller has too many replies unread" in json.load(answers.pop())["error"]["message"]
+    )
     assert is_served(roomy, "modest")
     assert json.load(answers[-1])["result"]["content"] == result["content"]
     for answer in answers:
         answer.close()
     crowd.close()
     eventually(lambda: is_served(roomy, "greedy"))
+
+
+def test_few_replies_may_be_unread_where_descriptors_are_few(small, server, crowd):
+    request, result = draft_call(client(small, "greedy"), "hold"), picture(5 * MIB)
+    for _ in range(CALLERS_UNREAD):
+        connection = crowd.send(request)
+        server.held.get(timeout=30).finish(result)
+        eventually(lambda: has_news(connection))  # noqa: B023
+    assert refusal(crowd.send(request)) == (429, "this caller has too many replies unread")
+    assert is_served(small, "modest")
 
 
 @pytest.mark.embedded

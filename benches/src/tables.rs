@@ -83,7 +83,7 @@ pub enum Table {
     Grant,
     /// A call to a new, confined process, against bubblewrap. Needs root
     Spawn,
-    /// Memory and descriptors through a long mix of work. Printed only if named
+    /// Memory and descriptors through a long mix of work. Needs root, and is printed only if named
     Soak,
 }
 

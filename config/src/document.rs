@@ -127,6 +127,8 @@ pub struct Document {
     pub second_opinion: Option<SecondOpinion>,
     /// The largest message in either direction. Default: `32MiB`.
     pub max_message_size: Option<Text>,
+    /// How long a client may take over a TLS handshake or a request's body, or leave a reply unread. Default: `60s`.
+    pub client_timeout: Option<Text>,
     /// A server's process, or a connection to a remote one, ends after this long unused. Default: `30m`.
     pub server_idle: Option<Text>,
     /// What follows `SIGTERM`.

@@ -58,6 +58,7 @@ pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCA
 pub const DEFAULT_ADMIN_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8421);
 
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 32 << 20;
+const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_SERVER_IDLE: Duration = Duration::from_mins(30);
 const DEFAULT_TASK_TTL: Duration = Duration::from_hours(24);
 const DEFAULT_TASK_IDLE: Duration = Duration::from_hours(24);
@@ -241,6 +242,7 @@ fn config(reader: &Reader<'_>, mut document: Document, owner: (u32, u32)) -> Res
             .optional(&document.max_message_size, Reader::size)?
             .unwrap_or(DEFAULT_MAX_MESSAGE_SIZE),
         drain: reader.optional(&document.drain, drain::read)?.unwrap_or(drain::DEFAULT),
+        client_timeout: reader.optional(&document.client_timeout, Reader::duration)?.unwrap_or(DEFAULT_CLIENT_TIMEOUT),
         server_idle: reader.optional(&document.server_idle, Reader::duration)?.unwrap_or(DEFAULT_SERVER_IDLE),
         task_idle: reader.optional(&document.task_idle, Reader::duration)?.unwrap_or(DEFAULT_TASK_IDLE),
         task_ttl: reader.optional(&document.task_ttl, Reader::duration)?.unwrap_or(DEFAULT_TASK_TTL),

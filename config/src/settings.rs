@@ -86,6 +86,7 @@ pub struct Config {
     pub second_opinion: Option<SecondOpinion>,
     /// In bytes, for a message in either direction.
     pub max_message_size: usize,
+    pub client_timeout: Duration,
     pub server_idle: Duration,
     pub drain: Drain,
     /// A task ends after this long without a request.

@@ -1,7 +1,7 @@
 //! What the gateway has room for, and each caller's share of that.
 //!
 //! A caller may take seven eighths of what the others have left, so a newcomer finds room beside one that takes all
-//! that it can. `docs/failures.md` has the figures.
+//! that it can. `docs/limits.md` has the figures.
 
 mod connections;
 mod per_caller;
@@ -72,15 +72,15 @@ impl Account {
         let total = memory(largest);
         // Early, as a refused request loses nothing and a withheld reply does.
         if self.taken[Resource::Replies as usize].load(Relaxed) > total / 4 {
-            return Err(Full::counted(Resource::Replies, true));
+            return Err(Full::of_replies());
         }
-        let own_weight = total / MOST_REQUESTS.min(*DESCRIPTORS / 8);
-        self.claim(Resource::Requests, own_weight + size.min(largest), total)
+        self.claim(Resource::Requests, least_weight(total) + size.min(largest), total)
     }
 
     /// For a reply of `size` bytes, until its client has read it.
     pub fn reply(self: &Arc<Self>, size: usize, largest: usize) -> Result<Claim, Full> {
-        self.claim(Resource::Replies, size, memory(largest))
+        let total = memory(largest);
+        self.claim(Resource::Replies, size.max(least_weight(total)), total)
     }
 
     /// For a client's stream that belongs to no call.
@@ -90,7 +90,7 @@ impl Account {
 
     /// For the streams or pipes that a link keeps open to its server.
     pub fn link(self: &Arc<Self>, descriptors: usize) -> Result<(Claim, Loan), Full> {
-        Ok((self.streams(descriptors)?, AGENTS.lend(descriptors)))
+        Ok((self.streams(descriptors).map_err(Full::counted)?, AGENTS.lend(descriptors)))
     }
 
     /// The scheduler is fair to connections. This makes it fair to callers, however many connections each has.
@@ -123,7 +123,7 @@ impl Claim {
         let [own, all] = self.counts().map(|count| count.load(Relaxed));
         let others = all.saturating_sub(own);
         if own + amount > self.total.saturating_sub(others) / 8 * 7 {
-            return Err(Full::counted(self.resource, own > others));
+            return Err(Full { resource: self.resource, is_callers_own: own > others });
         }
         for count in self.counts() {
             count.fetch_add(amount, Relaxed);
@@ -146,14 +146,15 @@ impl Drop for Claim {
 }
 
 impl Full {
-    /// For a caller that leaves a session's stream unread.
+    /// For a caller that leaves too much unread.
     pub fn of_replies() -> Self {
-        Self::counted(Resource::Replies, true)
+        Self { resource: Resource::Replies, is_callers_own: true }
     }
 
-    fn counted(resource: Resource, is_callers_own: bool) -> Self {
-        count_shed(resource.name(), 1);
-        Self { resource, is_callers_own }
+    /// For when something is refused because of it.
+    pub fn counted(self) -> Self {
+        count_shed(self.resource.name(), 1);
+        self
     }
 }
 
@@ -189,4 +190,9 @@ fn count_shed(resource: &'static str, count: u64) {
 
 fn memory(largest_message: usize) -> usize {
     LEAST_MEMORY.max(largest_message.saturating_mul(16))
+}
+
+/// Each request or reply keeps a connection open, so even the smallest takes this much of `memory`.
+fn least_weight(memory: usize) -> usize {
+    memory / MOST_REQUESTS.min(*DESCRIPTORS / 8)
 }

@@ -77,24 +77,24 @@ async fn respond_to_bearer(
         _ => warden_oauth::Destination::Gateway,
     };
     let bearer = sign_in::require(gateway, &catalog, &head.headers, uri.path(), at, awaits_body).await?;
-    visitor.sign_in();
     let size = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
-    let mut claim = bearer.account().request(size, catalog.config.max_message_size)?;
+    let room = bearer.account().request(size, catalog.config.max_message_size).inspect(|_| visitor.sign_in());
     match (route, bearer) {
         (Route::Tasks(id), bearer) => {
-            Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body, &mut claim)).await
+            Box::pin(tasks::respond(gateway, &catalog, &bearer, id, &head, body, &mut room?)).await
         }
         (Route::Prompts, bearer) => {
-            Box::pin(prompts::respond(gateway, &catalog, &bearer, &head, body, &mut claim)).await
+            Box::pin(prompts::respond(gateway, &catalog, &bearer, &head, body, &mut room?)).await
         }
         (Route::Mcp(server), Bearer::Agent(caller)) => {
             if caller.task.is_implicit() {
                 crate::vault::Leases::open(gateway, &catalog, &caller.task);
             }
             let server = server.filter(|name| *name != "sse" || catalog.servers.contains_key(*name));
-            endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head }.respond(body, claim).await
+            endpoint::Visit { gateway, catalog, caller, server, query: uri.query(), head }.respond(body, room).await
         }
         (Route::OwnTools(step), Bearer::Agent(caller)) => {
+            let mut claim = room?;
             let answered = Box::pin(own_tools::respond(gateway, catalog, caller, step, &head, body, &mut claim)).await;
             answered.map(|response| keeping(response, claim))
         }

@@ -33,6 +33,7 @@ use std::{
 
 pub use connection::{Connection, Offers};
 pub use exchange::{Exchange, Place, ProgressToken};
+use futures_util::FutureExt;
 pub use hello::{Hello, Unsolicited};
 use http::StatusCode;
 pub use link::Link;
@@ -41,6 +42,7 @@ pub use process::Executors;
 use process::Spawner;
 use remote::Remote;
 pub use slot::{Interest, MOST_SUBSCRIPTIONS, Seat, Slot, Slots};
+use tokio::sync::Semaphore;
 pub use turn::Turn;
 use warden_config::Transport;
 use warden_model::{Allowlist, Digest, Isolation};
@@ -49,6 +51,8 @@ use warden_wire::Malformed;
 pub use witness::record_stray_violations_in;
 
 use crate::launch;
+
+const MOST_ERRANDS: usize = 256;
 
 pub struct Upstream {
     pub name: String,
@@ -61,6 +65,7 @@ pub struct Upstream {
     timeout: Duration,
     max_message_size: usize,
     slots: Mutex<Vec<Weak<Slot>>>,
+    errands: Arc<Semaphore>,
 }
 
 enum Dialer {
@@ -120,6 +125,7 @@ impl Upstream {
             timeout: settings.timeout,
             max_message_size,
             slots: Mutex::default(),
+            errands: Arc::new(Semaphore::new(MOST_ERRANDS)),
         })
     }
 
@@ -156,6 +162,18 @@ impl Upstream {
         match &self.dialer {
             Dialer::Process(spawner) => spawner.last_words(),
             Dialer::Streamable(_) | Dialer::HttpSse(_) | Dialer::Agent => String::new(),
+        }
+    }
+
+    /// Starts work that goes on after its client has stopped waiting. A server that hangs would pile these up, so once
+    /// it has its fill, `work` runs only while it is awaited.
+    pub fn errand<F>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        match self.errands.clone().try_acquire_owned() {
+            Ok(place) => tokio::spawn(work.inspect(|_| drop(place))).map(Result::ok).left_future(),
+            Err(_) => Box::pin(work).map(Some).right_future(),
         }
     }
 

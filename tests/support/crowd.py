@@ -4,16 +4,15 @@ import re
 import resource
 import select
 import socket
-import subprocess
 from contextlib import ExitStack
 from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from . import metrics
 from .draft import Draft
-from .gateway import Gateway, eventually
-from .paths import WARDEN
+from .gateway import Gateway
 
 MIB = 1 << 20
 
@@ -61,13 +60,8 @@ def has_news(connection: socket.socket) -> bool:
     return bool(poll.poll(0))
 
 
-def start_under(gateway: Gateway, *wrapper: str) -> Gateway:
-    """`wrapper` is a command that becomes the gateway, such as `prlimit`."""
-    with open(gateway.folder / "serve.log", "ab") as log:
-        command = [*wrapper, WARDEN, "serve"]
-        gateway.process = subprocess.Popen(command, cwd=gateway.folder, env=gateway.env, stdout=log, stderr=log)
-    eventually(gateway._is_ready, 60)
-    return gateway
+def open_connections(gateway: Gateway) -> float:
+    return metrics.total(gateway, "warden_connections_open")
 
 
 def memory(gateway: Gateway) -> int:

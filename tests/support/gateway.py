@@ -72,9 +72,10 @@ class Gateway:
         assert pinned.returncode == 0, pinned.stderr
         return self
 
-    def start(self, *flags: str) -> "Gateway":
+    def start(self, *flags: str, under: tuple[str, ...] = ()) -> "Gateway":
+        """`under` is a command that becomes the gateway, such as `prlimit`."""
         with open(self.folder / "serve.log", "ab") as log:
-            command = [str(WARDEN), "serve", *flags]
+            command = [*under, str(WARDEN), "serve", *flags]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         eventually(self._is_ready, 60)
         return self

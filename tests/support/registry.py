@@ -72,7 +72,9 @@ class Registry:
     def prove(self, gateway: Gateway, file: Path, signer: Path | None = None, **terms: Any) -> dict[str, Any]:
         """A proof for the card in `file`, made with the key of the card in `signer`, or else with its own."""
         card, public = json.loads(file.read_text()), json.loads((signer or file).read_text())["card"]["key"]
-        seed = base64.urlsafe_b64decode((self.keyring / f"{public}.key").read_text().strip().removeprefix("key1.") + "=")
+        seed = base64.urlsafe_b64decode(
+            (self.keyring / f"{public}.key").read_text().strip().removeprefix("key1.") + "="
+        )
         challenge = http("POST", f"{gateway.url}/v1/challenges").last["challenge"]
         terms = {"challenge": challenge, "audience": gateway.url, **terms}
         message = b"warden proof\0" + bytes.fromhex(digest([card["id"], terms]))

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::{
     io::AsyncWriteExt,
     net::TcpStream,
-    time::{MissedTickBehavior, interval, sleep},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 
 use super::{Bench, OBJECTIVE, stdio_echo};
@@ -30,6 +30,8 @@ use crate::{
 
 const SERVERS: [&str; 2] = ["http", "stdio"];
 const TOOL: &str = "echo0";
+const LONGEST_STEP: Duration = Duration::from_secs(60);
+const FAILURES_SHOWN: u64 = 10;
 const ROWS: u32 = 15;
 const SAMPLES_IN_A_ROW: u32 = 12;
 /// A debug build has a tenth of the speed.
@@ -42,6 +44,7 @@ struct Soak {
     /// Of an agent that may not use the HTTP server.
     strays_key: String,
     steps: Cell<u64>,
+    failures: Cell<u64>,
 }
 
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
@@ -56,16 +59,21 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
     })?;
     warden.add_launcher(&launcher_key)?;
     let gateway = warden.serve().await?;
-    let soak = Soak { listen: warden.listen, key, launcher_key, strays_key, steps: Cell::new(0) };
+    let soak =
+        Soak { listen: warden.listen, key, launcher_key, strays_key, steps: Cell::new(0), failures: Cell::new(0) };
     let samples = tokio::select! {
         samples = soak.sample(&gateway, bench.soak) => samples?,
         ended = soak.work() => return ended,
     };
-    judge(&samples)
+    let flatness = judge(&samples);
+    match soak.failures.get() {
+        0 => flatness,
+        count => Err(format!("{count} steps failed").into()),
+    }
 }
 
 impl Soak {
-    /// Ends only if something gets the wrong answer.
+    /// Ends only if it cannot begin.
     async fn work(&self) -> Result {
         tokio::try_join!(
             self.calls("http", Era::Stateless, 200, 10),
@@ -87,7 +95,13 @@ impl Soak {
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             pace.tick().await;
-            step().await?;
+            // It goes on after a failure, so that half an hour still gives its figures.
+            if let Err(error) = timeout(LONGEST_STEP, step()).await.unwrap_or_else(|late| Err(late.into())) {
+                self.failures.update(|failures| failures + 1);
+                if self.failures.get() <= FAILURES_SHOWN {
+                    eprintln!("A step failed: {error}");
+                }
+            }
             self.steps.update(|steps| steps + 1);
         }
     }
@@ -158,8 +172,16 @@ impl Soak {
 
     /// Prints each row as it ends.
     async fn sample(&self, gateway: &Process, length: Duration) -> Result<Vec<[Holdings; 2]>> {
-        let columns =
-            ["Minute", "Steps", "Cores", "Gateway's memory", "Its descriptors", "Executor's memory", "Its descriptors"];
+        let columns = [
+            "Minute",
+            "Steps",
+            "Failed",
+            "Cores",
+            "Gateway's memory",
+            "Its descriptors",
+            "Executor's memory",
+            "Its descriptors",
+        ];
         report::heading("A soak", &columns);
         let (started, mut samples) = (Instant::now(), Vec::new());
         for _ in 0..ROWS {
@@ -172,6 +194,7 @@ impl Soak {
             report::row(&[
                 &figure(started.elapsed().as_secs_f64() / 60.0, 1, ""),
                 &self.steps.get().to_string(),
+                &self.failures.get().to_string(),
                 &figure((gateway.cpu_seconds()? - cpu) / row_started.elapsed().as_secs_f64(), 2, ""),
                 &megabytes(own.megabytes),
                 &figure(own.descriptors, 0, ""),

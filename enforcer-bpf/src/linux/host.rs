@@ -22,7 +22,7 @@ pub fn uptime() -> Option<Duration> {
     Duration::try_from_secs_f64(fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?).ok()
 }
 
-/// Has the kernel end a listener's connections whose peer takes nothing of what waits for it for this long.
-pub fn limit_stalls(listener: impl AsFd, longest: Duration) -> io::Result<()> {
-    Ok(rustix::net::sockopt::set_tcp_user_timeout(listener, longest.as_millis().try_into().unwrap_or(u32::MAX))?)
+/// Has the kernel end a TCP connection whose peer takes nothing of what waits for it for this long.
+pub fn limit_stalls(socket: impl AsFd, longest: Duration) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_tcp_user_timeout(socket, longest.as_millis().try_into().unwrap_or(u32::MAX))?)
 }

@@ -14,13 +14,14 @@ use warden_wire::{
 use super::response::{Response, problem};
 use crate::capacity::Claim;
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const TIME_FOR_A_SMALL_BODY: Duration = Duration::from_secs(60);
 
 /// Only a request that has a `claim` may be given a large `limit`. The claim covers a length that was declared.
 pub async fn read_json(
     headers: &HeaderMap,
     mut body: Incoming,
     limit: usize,
+    patience: Duration,
     claim: Option<&mut Claim>,
 ) -> Result<Vec<u8>, Box<Response>> {
     let too_large = || Box::new(problem(StatusCode::PAYLOAD_TOO_LARGE, TooLarge(limit)));
@@ -34,8 +35,8 @@ pub async fn read_json(
             problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body as application/json, uncompressed").into()
         );
     }
-    let (mut claim, mut text) =
-        (claim.filter(|_| declared.is_none()), Vec::with_capacity(declared.unwrap_or(0) as usize));
+    let mut claim = claim.filter(|_| declared.is_none());
+    let mut text = Vec::with_capacity(declared.unwrap_or(0) as usize);
     // Copied as they come, as a list of one-byte chunks would take many times their length.
     let reading = async {
         while let Some(frame) = body.frame().await {
@@ -51,8 +52,8 @@ pub async fn read_json(
         }
         Ok(())
     };
-    let late = |_| problem(StatusCode::REQUEST_TIMEOUT, format!("the body took more than {BODY_TIMEOUT:?} to arrive"));
-    tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(late)?.map(|()| text)
+    let late = |_| problem(StatusCode::REQUEST_TIMEOUT, format!("the body took more than {patience:?} to arrive"));
+    tokio::time::timeout(patience, reading).await.map_err(late)?.map(|()| text)
 }
 
 pub async fn read_as<T: DeserializeOwned>(
@@ -60,6 +61,6 @@ pub async fn read_as<T: DeserializeOwned>(
     body: Incoming,
     limit: usize,
 ) -> Result<T, Box<Response>> {
-    serde_json::from_slice(&read_json(headers, body, limit, None).await?)
+    serde_json::from_slice(&read_json(headers, body, limit, TIME_FOR_A_SMALL_BODY, None).await?)
         .map_err(|error| problem(StatusCode::BAD_REQUEST, error).into())
 }

@@ -5,7 +5,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{Method, StatusCode, header::ACCEPT, request::Parts};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use warden_wire::{
     Era, Message, Revision, RpcError, Shape,
     headers::{self, EVENT_STREAM},
@@ -28,6 +28,9 @@ use crate::{
 /// After this long without an answer, a stream is opened so that there is something to keep alive.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
+/// In bytes, for a caller that has no room.
+const LARGEST_UNCOUNTED: u64 = 16 << 10;
+
 type Work = Pin<Box<dyn Future<Output = Option<Unsent>> + Send>>;
 
 /// A reply, and the room for a large one.
@@ -43,12 +46,16 @@ pub struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    pub async fn respond(self, body: Incoming, claim: Claim) -> Answered {
+    pub async fn respond(self, body: Incoming, room: Result<Claim, Full>) -> Answered {
+        let room = match room {
+            Err(full) if !self.may_make_room(&body) => return Err(full.into()),
+            room => room,
+        };
         if self.server.is_some_and(|name| !self.catalog.servers.contains_key(name)) {
             return Err(problem(StatusCode::NOT_FOUND, "`mcpServers` has no server of this name").into());
         }
         match self.head.method {
-            Method::POST => self.post(body, claim).await,
+            Method::POST => self.post(body, room).await,
             Method::GET if self.accepts_events() && !self.claims_modern() => self.get(),
             Method::DELETE if let Some(session) = self.session()? => {
                 self.caller.principal.sessions.end(&session);
@@ -60,14 +67,22 @@ impl Visit<'_> {
         }
     }
 
-    async fn post(mut self, body: Incoming, mut claim: Claim) -> Answered {
-        let body = read_json(&self.head.headers, body, self.catalog.config.max_message_size, Some(&mut claim)).await?;
+    /// A caller that has no room can still cancel a call, answer a question or end a session.
+    fn may_make_room(&self, body: &Incoming) -> bool {
+        let is_small = body.size_hint().exact().is_some_and(|size| size <= LARGEST_UNCOUNTED);
+        is_small && self.head.method != Method::GET && matches!(self.session(), Ok(Some(_)))
+    }
+
+    async fn post(mut self, body: Incoming, mut room: Result<Claim, Full>) -> Answered {
+        let (limit, patience) = (self.catalog.config.max_message_size, self.catalog.config.client_timeout);
+        let body = read_json(&self.head.headers, body, limit, patience, room.as_mut().ok()).await?;
         let size = body.len();
         super::sign_in::catch_up(self.gateway, &mut self.caller).await?;
         let message = Message::from_client(body)
             .map_err(|malformed| json(StatusCode::BAD_REQUEST, malformed.error.response(&malformed.id)))?;
         let era = headers::era_of(&message, &self.head.headers)
             .map_err(|error| json(StatusCode::BAD_REQUEST, error.response(message.raw_id())))?;
+        let claim = if message.shape() == Shape::Request { Some(room?) } else { None };
         let is_http_sse = self.session_in_query().is_some();
         let opens_session =
             era == Era::Legacy && !is_http_sse && message.shape() == Shape::Request && message.method() == "initialize";
@@ -103,7 +118,7 @@ impl Visit<'_> {
         if opens_stream {
             let stream = request.client.caller.account().stream()?;
             // The stream keeps its request.
-            let held = (stream, (size > LARGEST_PIECE).then_some(claim), gateway.in_flight.token());
+            let held = (stream, claim.filter(|_| size > LARGEST_PIECE), gateway.in_flight.token());
             let work = request.answer_listen(held).map(|reply| Some((reply?, None)));
             return Ok(deliver(Box::pin(work), outlet, streams, era, None).await);
         }
@@ -199,7 +214,8 @@ fn find_room(request: &Request, reply: Reply) -> Unsent {
     match size.map(|size| caller.account().reply(size, catalog.config.max_message_size)).transpose() {
         Ok(claim) => (reply, claim),
         Err(full) => {
-            let error = RpcError::internal(format!("the request has run, but its answer is lost, as {full}"));
+            let error =
+                RpcError::internal(format!("the request has run, but its answer is lost, as {}", full.counted()));
             (error.response(request.message.raw_id()).into(), None)
         }
     }

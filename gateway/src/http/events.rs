@@ -23,7 +23,7 @@ pub async fn respond(gateway: &'static Gateway, catalog: &Catalog, head: &Parts,
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let body = read_json(&head.headers, body, LARGEST_BATCH, None).await?;
+    let body = read_json(&head.headers, body, LARGEST_BATCH, catalog.config.client_timeout, None).await?;
     let events = long_work::run(body.len(), || gateway.verify_events(catalog, &body)).map_err(|why| match why {
         Rejection::Malformed(reason) => problem(StatusCode::BAD_REQUEST, reason),
         Rejection::Forged(reason) => problem(StatusCode::FORBIDDEN, reason),

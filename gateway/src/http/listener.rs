@@ -27,8 +27,6 @@ use crate::{
     gateway::Gateway,
 };
 
-const TLS_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// Also how long a connection may sit idle. It is above what clients and load balancers keep one for, so that they
 /// are the ones to close it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -53,8 +51,6 @@ pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface:
         Interface::Agents => (&*AGENTS, gateway.stopping.clone()),
         Interface::Admin => (&*ADMIN, Default::default()),
     };
-    #[cfg(target_os = "linux")]
-    limit_stalls(&listener);
     let mut is_failing = false;
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         let socket = match accepted.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
@@ -71,29 +67,23 @@ pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface:
             }
         };
         is_failing = false;
+        let catalog = gateway.catalog.load();
+        let patience = catalog.config.client_timeout;
+        // The kernel times a client that has vanished or reads nothing, which spares each reply a timer.
+        let _only_on_linux = warden_enforcer::limit_stalls(&socket, patience);
         // A token of its own also spares each poll the shared one's lock.
         let presence = connections.admit(stopping.child_token());
-        match gateway.catalog.load().tls.clone() {
+        match catalog.tls.clone() {
             _ if interface == Interface::Admin => tokio::spawn(serve(gateway, socket, interface, presence)),
             None => gateway.in_flight.spawn(serve(gateway, socket, interface, presence)),
             Some(tls) => gateway.in_flight.spawn(async move {
-                let handshake = tokio::time::timeout(TLS_TIMEOUT, tls.accept(socket));
+                let handshake = tokio::time::timeout(patience, tls.accept(socket));
                 let shaken = presence.0.closing.run_until_cancelled(handshake).await;
                 if let Some(Ok(Ok(socket))) = shaken {
                     serve(gateway, socket, interface, presence).await;
                 }
             }),
         };
-    }
-}
-
-/// Has the kernel end a connection whose client has vanished, or reads nothing of what waits for it, for this long.
-/// Connections inherit it, so it costs them no timer.
-#[cfg(target_os = "linux")]
-fn limit_stalls(listener: &TcpListener) {
-    const LONGEST_STALL: Duration = Duration::from_secs(60);
-    if let Err(error) = rustix::net::sockopt::set_tcp_user_timeout(listener, LONGEST_STALL.as_millis() as u32) {
-        tracing::warn!("clients that stop reading will not be cut off: {error}");
     }
 }
 

@@ -50,7 +50,8 @@ pub async fn respond(
         (Step::Decide, _) => return Ok(wrong_method("POST")),
     }
     let _held = gateway.in_flight.token();
-    let body = read_json(&head.headers, body, catalog.config.max_message_size, Some(claim)).await?;
+    let config = &catalog.config;
+    let body = read_json(&head.headers, body, config.max_message_size, config.client_timeout, Some(claim)).await?;
     caller.account().take_turn(body.len()).await;
     super::sign_in::catch_up(gateway, &mut caller).await?;
     let body = Document::parse(body).map_err(|error| problem(StatusCode::BAD_REQUEST, error))?;

@@ -36,8 +36,8 @@ pub async fn respond(
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let body =
-        read_json(&head.headers, body, catalog.config.max_message_size.max(ROOM_FOR_A_REPORT), Some(claim)).await?;
+    let limit = catalog.config.max_message_size.max(ROOM_FOR_A_REPORT);
+    let body = read_json(&head.headers, body, limit, catalog.config.client_timeout, Some(claim)).await?;
     // serde's own message could quote the prompt, and it would read an array as the fields in order.
     let report = serde_json::from_slice::<Report>(&body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
     let report = report.ok_or_else(|| {

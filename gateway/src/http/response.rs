@@ -120,7 +120,7 @@ fn in_pieces(texts: impl Stream<Item = Bytes> + Send + 'static) -> Either<Full<B
 impl From<capacity::Full> for Box<Response> {
     fn from(full: capacity::Full) -> Self {
         let status = if full.is_callers_own { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::SERVICE_UNAVAILABLE };
-        let mut response = problem(status, full);
+        let mut response = problem(status, full.counted());
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         response.into()
     }

@@ -66,7 +66,9 @@ pub async fn respond(
     if head.method != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let request = NewTask::parse(&read_json(&head.headers, body, catalog.config.max_message_size, Some(claim)).await?)?;
+    let config = &catalog.config;
+    let body = read_json(&head.headers, body, config.max_message_size, config.client_timeout, Some(claim)).await?;
+    let request = NewTask::parse(&body)?;
     request.check(catalog, agent)?;
     match holder {
         Some(caller) => delegate(gateway, catalog, caller, request).await,

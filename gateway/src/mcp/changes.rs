@@ -8,7 +8,10 @@ use std::{
 
 use futures_util::future::join_all;
 use http::HeaderMap;
-use tokio::{sync::mpsc::Receiver, task::JoinSet};
+use tokio::{
+    sync::{Notify, mpsc::Receiver},
+    task::JoinSet,
+};
 use warden_model::json::{Json, quoted};
 use warden_wire::{Era, LogLevel, Message, Method, Notice, Plain, RpcError, TraceParent, bridge, envelope, meta};
 
@@ -164,14 +167,13 @@ impl Request {
             // On `/mcp`, no process is started only in case it changes. It is listened to once something starts it.
             if client.server.is_some() || !server.upstream.is_process() || !uris.is_empty() || slot.current().is_some()
             {
-                opening.push(async move { slot.watch(&uris).await });
+                opening.push(server.upstream.errand(async move { slot.watch(&uris).await }));
             }
         }
-        let ready = join_all(opening);
         if !located.is_empty() {
-            let _ready_or_slow = tokio::time::timeout(Duration::from_secs(5), tokio::spawn(ready)).await;
+            let _ready_or_slow = tokio::time::timeout(Duration::from_secs(5), join_all(opening)).await;
         } else {
-            briefly(ready).await;
+            briefly(opening).await;
         }
         receivers
     }
@@ -217,9 +219,9 @@ impl Client {
             }
         };
         tokio::select! {
-                   biased;
-                   () = self.caller.lapses(self.gateway) => {}
-                   () = announcing => {}
+            biased;
+            () = self.caller.lapses(self.gateway) => {}
+            () = announcing => {}
         }
         if self.gateway.stopping.is_cancelled() {
             session.drained().await;
@@ -263,28 +265,41 @@ impl Audience {
             .unzip()
     }
 
+    /// Its steps are boxed, as each stream has a pump for each server, and most never get a message.
     async fn pump(self: Arc<Self>, slot: Weak<Slot>, mut receiver: Receiver<Unsolicited>) {
-        while let Some(unsolicited) = receiver.recv().await {
-            // Boxed, as each stream has a pump for each server, and most never get a message.
-            Box::pin(self.deliver(&slot, &unsolicited)).await;
-        }
+        let tools_changed = Notify::new();
+        let delivering = async {
+            while let Some(unsolicited) = receiver.recv().await {
+                match unsolicited.message.notice() {
+                    Some(Notice::ToolsChanged) => tools_changed.notify_one(),
+                    _ => _ = Box::pin(self.deliver(&slot, &unsolicited)).await,
+                }
+            }
+        };
+        // Apart, as the server may have a question to put before it lists its tools. Changes meanwhile count as one.
+        let looking = async {
+            loop {
+                tools_changed.notified().await;
+                Box::pin(self.announce_tools(&slot)).await;
+            }
+        };
+        tokio::select! { () = delivering => {}, () = looking => {} }
     }
 
-    async fn deliver(self: &Arc<Self>, slot: &Weak<Slot>, Unsolicited { message, link }: &Unsolicited) -> Option<()> {
+    /// They are looked at first, so that the list which the client then asks for is right.
+    async fn announce_tools(&self, slot: &Weak<Slot>) -> Option<()> {
+        let (client, slot) = (self.client.renewed()?, slot.upgrade()?);
+        let server = client.servers().find(|server| server.name == slot.server())?;
+        let _shut_out_either_way =
+            tools::inspect(client.gateway, server, client.era, &slot, tools::FRESH_FOR_A_CALL).await;
+        self.announce(Notice::ToolsChanged);
+        Some(())
+    }
+
+    async fn deliver(&self, slot: &Weak<Slot>, Unsolicited { message, link }: &Unsolicited) -> Option<()> {
         let (client, slot) = (self.current()?, slot.upgrade()?);
         let server = client.servers().find(|server| server.name == slot.server())?;
         match message.notice() {
-            Some(Notice::ToolsChanged) => {
-                // Looked at first, so that the list which the client then asks for is right.
-                // Apart from the pump, as the server may have a question to put before it answers.
-                let (audience, server) = (self.clone(), server.clone());
-                tokio::spawn(async move {
-                    let Client { gateway, era, .. } = audience.client;
-                    let _shut_out_either_way =
-                        tools::inspect(gateway, &server, era, &slot, tools::FRESH_FOR_A_CALL).await;
-                    audience.announce(Notice::ToolsChanged);
-                });
-            }
             Some(notice @ (Notice::PromptsChanged | Notice::ResourcesChanged)) if client.has_whole(server) => {
                 self.announce(notice)
             }

@@ -1,10 +1,12 @@
 //! `initialize` and `server/discover`. Both are answered from the pins, so neither waits for a server.
 
+use std::sync::Arc;
+
 use warden_model::json::{Document, Json, ObjectWriter};
 use warden_wire::{Era, LogLevel, Method, Plain, Revision, RpcError, bridge, meta};
 
-use super::{Answered, Client, Reply, Request, session::Handshake};
-use crate::catalog::Server;
+use super::{Answered, Client, Reply, Request, lists::briefly, session::Handshake};
+use crate::{catalog::Server, upstream::Slot};
 
 /// Bytes of its own description that a session keeps for a client.
 const LARGEST_INTRODUCTION: usize = 64 * 1024;
@@ -46,10 +48,8 @@ impl Request {
             .ok_or_else(|| RpcError::invalid_params("no such log level"))?;
         if let Some(session) = &self.client.session {
             *session.log_level.lock() = Some(level);
-            let told = futures_util::future::join_all(
-                session.slots.all().into_iter().map(|slot| async move { slot.set_level(level).await }),
-            );
-            super::lists::briefly(told).await;
+            let tell = |slot: Arc<Slot>| slot.upstream.clone().errand(async move { slot.set_level(level).await });
+            briefly(session.slots.all().into_iter().map(tell).collect::<Vec<_>>()).await;
         }
         Ok(self.empty_result(Plain::SetLevel))
     }

@@ -23,9 +23,9 @@ pub(super) struct Listed<'a> {
     pub pages: Option<Arc<Vec<Message>>>,
 }
 
-/// Waits a moment for work that concerns many servers. What is slower goes on in the background.
-pub(super) async fn briefly<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Option<T> {
-    tokio::time::timeout(LATER_WAIT, tokio::spawn(work)).await.ok()?.ok()
+/// Waits a moment for errands at many servers.
+pub(super) async fn briefly(errands: impl IntoIterator<Item: Future>) {
+    let _done_or_slow = tokio::time::timeout(LATER_WAIT, join_all(errands)).await;
 }
 
 impl Listed<'_> {
@@ -83,8 +83,8 @@ impl Request {
                 if server.upstream.is_process() && slot.current().is_none() { STARTING_WAIT } else { FIRST_WAIT };
             let wait = if slot.lists.lock().contains_key(&list) { LATER_WAIT } else { first_wait };
             slot.lists.lock().entry(list).or_default();
-            let (refreshing, (done, refresh)) = (slot.clone(), oneshot::channel());
-            tokio::spawn(async move {
+            let (refreshing, (done, waiting)) = (slot.clone(), oneshot::channel());
+            let errand = server.upstream.errand(async move {
                 let pages = match refreshing.connect().await?.link.list(list).await {
                     Err(Failure::Declined { code: code::METHOD_NOT_FOUND, .. }) => Vec::new(),
                     pages => pages?,
@@ -104,7 +104,8 @@ impl Request {
                 }
                 Ok::<_, Failure>(())
             });
-            let _fresh_or_not = tokio::time::timeout(wait, refresh).await;
+            let _fresh_or_not = tokio::time::timeout(wait, errand).await;
+            drop(waiting);
             let pages = slot.lists.lock().get(&list).cloned().unwrap_or_default();
             Listed { server, list, pages }
         }));

@@ -14,7 +14,7 @@ use warden_wire::sse;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// Bytes that may wait for a slow client before notifications are dropped. Replies and questions never are.
+/// Bytes that may wait for a slow client before notifications are dropped and questions refused. Replies never are.
 const BACKLOG: usize = 4 << 20;
 
 /// Bytes of sent events that are kept for a client that resumes.

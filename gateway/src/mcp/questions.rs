@@ -145,6 +145,9 @@ impl Client {
         let put = async {
             let session = self.session.as_ref().ok_or_else(RpcError::method_not_found)?;
             vet(server, &question.method(), Some(&capabilities_for(self, server, session.capabilities())))?;
+            if outlet.is_backed_up() {
+                return Err(RpcError::internal("the client is not reading what it is sent"));
+            }
             // A request for roots says nothing, so it taints nothing.
             let says_something = Question::parse(&question.method()) != Some(Question::Roots);
             if says_something {

@@ -57,19 +57,20 @@ impl Request {
     async fn offers_for_list(&self, server: &Arc<Server>) -> Option<Arc<Offers>> {
         let (gateway, era, slot, server) = (self.client.gateway, self.client.era, self.slot(server), server.clone());
         let known = slot.current().and_then(|connection| connection.last_offers());
+        let upstream = server.upstream.clone();
         if self.client.server.is_some() {
-            let looking = tokio::spawn(async move { inspect(gateway, &server, era, &slot, Duration::ZERO).await });
+            let looking = upstream.errand(async move { inspect(gateway, &server, era, &slot, Duration::ZERO).await });
             return match tokio::time::timeout(LIST_WAIT, looking).await {
-                Ok(Ok(Ok((_, offers)))) => Some(offers),
+                Ok(Some(Ok((_, offers)))) => Some(offers),
                 _ => known,
             };
         }
         // No server is waited for, and no process is started or lease taken only to be listed.
         if slot.current().is_some() || is_free_to_ask(&server) {
-            tokio::spawn(async move {
+            drop(upstream.errand(async move {
                 tokio::time::sleep(PAUSE_BEFORE_LOOKING).await;
                 inspect(gateway, &server, era, &slot, FRESH_FOR_A_MERGED_LIST).await.map(drop)
-            });
+            }));
         }
         known
     }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use warden_model::{
     Grant, Layers,
@@ -34,6 +35,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The bytes that may wait to be told to a server, beyond one message of the largest size, and what each wait costs.
 const BACKLOG: usize = 1 << 20;
 const COST_OF_A_WAIT: usize = 4096;
+/// Over HTTP, each takes a connection.
+const MOST_TOLD_AT_ONCE: usize = 8;
 
 pub struct Link {
     pub era: Era,
@@ -45,6 +48,7 @@ pub struct Link {
     pub(super) broken: AtomicBool,
     pub(super) hello: Arc<Hello>,
     backlog: AtomicUsize,
+    telling: Semaphore,
     next_id: AtomicU64,
     tool_changes: AtomicU64,
     _reader: Option<AbortOnDropHandle<()>>,
@@ -101,6 +105,7 @@ impl Link {
     /// Sends a notification or a response.
     pub async fn tell(&self, message: String) -> Result<(), Failure> {
         let sent = async {
+            let _place = self.telling.acquire().await;
             match &self.transport {
                 Transport::Streamable(streamable) => streamable.tell(message).await,
                 Transport::Duplex(duplex) => duplex.write(message).await,
@@ -268,6 +273,7 @@ impl Link {
             waiters: Waiters::default(),
             hello: hello.clone(),
             backlog: AtomicUsize::new(0),
+            telling: Semaphore::new(MOST_TOLD_AT_ONCE),
             next_id: AtomicU64::new(1),
             tool_changes: AtomicU64::new(0),
             broken: AtomicBool::new(false),

@@ -47,7 +47,7 @@ pub struct Slot {
     pub last_use: LastUse,
     /// The latest of each list that was asked for, for when the server is slow.
     pub lists: Mutex<HashMap<List, Option<Arc<Vec<Message>>>>>,
-    upstream: Arc<Upstream>,
+    pub upstream: Arc<Upstream>,
     hello: Arc<Hello>,
     connection: ArcSwapOption<Connection>,
     opening: tokio::sync::Mutex<Backoff>,

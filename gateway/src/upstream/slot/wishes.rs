@@ -104,7 +104,7 @@ impl Slot {
         self.pool.spares().iter().for_each(|spare| spare.wish_level(Some(level)));
         for link in self.links() {
             if link.is_taken() {
-                tokio::spawn(async move { tell_level(&link, level).await });
+                drop(self.upstream.errand(async move { tell_level(&link, level).await }));
             } else {
                 tell_level(&link, level).await;
             }
