@@ -124,6 +124,11 @@ fn attempt(action: &str, target: &str) -> io::Result<String> {
         // SAFETY: the path is a C string that outlives the call.
         "truncate" => done(unsafe { libc::truncate(std::ffi::CString::new(target)?.as_ptr(), 1) } == 0)?,
         "keep" => std::mem::forget(File::open(target)?),
+        // By either system call, for neither reading nor writing.
+        "grasp" => {
+            let (flags, mode) = (OFlags::WRONLY | OFlags::RDWR, Mode::empty());
+            rustix::fs::open(target, flags, mode).or_else(|_| rustix::fs::openat(CWD, target, flags, mode))?;
+        }
         "map" => map(&File::open(target)?)?,
         "leave" => drop(Command::new(target).arg("600").spawn()?),
         "run" => drop(Command::new(target).status()?),

@@ -1,6 +1,6 @@
 //! Tells a clock that was set from time that has passed.
 
-use std::{fs, sync::LazyLock, time::Instant};
+use std::{sync::LazyLock, time::Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -46,6 +46,6 @@ impl Jumps {
 
 /// By the clock as it stands. Unlike `Instant`, the uptime goes on while the machine sleeps.
 fn boot_time() -> Option<Timestamp> {
-    let uptime = fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()?;
-    Timestamp::now().checked_sub(SignedDuration::try_from_secs_f64(uptime).ok()?).ok()
+    let uptime = warden_enforcer::uptime()?;
+    Timestamp::now().checked_sub(uptime).ok()
 }

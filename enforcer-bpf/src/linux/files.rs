@@ -60,14 +60,13 @@ impl Reach {
         let mut admitted = Vec::new();
         for (path, access) in grant.files() {
             let end = Route::to(path).map(|route| route.end).during(&format!("follow the path {path:?}"))?;
-            let covers = |grants: &[Grant], path: &Path| grants.iter().any(|grant| grant.covers(path, access));
-            if covers(&self.always, &end) {
+            if covers(&self.always, &end, access) {
                 continue;
             }
             let opened = existing(&end, access);
-            if !covers(&self.ceiling, opened.unwrap_or(&end)) {
+            if !covers(&self.ceiling, opened.unwrap_or(&end), access) {
                 let (target, list) = (path.display().to_string(), access.to_string());
-                return Err(match end != path && covers(&self.ceiling, path) {
+                return Err(match end != path && covers(&self.ceiling, path, access) {
                     true => Error::LinkBeyondCeiling { target, list },
                     false => Error::BeyondCeiling { target, list },
                 });
@@ -88,10 +87,10 @@ impl Grant {
     pub fn overlaps(&self, path: &Path) -> bool {
         path.starts_with(&self.path) || self.path.starts_with(path)
     }
+}
 
-    pub fn covers(&self, path: &Path, access: Access) -> bool {
-        self.access.includes(access) && path.starts_with(&self.path)
-    }
+pub fn covers(grants: &[Grant], path: &Path, access: Access) -> bool {
+    grants.iter().any(|grant| grant.access.includes(access) && path.starts_with(&grant.path))
 }
 
 /// A name for exactly the file that `handle` holds, wherever that has moved.

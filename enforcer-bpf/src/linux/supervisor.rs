@@ -15,7 +15,6 @@ use std::{
     io,
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
-    path::Path,
     sync::{Arc, OnceLock},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -38,7 +37,7 @@ use crate::{
     error::During,
     linux::{
         cgroup::Cgroup,
-        files::Grant,
+        files::{Grant, covers},
         guard::Guard,
         journal::{Journal, Witness},
         lineage::Tree,
@@ -218,8 +217,4 @@ impl Shared {
     fn report_limit(&self, tree: Option<Tree>) {
         self.meter.check(tree, |limit| self.charge.journal.report(Attempt::Limit, limit, None));
     }
-}
-
-fn covers(grants: &[Grant], path: &Path, access: Access) -> bool {
-    grants.iter().any(|grant| grant.covers(path, access))
 }

@@ -38,6 +38,7 @@ async fn only_listed_files_can_be_used() {
             ("read", &unlisted, Err(EACCES)),
             ("read", &link, Err(EACCES)),
             ("read", Path::new(&another_process), Err(EACCES)),
+            ("grasp", &unlisted, Err(EACCES)),
             ("write", &unlisted, Err(EACCES)),
             ("write", &readable, Err(EACCES)),
             ("write", &rig.path("readable/new"), Err(EACCES)),

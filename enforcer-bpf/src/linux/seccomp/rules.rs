@@ -37,6 +37,8 @@ const IOPRIO_PROCESS: c_int = 1;
 
 const IPV4_LENGTH: c_int = size_of::<sockaddr_in>() as c_int;
 const IPV6_LENGTH: c_int = size_of::<sockaddr_in6>() as c_int;
+/// Linux's fourth access mode.
+const NEITHER: c_int = O_WRONLY | O_RDWR;
 const SETUID: c_int = S_ISUID as c_int;
 const SETGID: c_int = S_ISGID as c_int;
 
@@ -77,11 +79,8 @@ pub const NO_LISTENING: &[Rule] = &[rule(DENY, &[SYS_listen], &[])];
 pub const NO_TRUNCATING: &[Rule] = &[
     rule(DENY, &[SYS_truncate], &[]),
     rule(DENY, &[SYS_openat], &[has(2, O_TRUNC), masked(2, O_ACCMODE, O_RDONLY)]),
-    rule(DENY, &[SYS_openat], &[has(2, O_TRUNC | O_ACCMODE)]),
     #[cfg(target_arch = "x86_64")]
     rule(DENY, &[SYS_open], &[has(1, O_TRUNC), masked(1, O_ACCMODE, O_RDONLY)]),
-    #[cfg(target_arch = "x86_64")]
-    rule(DENY, &[SYS_open], &[has(1, O_TRUNC | O_ACCMODE)]),
 ];
 
 /// Before its sixth version, Landlock lets a process signal any other of its user's.
@@ -171,6 +170,10 @@ pub const ALWAYS: &[Rule] = &[
     rule(UNSUPPORTED, &[SYS_ioctl], &[btrfs(63)]), // SNAP_DESTROY_V2
     // Nor does it see a watch, which would tell the names of a closed folder's files.
     rule(Watch, &[SYS_inotify_add_watch], &[]),
+    // Landlock lets any file be opened for neither reading nor writing, which is enough for attributes and `ioctl`.
+    rule(Fail(EACCES), &[SYS_openat], &[has(2, NEITHER)]),
+    #[cfg(target_arch = "x86_64")]
+    rule(Fail(EACCES), &[SYS_open], &[has(1, NEITHER)]),
     // Landlock does not govern extended attributes. Through a descriptor, they are a readable file's.
     rule(UNSUPPORTED, &[SYS_getxattr, SYS_lgetxattr, SYS_listxattr, SYS_llistxattr], &[]),
     // Owners, access lists and set-id bits, which Landlock does not govern and uid 0 changes without a capability.
