@@ -128,16 +128,16 @@ def test_a_command_that_writes_such_a_file_is_held(gateway, office, arguments):
     assert agent.cause("run_command", **arguments) == "runs_later"
 
 
-@pytest.mark.parametrize("header", ["Update", "Delete"])
-def test_a_file_that_a_patch_changes_counts_as_written(serve, host, header):
+def test_a_file_that_a_patch_changes_counts_as_written(serve, host):
     patcher = host(ToolServer([tool("apply_patch", {"input": {"type": "string"}})]))
     client = serve(mcpServers={"code": {"url": patcher.url}}).modern("code")
 
-    def patching(path):
-        return client.call("apply_patch", {"input": f"*** Begin Patch\n*** {header} File: {path}\n@@\n+make\n"})
+    def patching(header):
+        return client.call("apply_patch", {"input": f"*** Begin Patch\n{header}\n@@\n+make\n"})
 
-    assert patching("src/main.rs").text
-    assert "a CI file" in patching(".github/workflows/ci.yml").refusal
+    for header in ["*** Update File: {}", "*** Delete File: {}", "  *** Add File: {} ", "+++ b/{}\t2027-01-05"]:
+        assert patching(header.format("src/main.rs")).text
+        assert "a CI file" in patching(header.format(".gitlab-ci.yml")).refusal
 
 
 def test_a_fetch_that_can_reach_any_address_asks_before_a_private_one(serve, host):

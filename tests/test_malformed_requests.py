@@ -45,6 +45,7 @@ AMBIGUOUS = {
     "task with a Kelvin sign": (NAME, f'{NAME}, "tas\\u212a": {{}}'),
     "Method": (ID, f'{ID}, "Method": "ping"'),
     "Params": (ID, f'{ID}, "Params": {{"name": "hold"}}'),
+    "a string to serde_json": (TEXT, TEXT + r', "path": {"$serde_json::private::RawValue": "\"/etc\""}'),
     "half a surrogate pair": (TEXT, '"text": "\\ud83d"'),
 }
 MISSHAPEN = {

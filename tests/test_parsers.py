@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support.client import LEGACY
+from support.client import LEGACY, http
 from support.lifecycle import serving
+from support.paths import ROOT
 from support.puppet import Puppet
 from support.server import text, tool
 from support.tricky_json import TOOLS, Writer
@@ -84,3 +85,16 @@ def test_python_and_node_read_what_is_forwarded_as_warden_judged_it(tmp_path, tr
         assert sha256(arguments.encode()).hexdigest() == receipt["arguments_digest"], body
     for trick in [b"__proto__", b"\\u0000", b"\\ud83d", "\ufeff".encode(), "\u2028".encode(), b"1e400"]:
         assert any(trick in body for body in bodies), trick
+
+
+def test_a_proof_cannot_pass_the_limit_on_depth_inside_a_string(serve):
+    def nested(inside):
+        return json.loads("[" * 100 + json.dumps(inside) + "]" * 100)
+
+    gateway = serve(mcpServers={})
+    proof = json.loads((ROOT / "fuzz/seeds/statement/proof").read_text())
+    challenge = http("POST", f"{gateway.url}/v1/challenges").last["challenge"]
+    proof["terms"] |= {"challenge": challenge, "audience": gateway.url}
+    for plan, status in [(nested(0), 401), (nested({"$serde_json::private::RawValue": json.dumps(nested(0))}), 400)]:
+        proof["terms"]["plan"] = plan
+        assert http("POST", f"{gateway.url}/v1/proofs", body=proof).status == status

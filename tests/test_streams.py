@@ -186,21 +186,21 @@ def test_a_client_is_told_to_stop_resuming_a_stream_that_ended_with_no_result(ri
 
 
 @only("http-legacy")
-def test_a_servers_own_stream_is_resumed_after_its_last_event_and_afresh_if_that_is_refused(puppet, own_rig):
+def test_a_servers_own_stream_is_asked_for_again_then_resumed_then_opened_afresh(puppet, own_rig):
     asked = []
 
     def stream(request):
         asked.append(request.headers["last-event-id"])
-        if len(asked) == 1:
+        if len(asked) == 2:
             request.write(b"id: e1\nretry: 10\ndata:\n\n")
             request.hang_up()
         else:
-            request.finish_with(b"", 400)
+            request.finish_with(b"", 429 if len(asked) == 1 else 400)
 
     puppet.scripts["GET"] = stream
     assert own_rig().connect().call("echo").text == "{}"
-    eventually(lambda: len(asked) >= 3)
-    assert asked[:3] == [None, "e1", None]
+    eventually(lambda: len(asked) >= 4)
+    assert asked[:4] == [None, None, "e1", None]
 
 
 @only("http-legacy")

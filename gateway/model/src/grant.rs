@@ -149,7 +149,8 @@ impl Hosts {
         match text.strip_prefix("*.") {
             _ if text == "*" => Some(Self::Public),
             Some(parent) => Endpoint::name(parent).map(Self::Beneath),
-            None => Endpoint::name(text).map(Self::Name),
+            // With a final dot, an address would be a name that is spelled like one.
+            None => Endpoint::name(text).filter(|name| name.parse::<IpAddr>().is_err()).map(Self::Name),
         }
     }
 }
@@ -199,7 +200,16 @@ mod tests {
 
     #[test]
     fn malformed_patterns_are_refused() {
-        for text in ["example.com", "a.*.com:443", "*example.com:443", "::1:80", "*:0", "https://a.com:443", "[a]:1"] {
+        for text in [
+            "example.com",
+            "a.*.com:443",
+            "*example.com:443",
+            "::1:80",
+            "*:0",
+            "https://a.com:443",
+            "[a]:1",
+            "1.2.3.4.:1",
+        ] {
             assert!(text.parse::<HostPattern>().is_err(), "{text}");
         }
     }

@@ -10,7 +10,7 @@ mod write;
 
 use std::{borrow::Cow, fmt};
 
-pub use ambiguity::Ambiguity;
+pub use ambiguity::{Ambiguity, deserialize};
 pub use parse::{MAX_DEPTH, SyntaxError};
 pub use write::{ObjectWriter, push_string, quoted};
 

@@ -56,7 +56,7 @@ impl Footprint {
                 Role::Path | Role::Content | Role::Id | Role::Other => {}
             }
             if is_patch {
-                footprint.writes.extend(text.lines().filter_map(patched_file).take(MOST_PLACES + 1));
+                footprint.writes.extend(text.lines().flat_map(patched_files).take(MOST_PLACES + 1));
             }
             if footprint.has_too_many_paths() {
                 break;
@@ -114,8 +114,11 @@ impl Footprint {
     }
 }
 
-fn patched_file(line: &str) -> Option<PathBuf> {
-    path_of(PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header))?.trim())
+/// Tools that apply patches accept an indented header, and `diff` puts a time after a tab.
+fn patched_files(line: &str) -> impl Iterator<Item = PathBuf> {
+    let name = PATCH_HEADERS.iter().find_map(|header| line.trim().strip_prefix(header)).map(str::trim);
+    let before_time = name.and_then(|name| Some(name.split_once('\t')?.0));
+    name.into_iter().chain(before_time).filter_map(path_of)
 }
 
 /// Each host that some parser could take an address to name. One that cannot be read may lead anywhere.

@@ -61,6 +61,6 @@ pub async fn read_as<T: DeserializeOwned>(
     body: Incoming,
     limit: usize,
 ) -> Result<T, Box<Response>> {
-    serde_json::from_slice(&read_json(headers, body, limit, TIME_FOR_A_SMALL_BODY, None).await?)
+    warden_model::json::deserialize(&read_json(headers, body, limit, TIME_FOR_A_SMALL_BODY, None).await?)
         .map_err(|error| problem(StatusCode::BAD_REQUEST, error).into())
 }

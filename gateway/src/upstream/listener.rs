@@ -60,6 +60,7 @@ async fn keep_listening(link: Arc<Link>, uris: String, report: watch::Sender<Dec
             Err(Failure::Rejected(status)) if status.as_u16() == 404 && was_open => {
                 return link.break_off(&Failure::Stale);
             }
+            Err(Failure::Rejected(status)) if status.as_u16() == 429 => {}
             Err(Failure::Rejected(status)) if was_open || status.is_server_error() => last_stream = None,
             // The server has no such stream.
             Err(Failure::Rejected(_) | Failure::Declined { .. }) => return,

@@ -1,11 +1,16 @@
 //! Valid JSON that two parsers could still read differently.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::HashSet};
 
-use super::{Escapes, Json};
+use serde::{Deserialize, de::Error as _};
+
+use super::{Document, Escapes, Json};
 
 /// Up to this many keys, comparing each pair is quicker than hashing.
 const FEW_KEYS: usize = 12;
+
+/// serde_json takes an object with such a key for the JSON inside its string, and reads that with a fresh limit on depth.
+const SERDE_PREFIX: &str = "$serde_json::private::";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ambiguity {
@@ -17,6 +22,17 @@ pub enum Ambiguity {
     NulInKey,
     #[error("a string contains half of a surrogate pair")]
     LoneSurrogate,
+    #[error("a key starts with `{SERDE_PREFIX}`, which serde_json reserves")]
+    ReservedKey,
+}
+
+/// `serde_json::from_slice` for untrusted bytes: a `Value` in the result is what was written, and no deeper than a [`Document`].
+pub fn deserialize<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> serde_json::Result<T> {
+    let document = Document::parse(bytes).map_err(serde_json::Error::custom)?;
+    if document.root().descendants().flat_map(Json::entries).any(|(key, _)| key.starts_with(SERDE_PREFIX)) {
+        return Err(serde_json::Error::custom(Ambiguity::ReservedKey));
+    }
+    serde_json::from_slice(bytes)
 }
 
 impl Json<'_> {
@@ -32,8 +48,12 @@ impl Json<'_> {
     /// The first ambiguity among this object's own keys.
     pub fn key_ambiguity(self) -> Option<Ambiguity> {
         let keys = || self.entries().map(|(key, _)| key);
-        if self.members().any(|(key, _)| key.node().escapes != Escapes::None && key.text().contains('\0')) {
-            return Some(Ambiguity::NulInKey);
+        for key in keys() {
+            match key {
+                Cow::Owned(unescaped) if unescaped.contains('\0') => return Some(Ambiguity::NulInKey),
+                key if key.starts_with(SERDE_PREFIX) => return Some(Ambiguity::ReservedKey),
+                _ => {}
+            }
         }
         let repeated = if self.members().nth(FEW_KEYS).is_none() {
             let earlier = |count| self.members().take(count).map(|(key, _)| key);

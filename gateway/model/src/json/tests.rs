@@ -77,6 +77,15 @@ fn finds_ambiguities_at_any_depth() {
 }
 
 #[test]
+fn an_object_that_serde_takes_for_other_json_is_refused() {
+    let text = r#"{"path":{"\u0024serde_json::private::RawValue":"\"/etc\""}}"#;
+    assert_eq!(serde_json::from_str::<Value>(text).unwrap()["path"], "/etc");
+    assert_eq!(parse(text).root().ambiguity(), Some(Ambiguity::ReservedKey));
+    assert!(deserialize::<Value>(text.as_bytes()).is_err());
+    assert!(deserialize::<Value>(br#"{"note":"$serde_json::private::RawValue"}"#).is_ok());
+}
+
+#[test]
 fn finds_case_twins_beyond_ascii() {
     for twin in ["Params", "paramſ"] {
         assert!(parse(&format!(r#"{{"{twin}":1}}"#)).root().case_twin(&["params"]).is_some(), "{twin}");

@@ -79,5 +79,5 @@ pub fn parse<T: DeserializeOwned>(json: &mut [u8]) -> Option<T> {
         };
     }
     // serde's own message could quote a prompt or a secret.
-    serde_json::from_slice(json.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(json)).ok()
+    warden_model::json::deserialize(json.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(json)).ok()
 }
