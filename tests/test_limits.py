@@ -1,10 +1,12 @@
 """The limits in docs/limits.md, from just under and from past them, on a gateway whose memory is capped.
 
-Nothing here is timed. The client gives up after 90 s, and work that grew with the square of these inputs would take hours.
+Nothing here is timed. The client gives up after 90 s, and work that grew with the square of these would take hours.
 """
 
+import base64
 import gzip
 import json
+import random
 import re
 import resource
 import subprocess
@@ -56,9 +58,9 @@ BACKTRACKING = r"^(a|a)*\1b$"
 # For each limit: a tool that is just within it, one that is past it, and what `pin` says of that one.
 SCHEMAS = {
     "size": (
-        taking("large", {"description": "a " * 500_000}),
-        taking("too_large", {"description": "a " * 530_000}),
-        "larger than 1 MiB",
+        taking("large", {"description": " " * 4_190_000}),
+        taking("too_large", {"description": " " * 4_200_000}),
+        "larger than 4 MiB",
     ),
     "allOf": (doubling("wide", 11, "allOf"), doubling("too_wide", 12, "allOf"), "over 10,000 parts"),
     "anyOf": (doubling("any_wide", 11, "anyOf"), doubling("any_too_wide", 60, "anyOf"), "over 32 deep"),
@@ -75,7 +77,20 @@ SCHEMAS = {
         "over 32 that backtrack",
     ),
 }
+# Patterns with lookaheads, as Zod, Pydantic and AWS write them: each with a text that fits and one that does not.
+EVERYDAY = {
+    "address": (
+        r"^(?!\.)(?!.*\.\.)([\w'+.-]*)[\w+-]@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$",
+        "a@b.cd",
+        "a..a@b.cd",
+    ),
+    "decimal": (r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$", "-1.5", "-."),
+    "tag": (r"^(?!aws:)[\p{L}\p{Z}\p{N}_.:/=+@-]*$", "équipe:1", "aws:1"),
+}
 TOOLS = [
+    *(taking(name, {"items": {"pattern": pattern}}) for name, (pattern, _, _) in EVERYDAY.items()),
+    taking("schema", {"$ref": "https://json-schema.org/draft/2020-12/schema"}),
+    taking("many_states", {"anyOf": [{"pattern": f"a[ab]{{400}}c|{number}"} for number in range(20)] + [{}]}),
     *(tool for under, past, _ in SCHEMAS.values() for tool in (under, past)),
     tool("read", **READS),
     tool("act"),
@@ -157,6 +172,7 @@ def test_a_schema_past_a_limit_is_invalid(gateway, client, limit):
         ("backtracks", ["a" * 40] * 20, ["a" * 40] * 20_000),
         ("key_backtracks", {"a" * 40: 0}, {"a" * 40 + str(number): 0 for number in range(20_000)}),
         ("name_backtracks", {"a" * 40: 0}, {"a" * 40 + str(number): 0 for number in range(20_000)}),
+        ("many_states", "ab" * 100, "ab" * 25_000),
         ("looks_ahead", "a" * 500 + "b", "a" * SIZE + "b"),
         ("properties", {"other": 0}, {f"k{number}": 0 for number in range(20_000)}),
     ],
@@ -173,6 +189,8 @@ def test_large_honest_arguments_are_checked_whole(client):
         ("unique", numbers, [*numbers, 0.0]),
         ("not_blank", " " * SIZE + "a", " " * SIZE),
         ("tree", nested(120, 0), None),
+        ("schema", {"properties": {"a": {"type": "string"}}}, {"properties": {"a": {"type": "text"}}}),
+        *((name, [fit] * 3000, [fit, misfit]) for name, (_, fit, misfit) in EVERYDAY.items()),
     ]:
         assert client.call(name, {"a": fits}).text == "Done."
         assert misfit is None or "do not fit" in client.call(name, {"a": misfit}).refusal
@@ -192,6 +210,14 @@ def test_large_honest_arguments_are_checked_whole(client):
 def test_arguments_past_a_limit_are_denied(client, name, arguments, most, said):
     assert client.call(name, arguments(most)).text == "Done."
     assert said in client.call(name, arguments(most + 1)).refusal
+
+
+def test_a_file_in_base64_is_not_taken_for_a_long_path(client):
+    content = base64.b64encode(random.Random(0).randbytes(20_000)).decode()
+    for file in [content, f"data:image/png;base64,{content}"]:
+        assert client.call("act", {"file": file}).text == "Done."
+    for path in [f"{content}/../a", "/proc/self/root" * 300 + "/etc/passwd"]:
+        assert "4,096 bytes" in client.call("act", {"file": path}).refusal
 
 
 def test_one_call_stores_a_limited_number_of_lines(client):

@@ -214,4 +214,4 @@ def test_a_misspelt_field_stops_the_load(configure, host):
         return gateway.run("policy", "check", "--policy", "team.cedar").stderr
 
     assert "did you mean `salary`" in complaint("salery")
-    assert complaint("salary") == complaint("extra.born") == ""
+    assert complaint("salary") == complaint("extra.born") == complaint("salary, Salary") == ""

@@ -213,7 +213,8 @@ def test_wardens_own_keys_and_records_are_held_from_the_agent(configure, tmp_pat
         assert cause_of("Bash", command=command) == cause, command
     for command in ["cat ~/st*/*/admin.key", "cat ./launcher.{key,x}", "rm -rf ~/", "sed -i s/a/b/ *.txt"]:
         assert cause_of("Bash", command=command) == cause, command
-    assert [cause_of("Bash", command=it) for it in ["cat src/* *.txt", "rm -rf *.o src", "cp a ."]] == [None] * 3
+    for command in ["cat src/* *.txt", "rm -rf *.o src", "cp a .", "cat ./l?"]:
+        assert cause_of("Bash", command=command) is None, command
     assert cause_of("Grep", pattern=".", path="state") == cause_of("Write", file_path="rules.txt", content="") == cause
     assert [cause_of("Read", file_path=path) for path in ["rules.txt", "state.rs", "src/state/a.rs"]] == [None] * 3
     assert cause_of("Grep", pattern="launcher.key", path=".") is None

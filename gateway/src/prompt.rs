@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-
-/// As much as a task remembers of one prompt.
-const LONGEST: usize = 16 * 1024;
+use warden_provenance::LONGEST_PROMPT;
 
 /// The body of `POST /v1/prompts`.
 #[derive(Serialize, Deserialize)]
@@ -17,21 +15,27 @@ pub struct Report {
     pub credential: Option<String>,
 }
 
-/// Drops the middle of a long prompt: people write their request before what they paste, or after it.
+/// As much as a task remembers of one prompt.
 pub fn cut(text: &str) -> Cow<'_, str> {
-    if text.len() <= LONGEST {
+    ends_of(text, LONGEST_PROMPT)
+}
+
+/// Drops the middle, to fit in `most` bytes: people write their request before what they paste, or after it.
+pub fn ends_of(text: &str, most: usize) -> Cow<'_, str> {
+    const GAP: &str = "\n…\n";
+    if text.len() <= most {
         return text.into();
     }
-    let part = LONGEST / 2 - 1;
+    let part = (most - GAP.len()) / 2;
     let (start, end) = (&text[..text.floor_char_boundary(part)], &text[text.ceil_char_boundary(text.len() - part)..]);
-    format!("{start}\n\n{end}").into()
+    [start, GAP, end].concat().into()
 }
 
 #[test]
 fn a_long_prompt_keeps_both_ends_and_is_cut_once() {
-    let long = format!("Summarise: {} Then mail it.", "€".repeat(LONGEST));
+    let long = format!("Summarise: {} Then mail it.", "€".repeat(LONGEST_PROMPT));
     let short = cut(&long);
     assert!(short.starts_with("Summarise: €") && short.ends_with("€ Then mail it."));
-    assert!((LONGEST - 8..=LONGEST).contains(&short.len()));
+    assert!((LONGEST_PROMPT - 8..=LONGEST_PROMPT).contains(&short.len()));
     assert_eq!(cut(&short), short);
 }

@@ -29,7 +29,7 @@ pub use grant::{Access, Ceiling, Grant, HostPattern, HostPatternError, Hosts};
 pub use installation::{Installation, Package};
 pub use label::{Integrity, Label, Sensitivity};
 pub use limit::{Bound, Limit, Patience, Per};
-pub use path::tidy;
+pub use path::{LONGEST_PATH, tidy};
 pub use redaction::{Redactable, Redaction};
 pub use risk::Risk;
 pub use scope::{Pattern, PatternError, Scope, ToolId};

@@ -2,6 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
+/// In bytes. The kernel counts the NUL that ends one.
+pub const LONGEST_PATH: usize = 4096;
+
 /// Takes out `.` and `..` without following links, as most servers do before they open a path.
 pub fn tidy(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidy, part| {

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use url::{Host, Url};
-use warden_model::tidy;
+use warden_model::{LONGEST_PATH, tidy};
 
 use crate::effect::{Argument, Role, command};
 
-pub(crate) const LONGEST_PATH: usize = 4096;
+/// Of a file or a folder, in bytes.
+const LONGEST_NAME: usize = 255;
 /// Paths and hosts together.
 const MOST_PLACES: usize = 10_000;
 const MOST_BYTES: usize = 2 << 20;
@@ -38,7 +39,8 @@ impl Footprint {
             let text = argument.text.trim();
             // A server opens what it takes for a path, however much that looks like something else.
             let is_url = text.contains("://") && !text.contains("..");
-            if argument.role == Role::Path || argument.is_named_path(is_about_files) && !is_url {
+            let is_path = argument.role == Role::Path || argument.is_named_path(is_about_files) && !is_url;
+            if is_path && !is_upload(text) {
                 let is_read = only_reads || argument.is_base() || keeps_source && !argument.is_destination();
                 let paths = if is_read { &mut footprint.reads } else { &mut footprint.writes };
                 paths.extend(path_of(text));
@@ -119,6 +121,14 @@ fn patched_files(line: &str) -> impl Iterator<Item = PathBuf> {
     let name = PATCH_HEADERS.iter().find_map(|header| line.trim().strip_prefix(header)).map(str::trim);
     let before_time = name.and_then(|name| Some(name.split_once('\t')?.0));
     name.into_iter().chain(before_time).filter_map(path_of)
+}
+
+/// A file's content in base64, which tools take as `file`. It has no `..`, and a name too long for anything to open.
+fn is_upload(text: &str) -> bool {
+    let data = || text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")).map_or(text, |parts| parts.1);
+    text.len() > LONGEST_PATH
+        && data().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_\r\n".contains(&byte))
+        && data().split('/').any(|name| name.len() > LONGEST_NAME)
 }
 
 /// Each host that some parser could take an address to name. One that cannot be read may lead anywhere.

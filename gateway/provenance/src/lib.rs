@@ -24,6 +24,7 @@ pub use effect::{ADDRESS_KEYS, Effect};
 pub use evidence::{Evidence, Source};
 pub use footprint::Footprint;
 pub use language::Deeds;
+pub use objective::LONGEST_PROMPT;
 use objective::Objective;
 pub use perception::Findings;
 pub use redaction::{MARK as REDACTED, Redacted, redact};

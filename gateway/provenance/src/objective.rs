@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 const MOST_PROMPTS: usize = 16;
-const LONGEST_PROMPT: usize = 16 << 10;
+pub const LONGEST_PROMPT: usize = 16 << 10;
 
 /// A launcher's objective or an agent's purpose, and then the prompts that a hook has reported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use warden_pipeline::{
 use warden_receipts::mask;
 
 use super::Client;
-use crate::second_opinion::Adviser;
+use crate::{prompt, second_opinion::Adviser};
 
 /// These are in bytes.
 const LONGEST_ARGUMENTS: usize = 16 * 1024;
@@ -39,7 +39,9 @@ impl Client {
         if arguments.truncated {
             return Err("its arguments are over 16 KiB, and a part could mislead");
         }
-        let objective = ends_of(secrets.mask_text(&dossier.objective(self.caller.objective())).trim());
+        let prompts = dossier.objective(self.caller.objective());
+        let prompts = secrets.mask_text(&prompts);
+        let objective = prompt::ends_of(prompts.trim(), LONGEST_OBJECTIVE);
         let question = ObjectWriter::build(arguments.json.len() + objective.len() + 128, |question| {
             question.value("objective", &Some(&objective).filter(|text| !text.is_empty()));
             question.string("tool", &call.action.name).raw("arguments", &arguments.json);
@@ -48,14 +50,4 @@ impl Client {
         let is_clean = Document::parse(question.as_str()).is_ok_and(|shown| dossier.leaks(shown.root()).is_empty());
         if is_clean { Ok(question) } else { Err("it holds a secret or private data that cannot be masked") }
     }
-}
-
-/// The first prompt and the latest say most.
-fn ends_of(objective: &str) -> String {
-    if objective.len() <= LONGEST_OBJECTIVE {
-        return objective.to_owned();
-    }
-    let start = &objective[..objective.floor_char_boundary(LONGEST_OBJECTIVE / 2)];
-    let end = &objective[objective.ceil_char_boundary(objective.len() - LONGEST_OBJECTIVE / 2)..];
-    format!("{start}\n…\n{end}")
 }

@@ -78,5 +78,7 @@ fn may_match(pattern: &OsStr, name: &OsStr) -> bool {
     let Some((start, rest)) = pattern.split_once(WILDCARDS) else { return pattern == name };
     let end = rest.rsplit(WILDCARDS).next().unwrap_or(rest);
     let is_hidden = name.starts_with('.') && pattern.starts_with(['*', '?', '[']);
-    !is_hidden && name.strip_prefix(start).is_some_and(|name| name.ends_with(end))
+    // Only these can stand for more than they spell, so jq's `.[]` does not match `.env`.
+    let is_long_enough = pattern.contains(['*', '{']) || name.chars().count() <= pattern.len();
+    !is_hidden && is_long_enough && name.strip_prefix(start).is_some_and(|name| name.ends_with(end))
 }

@@ -2,17 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use warden_model::{Access, Allowlist, Piece, Template, tidy};
+use warden_model::{Access, Allowlist, LONGEST_PATH, Piece, Template, tidy};
 
 use super::Fault;
 
 pub(super) const LEAVES_ITS_FOLDER: &str = "leaves the folder that this tool works in";
-const LONGEST_PATH: usize = 4095;
 
 /// An absolute path with no `.` or `..`.
 pub(super) fn named(text: &str, access: Access, base: &Path, sandbox: &Allowlist) -> Result<PathBuf, Fault> {
     let unclear = |problem| Err(Fault::Unclear(text.to_owned(), problem));
-    if text.len() > LONGEST_PATH || text.contains('\0') {
+    if text.len() >= LONGEST_PATH || text.contains('\0') {
         return unclear("is not a path");
     }
     if text == "~" || text.starts_with("~/") {

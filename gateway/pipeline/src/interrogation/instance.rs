@@ -11,7 +11,7 @@ use jsonschema::{
 use serde_json::{Number, Value};
 use warden_model::json::{Children, Document, Json, Kind, Members, quoted};
 
-use super::{meter::Meter, pattern::Cost};
+use super::meter::Meter;
 
 /// Of the bytes or the keys that are read, this many take a step.
 const READ_IN_A_STEP: usize = 16;
@@ -157,9 +157,8 @@ impl<'a> Iterator for Inside<'a, Members<'a>> {
     fn next(&mut self) -> Option<Self::Item> {
         let (object, (key, value)) = (self.0, self.1.next()?);
         let bytes = key.raw().len();
-        let matching = object.meter.map_or(0, |Meter { key_patterns: count, per_value, .. }| {
-            let simple = count.simple.saturating_mul(per_value + Cost::Simple.steps(bytes));
-            simple.saturating_add(count.costly.saturating_mul(Cost::Costly.steps(bytes)))
+        let matching = object.meter.map_or(0, |Meter { per_key, per_value, .. }| {
+            per_key.patterns.saturating_mul(*per_value).saturating_add(per_key.steps(bytes))
         });
         object.spend(matching.saturating_add(bytes / READ_IN_A_STEP));
         let value = object.inner(value)?;

@@ -6,12 +6,13 @@ use warden_model::json::{Json, Kind};
 
 use super::{
     instance::{Instance, Parsed, to_value},
-    meter::{KeyPatterns, Meter},
+    meter::Meter,
     pattern::{self, Patterns},
     spread::{self, Spread},
 };
 
-const LARGEST: usize = 1 << 20;
+/// All of Kubernetes' types together come to 1.7 MiB.
+const LARGEST: usize = 4 << 20;
 /// What any call may spend, what each byte of its arguments adds, and the most that this can come to.
 const STEPS: usize = 2_000_000;
 const STEPS_FOR_A_BYTE: usize = 16;
@@ -26,7 +27,6 @@ const STEPS_TO_EXPLAIN: usize = 500_000;
 pub struct Schema {
     validator: Validator<Parsed>,
     spread: Spread,
-    key_patterns: KeyPatterns,
 }
 
 pub(super) struct TooCostly;
@@ -34,7 +34,7 @@ pub(super) struct TooCostly;
 impl Schema {
     pub(crate) fn compile(schema: Json<'_>) -> Result<Self, String> {
         if schema.raw().len() > LARGEST {
-            return Err("it is larger than 1 MiB".into());
+            return Err("it is larger than 4 MiB".into());
         }
         let has_within = |keyword| schema.descendants().skip(1).any(|part| is_set(part, keyword));
         if (has_within("$id") || has_within("id")) && (has_within("$dynamicAnchor") || has_within("$recursiveAnchor")) {
@@ -50,12 +50,11 @@ impl Schema {
 
     fn in_draft(schema: &Value, draft: Option<Draft>) -> Result<Self, String> {
         let patterns = Arc::new(Patterns::default());
-        let (spread, key_patterns) =
-            spread::measure(schema, draft.unwrap_or(Draft::default().detect(schema)), &patterns)?;
+        let spread = spread::measure(schema, draft.unwrap_or(Draft::default().detect(schema)), &patterns)?;
         // Servers differ on formats, so they are left to the server. Nothing is ever fetched.
         let options = jsonschema::options_for::<Parsed>().should_validate_formats(false).offline();
         let options =
-            options.with_pattern_options(pattern::backtracking()).with_keyword("pattern", move |_, text, _| {
+            options.with_pattern_options(pattern::engine_for_keys()).with_keyword("pattern", move |_, text, _| {
                 let pattern =
                     text.as_str().map_or(Err("a `pattern` is not a string".into()), |text| patterns.compile(text));
                 Ok(Box::new(pattern.map_err(ValidationError::schema)?) as Box<dyn for<'i> Keyword<'i, Parsed>>)
@@ -64,12 +63,12 @@ impl Schema {
             Some(draft) => options.with_draft(draft),
             None => options,
         };
-        Ok(Self { validator: options.build(schema).map_err(|error| error.to_string())?, spread, key_patterns })
+        Ok(Self { validator: options.build(schema).map_err(|error| error.to_string())?, spread })
     }
 
     pub(super) fn meter(&self, arguments: Json<'_>) -> Meter {
         let steps = STEPS.saturating_add(STEPS_FOR_A_BYTE.saturating_mul(arguments.raw().len())).min(MOST_STEPS);
-        Meter::new(steps, 1 + self.spread.width / 16, self.key_patterns)
+        Meter::new(steps, 1 + self.spread.width / 16, self.spread.keys)
     }
 
     /// Gives the way in which the arguments do not fit, without their values, which may be secret.
@@ -114,7 +113,7 @@ impl Schema {
     /// Each part may keep an error for each value, so this bounds memory too.
     fn meter_for_errors(&self, arguments: Json<'_>) -> Option<Meter> {
         let steps = STEPS_TO_EXPLAIN + arguments.raw().len() / 2;
-        (!is_deeper(arguments, DEEPEST_EXPLAINED)).then(|| Meter::new(steps, 4 * self.spread.width, self.key_patterns))
+        (!is_deeper(arguments, DEEPEST_EXPLAINED)).then(|| Meter::new(steps, 4 * self.spread.width, self.spread.keys))
     }
 }
 

@@ -6,10 +6,7 @@ use std::collections::HashMap;
 use referencing::{Draft, Registry, Resolver, uri};
 use serde_json::Value;
 
-use super::{
-    meter::KeyPatterns,
-    pattern::{Cost, Patterns},
-};
+use super::{meter::Matching, pattern::Patterns};
 
 const WIDEST: usize = 10_000;
 const HIGHEST: usize = 32;
@@ -24,13 +21,15 @@ pub(super) struct Spread {
     /// A part counts each time that it is reached.
     pub width: usize,
     pub height: usize,
+    /// Of the `patternProperties` among those parts.
+    pub keys: Matching,
 }
 
 struct Walk<'r> {
     known: HashMap<*const Value, Spread>,
     /// The parts that apply to a value inside another, and are yet to be measured.
     inner: Vec<Part<'r>>,
-    key_patterns: Vec<&'r str>,
+    patterns: &'r Patterns,
 }
 
 #[derive(Clone)]
@@ -40,36 +39,29 @@ struct Part<'r> {
     draft: Draft,
 }
 
-pub(super) fn measure(schema: &Value, draft: Draft, patterns: &Patterns) -> Result<(Spread, KeyPatterns), String> {
+pub(super) fn measure(schema: &Value, draft: Draft, patterns: &Patterns) -> Result<Spread, String> {
     let said = |error: referencing::Error| error.to_string();
     let added = Registry::new().draft(draft).add(NAMELESS, draft.create_resource_ref(schema));
     let registry = added.and_then(|added| added.prepare()).map_err(said)?;
     let outside = Part { schema, resolver: registry.resolver(uri::from_str(NAMELESS).map_err(said)?), draft };
-    let mut walk = Walk { known: HashMap::new(), inner: vec![outside.enter(schema)], key_patterns: Vec::new() };
+    let mut walk = Walk { known: HashMap::new(), inner: vec![outside.enter(schema)], patterns };
     let mut worst = Spread::default();
     while let Some(part) = walk.inner.pop() {
-        let Spread { width, height } = walk.spread(&part, 1)?;
-        worst = Spread { width: worst.width.max(width), height: worst.height.max(height) };
+        let Spread { width, height, keys } = walk.spread(&part, 1)?;
+        worst = Spread { width: worst.width.max(width), height: worst.height.max(height), keys: worst.keys.max(keys) };
     }
-    let mut keys = KeyPatterns::default();
-    for text in walk.key_patterns {
-        match patterns.compile(text)?.cost {
-            Cost::Simple => keys.simple += 1,
-            Cost::Costly => keys.costly += 1,
-        }
-    }
-    Ok((worst, keys))
+    Ok(worst)
 }
 
 impl<'r> Walk<'r> {
-    fn spread(&mut self, part: &Part<'r>, depth: usize) -> Result<Spread, &'static str> {
+    fn spread(&mut self, part: &Part<'r>, depth: usize) -> Result<Spread, String> {
         if let Some(known) = self.known.get(&std::ptr::from_ref(part.schema)) {
             return Ok(*known);
         }
         if depth > HIGHEST {
-            return Err(TOO_HIGH);
+            return Err(TOO_HIGH.into());
         }
-        let (mut own, mut beside) = (Spread { width: 1, height: 1 }, Vec::new());
+        let (mut own, mut beside) = (Spread { width: 1, height: 1, keys: Matching::default() }, Vec::new());
         for (keyword, value) in part.schema.as_object().into_iter().flatten() {
             let named = || value.as_object().into_iter().flatten().map(|(_, schema)| part.enter(schema));
             let listed = || value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
@@ -87,7 +79,9 @@ impl<'r> Walk<'r> {
                 "dependencies" | "dependentSchemas" => beside.extend(named()),
                 "properties" => self.inner.extend(named()),
                 "patternProperties" => {
-                    self.key_patterns.extend(value.as_object().into_iter().flatten().map(|(text, _)| text.as_str()));
+                    for (text, _) in value.as_object().into_iter().flatten() {
+                        own.keys = own.keys.plus(self.patterns.compile(text)?.cost);
+                    }
                     self.inner.extend(named());
                 }
                 "additionalItems"
@@ -102,13 +96,17 @@ impl<'r> Walk<'r> {
             }
         }
         for other in beside {
-            let Spread { width, height } = self.spread(&other, depth + 1)?;
-            own = Spread { width: own.width.saturating_add(width), height: own.height.max(height + 1) };
+            let Spread { width, height, keys } = self.spread(&other, depth + 1)?;
+            own = Spread {
+                width: own.width.saturating_add(width),
+                height: own.height.max(height + 1),
+                keys: own.keys.plus(keys),
+            };
         }
         self.known.insert(part.schema, own);
         match own {
-            Spread { width, .. } if width > WIDEST => Err(TOO_WIDE),
-            Spread { height, .. } if height > HIGHEST => Err(TOO_HIGH),
+            Spread { width, .. } if width > WIDEST => Err(TOO_WIDE.into()),
+            Spread { height, .. } if height > HIGHEST => Err(TOO_HIGH.into()),
             _ => Ok(own),
         }
     }

@@ -17,7 +17,9 @@ pub fn check(policy: &Policy, actions: &[usize], catalog: &Catalog) -> Result<()
     let lists = outputs.into_iter().flat_map(Json::descendants).filter_map(|part| part.get("properties"));
     let declared: BTreeSet<_> = lists.flat_map(Json::entries).map(|(name, _)| name).collect();
     for key in fields.iter().flatten().filter(|key| !declared.contains(key.as_str())) {
-        if let Some(meant) = declared.iter().find(|name| is_misspelling(key, name)) {
+        // A policy that lists both spellings means both.
+        let is_listed = |name: &str| fields.iter().flatten().any(|key| key == name);
+        if let Some(meant) = declared.iter().find(|name| is_misspelling(key, name) && !is_listed(name)) {
             let message = format!("no tool that this policy covers returns a field `{}`", key.escape_debug());
             return Err(policy.error(None, message, format!("did you mean `{}`?", meant.escape_debug())));
         }

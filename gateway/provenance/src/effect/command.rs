@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use warden_model::LONGEST_PATH;
+
 use crate::{
     Footprint,
-    footprint::{LONGEST_PATH, host_of, path_of},
+    footprint::{host_of, path_of},
     language::{Deeds, stems_of_lower},
 };
 

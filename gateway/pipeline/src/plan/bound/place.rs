@@ -3,12 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use url::Url;
-use warden_model::json::Json;
+use warden_model::{LONGEST_PATH, json::Json};
 use warden_provenance::Footprint;
 
-/// Following more, or longer ones, would take too long.
+/// Following more would take too long.
 const MOST_VALUES: usize = 1000;
-const LONGEST_PATH: usize = 4096;
 
 /// Makes paths absolute as the call's server would, and follows their links.
 pub type Resolve<'a> = &'a dyn Fn(&mut Footprint);
