@@ -12,11 +12,13 @@ from support.server import text
 
 CODER, CAREFUL = new_agent(), new_agent()
 KEY, NAMELESS, IN_URL, ESCAPED = "4be1c09a77d2", "q7Zk2mVx9RtL4pWc8NsB", "t8kq2vzr5m", 'w3nx&\\tk7"pz41'
+COOKIE = "session=7d1e5a90c3; theme=dark"
 CREDENTIALS = {
     "X-Key": KEY,
     "X-Other": NAMELESS,
     "X-Database": f"postgres://app:{IN_URL}@db/orders",
     "X-Token": ESCAPED,
+    "Cookie": COOKIE,
 }
 SETTINGS = {
     "X-Sort-Key": "created_at",
@@ -78,7 +80,7 @@ def test_a_plain_setting_is_stored_and_passed_on(gateway, agent, value):
     assert f"with {value} just now".encode() in everything_written(gateway)
 
 
-@pytest.mark.parametrize("value", [KEY, NAMELESS, IN_URL, ESCAPED, *SETTINGS.values()])
+@pytest.mark.parametrize("value", [KEY, NAMELESS, IN_URL, ESCAPED, COOKIE, *SETTINGS.values()])
 def test_a_policy_redacts_a_credential_by_its_value_and_an_error_needs_none(gateway, agent, office, value):
     shown = sentence(value if value in SETTINGS.values() else "[redacted]")
     assert Agent(gateway, office, CAREFUL["api_key"]).read(sentence(value)).text == shown

@@ -301,20 +301,27 @@ def test_each_caller_has_a_graph_of_its_own_and_the_owner_keeps_what_was_there(g
     assert "oboe" in own.read_text() and "oboe" not in (gateway.folder / "graph/graph.jsonl").read_text()
 
 
-def test_the_configured_graph_is_an_only_agent_s_and_never_the_first_comer_s(configure, office, tmp_path):
-    def notes(**task):
+def test_the_configured_graph_is_never_the_first_comer_s_and_a_change_of_agents_hides_no_notes(configure, tmp_path):
+    def call(tool, arguments=None, **task):
         token = open_task(gateway, AGENTS["ann"]["launcher_key"], **task)["token"]
-        return json.loads(gateway.modern("memory", token).call("read_graph").text)["entities"]
+        return gateway.modern("memory", token).call(tool, arguments)
+
+    def names(**task):
+        return [entity["name"] for entity in json.loads(call("read_graph", **task).text)["entities"]]
 
     (tmp_path / "graph").mkdir()
-    (tmp_path / "graph/graph.jsonl").write_text(json.dumps({"type": "entity", **FROM_BEFORE}))
     server = {"command": "npx", "args": ["-y", MEMORY], "env": {"MEMORY_FILE_PATH": f"{tmp_path}/graph/graph.jsonl"}}
     server |= {"sandbox": {"write": ["graph"]}}
     gateway = configure(mcpServers={"memory": server}, agents=AGENTS).pin().start()
-    assert notes() == [] and "memory: {owner: AGENT}" in gateway.log()
+    assert call("create_entities", {"entities": [FROM_BEFORE | {"name": "Own"}]}).text
     reload(gateway, lambda: gateway.configure(agents={"ann": AGENTS["ann"]}))
-    assert notes(user="visitor") == []
-    assert [entity["name"] for entity in notes()] == ["User"]
+    assert names() == ["Own"]
+
+    (tmp_path / "graph/graph.jsonl").write_text(json.dumps({"type": "entity", **FROM_BEFORE}))
+    reload(gateway, lambda: gateway.configure(agents=AGENTS))
+    assert "memory: {owner: AGENT}" in call("read_graph").refusal
+    reload(gateway, lambda: gateway.configure(agents={"ann": AGENTS["ann"]}))
+    assert (names(user="visitor"), names()) == ([], ["User"])
     gateway.stop()
     gateway.configure(mcpServers={"memory": server | {"memory": {"owner": "anne"}}})
     assert "did you mean `ann`?" in refusal_to(gateway, "serve")

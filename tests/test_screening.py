@@ -4,6 +4,7 @@ import json
 import secrets
 from base64 import b64encode
 from contextlib import closing
+from itertools import product
 
 import pytest
 
@@ -216,16 +217,18 @@ def test_a_hidden_tool_stays_unknown_whatever_its_round(gateway, office, more):
         assert "Unknown tool" in gateway.modern("other", agent.token).call(name, PAGE, **more).error["message"]
 
 
-@pytest.mark.parametrize("era", ["modern", "legacy"])
-@pytest.mark.parametrize("part", ["clientInfo", "capabilities"])
+@pytest.mark.parametrize(
+    ("era", "part"), [*product(["modern", "legacy"], ["clientInfo", "capabilities"]), ("sessionless", "clientInfo")]
+)
 def test_a_client_cannot_introduce_itself_with_it(gateway, office, other, era, part):
     said = {"clientInfo": {"name": "tests", "version": "1"}, "capabilities": {}}
     said[part] = {"name": SECRET, "version": "1"} if part == "clientInfo" else {"elicitation": {"note": SECRET}}
 
     def arrives(token):
         other.received.clear()
-        if era == "modern":
+        if era != "legacy":
             client = gateway.modern("other", token, capabilities=said["capabilities"])
+            client = client if era == "modern" else Client(client.url, token)
             assert client.call("read_page", PAGE, _meta={f"{META}clientInfo": said["clientInfo"]}).text
         else:
             client = Client(gateway.endpoint("other"), token)

@@ -31,14 +31,12 @@ pub fn in_header(name: &str, value: &str) -> Vec<Secret> {
 
 /// A header's token, without `Bearer` or the like in front.
 pub fn without_scheme(value: &str) -> &str {
-    value.rsplit(' ').next().unwrap_or(value)
+    let is_scheme_and_token = |(scheme, token): &(&str, &str)| !scheme.contains('=') && !token.contains(' ');
+    value.split_once(' ').filter(is_scheme_and_token).map_or(value, |(_, token)| token)
 }
 
-/// Each as it is written, and as a server would decode it.
 pub fn in_url(url: &str) -> Vec<Secret> {
-    let parts = long_parts(url).chain([("url", url)]);
-    let with_decoded = |it: Secret| [Secret::new(percent_decode_str(it.expose()).decode_utf8_lossy().into_owned()), it];
-    parts.flat_map(|(name, part)| in_value(name, part)).flat_map(with_decoded).collect()
+    long_parts(url).chain([("url", url)]).flat_map(|(name, part)| in_value(name, part)).collect()
 }
 
 /// Some servers take their token in the URL. Each part comes with the name that its form suggests.
@@ -61,13 +59,16 @@ pub(crate) fn in_arguments(args: &[String]) -> Vec<Secret> {
     found
 }
 
-/// The value, or a part of it such as a URL's password or parameter.
+/// The value, or a part of it such as a URL's password or parameter. Each as it is written, and percent-decoded.
 pub(crate) fn in_value(name: &str, value: &str) -> Vec<Secret> {
     let line = format!("{name}={value}");
     let shaped = warden_scan::sensitive(&line).into_iter().filter(|found| found.kind.is_secret());
     let parameters = value.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
     let whole = parameters.chain([(name, value)]).filter(|(name, value)| is_credential(name, value));
-    shaped.map(|found| &line[found.range]).chain(whole.map(|(_, value)| value)).map(Secret::new).collect()
+    let found = shaped.map(|found| &line[found.range]).chain(whole.map(|(_, value)| value));
+    found
+        .flat_map(|it| [Secret::new(it), Secret::new(percent_decode_str(it).decode_utf8_lossy().into_owned())])
+        .collect()
 }
 
 fn is_credential(name: &str, value: &str) -> bool {

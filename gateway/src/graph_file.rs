@@ -9,30 +9,40 @@ use warden_model::{Digest, Secret};
 
 use crate::identity::Identity;
 
-/// The agent that has the configured file, if any does.
-pub struct Owner(Option<String>);
+pub struct Graphs {
+    configured: Secret,
+    owner: Option<String>,
+}
 
-impl Owner {
+impl Graphs {
     /// None unless each caller has a file.
     pub fn of(process: &Process) -> Option<Self> {
-        process.graph_file.as_ref().map(|_| Self(process.graph_owner.clone()))
+        process.graph_file.clone().map(|configured| Self { configured, owner: process.graph_owner.clone() })
     }
 
-    /// What sets the name of this caller's file apart. None if it has the configured one.
-    pub fn tag_for(&self, caller: &Identity) -> Option<String> {
-        if caller.user.is_none() && self.0.as_deref() == Some(&*caller.agent) {
-            return None;
-        }
+    /// What sets the name of this caller's file apart. None if it has the configured one. Adding or removing an agent
+    /// can change the owner, and must not silently leave anyone with an empty graph.
+    pub fn tag_for(&self, caller: &Identity) -> miette::Result<Option<String>> {
         let agent: String = caller.agent.chars().filter(|letter| is_plain(*letter)).take(32).collect();
         let user = caller.user.as_ref().map(|user| (&user.issuer, &user.name));
-        Some(format!("{agent}-{}", short_digest(&serde_json::json!([&*caller.agent, user]).to_string())))
+        let tag = format!("{agent}-{}", short_digest(&serde_json::json!([&*caller.agent, user]).to_string()));
+        if user.is_some() {
+            return Ok(Some(tag));
+        }
+        let is_in_use = has_notes(&self.configured);
+        ensure!(
+            self.owner.is_some() || !is_in_use,
+            "several agents may use it, so its config must say whose the notes in `MEMORY_FILE_PATH` are, with \
+             `memory: {{owner: AGENT}}`"
+        );
+        let is_owner = self.owner.as_deref() == Some(&*caller.agent);
+        let has_configured = is_owner && (is_in_use || !has_notes(&beside(&self.configured, &tag)?));
+        Ok((!has_configured).then_some(tag))
     }
 }
 
-/// Whether the configured file has notes that no caller is given.
-pub fn is_unowned(process: &Process) -> bool {
-    let has_notes = |file: &Secret| fs::metadata(file.expose()).is_ok_and(|file| file.len() > 0);
-    process.graph_owner.is_none() && process.graph_file.as_ref().is_some_and(has_notes)
+fn has_notes(file: &Secret) -> bool {
+    fs::metadata(file.expose()).is_ok_and(|file| file.len() > 0)
 }
 
 /// For the executor, which does not trust the tag to stay in the folder.

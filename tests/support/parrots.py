@@ -11,11 +11,17 @@ from .probe import SYSTEM_PYTHON
 from .server import Connection, Received, text, tool
 
 WELL, REJECTING, HANGING_UP = MOODS = ("well", "rejecting", "hanging up")
-FAILURES = ["fail", "fail_in_result", "fail_with_500", "babble"]
+FAILURES = ["fail", "fail_in_result", "fail_with_500", "fail_aloud", "babble"]
 
 SCRIPT = """
 import json, os, sys
-given = f"started with {sys.argv} in {dict(os.environ)}, so with {os.environ['DB'].split(':')[2].split('@')[0]}"
+from urllib.parse import quote, unquote
+password, plain = os.environ["DB"].split(":")[2].split("@")[0], os.environ.get("PLAIN", "")
+as_json = json.dumps(plain, ensure_ascii=False)
+spelt = [plain, json.dumps(plain), as_json, json.dumps(as_json, ensure_ascii=False), as_json.replace("&", r"\\u0026")]
+spelt += [json.dumps(plain).replace("/", r"\\/"), quote(plain, safe=""), password, unquote(password)]
+given = f"started with {sys.argv} in {dict(os.environ)}, so with {' or '.join(spelt)}"
+print(os.environ.get("SIGNER", ""), file=sys.stderr, flush=True)
 print(given, file=sys.stderr, flush=True)
 if "--broken" in sys.argv:
     sys.exit(given)
@@ -80,6 +86,12 @@ class Parrot(Office):
         match "fail" if is_about_others else message.get("params", {}).get("name"):
             case "fail":
                 connection.whole(200, envelope | {"error": error})
+            case "fail_aloud":
+                progress = {"progressToken": message["params"]["_meta"]["progressToken"], "progress": 1}
+                connection.open_stream()
+                connection.event(method="notifications/progress", params=progress | {"message": given})
+                connection.event(method="notifications/message", params={"level": "error", "data": given})
+                connection.event(id=message["id"], error=error)
             case "fail_in_result":
                 connection.whole(200, envelope | {"result": text(given) | {"isError": True}})
             case "fail_with_500":

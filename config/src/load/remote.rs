@@ -2,7 +2,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::{Reader, address};
 use crate::{
-    Grant, OAuth, Remote, Resource,
+    Grant, OAuth, Remote, Resource, credentials,
     document::{self, Located, Text},
     error::Problem,
 };
@@ -28,7 +28,9 @@ pub fn read(reader: &Reader<'_>, url: &Text, server: &document::Server) -> Resul
         return Err(oauth.span.problem("both `oauth` and an `Authorization` header are set", "keep one of the two"));
     }
     // Any header may be a credential.
-    let has_credentials = !headers.is_empty() || server.oauth.is_some();
+    let has_credentials = !headers.is_empty()
+        || server.oauth.is_some()
+        || !credentials::in_url(address::url(reader, url)?.as_str()).is_empty();
     Ok(Remote {
         url: address::guarded_url(reader, url, allow_http || !has_credentials)?,
         headers,

@@ -133,6 +133,7 @@ fn credentials_cross_plain_http_only_on_loopback_or_by_choice() {
     let agent = "mcpServers: {}\nagents: {a: {tools: []}}\njwt:\n- audience: w\n  agents: {x: a}\n  ";
     for text in [
         "mcpServers:\n a:\n  headers: {a: b}\n  url: http://HOST".to_owned(),
+        "mcpServers:\n a:\n  url: http://HOST/mcp?token=abc".to_owned(),
         "mcpServers:\n a:\n  url: https://h\n  oauth: {client_id: a, client_secret: b, token_url: 'http://HOST'}"
             .to_owned(),
         format!("{agent}issuer: http://HOST"),

@@ -2,6 +2,7 @@
 
 mod known;
 mod leased;
+mod spellings;
 
 use std::{borrow::Cow, ops::Range};
 
@@ -38,7 +39,7 @@ pub fn mask(arguments: Json<'_>, known: &Secrets, limit: usize) -> Masked {
 }
 
 impl Secrets {
-    /// Values under 8 bytes are ignored: they would match ordinary text.
+    /// Each is also known escaped. Values under 8 bytes are ignored: they would match ordinary text.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a Secret>) -> Self {
         Self(Known::new(values))
     }

@@ -94,13 +94,18 @@ impl Client {
         Some(text)
     }
 
-    /// An error often quotes the request that failed, credential and all. Nobody writes an error back, so taking that
-    /// out loses nothing, and needs no policy.
-    pub(super) async fn without_credentials(&self, error: Message, from: &Link) -> Result<Message, String> {
-        let issued = Secrets::new(&from.access_token().await);
+    /// For errors and notifications, which often quote a request, credential and all. Nobody writes those back, so
+    /// taking it out loses nothing, and needs no policy.
+    pub(super) async fn without_credentials<'a>(
+        &self,
+        message: &'a Message,
+        from: &Link,
+    ) -> Result<Cow<'a, Message>, String> {
+        let issued = Secrets::new(&Box::pin(from.access_token()).await);
         let find = |text: &str| [self.catalog.credentials.find(text), issued.find(text)].concat();
-        let redacted = long_work::run(error.text().len(), || redact(error.json(), &Redaction::default(), Some(&find)));
-        redacted.map_or(Ok(error), |(text, _)| reparsed(text))
+        let redacted =
+            long_work::run(message.text().len(), || redact(message.json(), &Redaction::default(), Some(&find)));
+        redacted.map_or(Ok(Cow::Borrowed(message)), |(text, _)| reparsed(text).map(Cow::Owned))
     }
 
     /// Refuses a write that would put the mark in place of what a redaction took out.

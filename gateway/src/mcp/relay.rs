@@ -35,8 +35,8 @@ impl Request {
             let message = self.redacted_aside(next, modification).map_err(Failure::Lost)?;
             match message.shape() {
                 Shape::Result | Shape::Error if run::has_failed(&message) || server_tasks::has_failed(&message) => {
-                    let masked = Box::pin(self.client.without_credentials(message, exchange.link())).await;
-                    return masked.map(Heard::Response).map_err(Failure::Lost);
+                    let masked = Box::pin(self.client.without_credentials(&message, exchange.link())).await;
+                    return Ok(Heard::Response(masked.map_err(Failure::Lost)?.into_owned()));
                 }
                 Shape::Result | Shape::Error => {
                     if let Some((session, token)) = self.client.session.as_ref().zip(token)
@@ -56,7 +56,9 @@ impl Request {
                     if message.notice() == Some(Notice::Progress)
                         && exchange.token().is_in(&message, exchange.link()) =>
                 {
-                    if let Some(token) = token {
+                    if let Some(token) = token
+                        && let Ok(message) = Box::pin(self.client.without_credentials(&message, exchange.link())).await
+                    {
                         let edits = [(meta::PROGRESS_TOKEN, Some(token.raw()))];
                         Box::pin(self.client.notify(
                             &self.outlet,
@@ -163,6 +165,8 @@ impl Client {
             return self.put_question(outlet, server, label, link, message).await;
         }
         let Some(notice) = message.notice() else { return };
+        let Ok(masked) = self.without_credentials(message, link).await else { return };
+        let message = &*masked;
         let passes = match notice {
             Notice::Log => level
                 .zip(message.get_str("level").and_then(|level| LogLevel::parse(&level)))

@@ -28,12 +28,11 @@ pub(super) enum Part {
 impl Request {
     /// If what a client says of itself would carry something away, it goes by Warden's name, with no capabilities.
     pub fn with_screened_introduction(self) -> Result<Self, RpcError> {
-        let (holder, keys) = match self.client.era {
-            Era::Modern => (self.message.meta(), [meta::CLIENT_INFO, meta::CLIENT_CAPABILITIES]),
-            Era::Legacy if self.message.method() == "initialize" => {
-                (self.message.body(), ["clientInfo", "capabilities"])
-            }
-            Era::Legacy => return Ok(self),
+        let is_handshake = self.client.era == Era::Legacy && self.message.method() == "initialize";
+        let (holder, keys) = match is_handshake {
+            true => (self.message.body(), ["clientInfo", "capabilities"]),
+            // A legacy request with no session can have these too.
+            false => (self.message.meta(), [meta::CLIENT_INFO, meta::CLIENT_CAPABILITIES]),
         };
         let Some(holder) = holder.filter(|_| self.client.may_leak()) else { return Ok(self) };
         // Together, as a secret may be split between them.
@@ -51,7 +50,7 @@ impl Request {
             })
         };
         let mut params = with(holder, &[(keys[0], crate::IMPLEMENTATION), (keys[1], "{}")]);
-        if let Some(body) = self.message.body().filter(|_| self.client.era == Era::Modern) {
+        if let Some(body) = self.message.body().filter(|_| !is_handshake) {
             params = with(body, &[("_meta", params.as_str())]);
         }
         let text = with(self.message.json(), &[("params", params.as_str())]);

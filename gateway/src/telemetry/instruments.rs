@@ -104,7 +104,7 @@ pub fn gauge(name: &'static str, help: &'static str, read: impl Fn() -> u64 + Se
     meter().u64_observable_gauge(name).with_description(help).with_callback(move |it| it.observe(read(), &[])).build();
 }
 
-/// Publishes the gateway's own levels, and has its secrets masked in exported logs.
+/// Publishes the gateway's own levels, and has its secrets masked in the log.
 pub fn watch(gateway: &'static Gateway) {
     let store = &gateway.store;
     logs::mask_secrets_of(gateway);

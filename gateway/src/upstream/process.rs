@@ -17,7 +17,7 @@ use warden_receipts::Secrets;
 use warden_wire::{TooLarge, lines::Decoder};
 
 use super::Failure;
-use crate::{capacity::PerCaller, graph_file::Owner, identity::Identity, launch, terminal};
+use crate::{capacity::PerCaller, graph_file::Graphs, identity::Identity, launch, terminal};
 
 const MOST_PROCESSES: usize = 256;
 pub const MOST_FOR_A_CALLER: usize = 64;
@@ -40,7 +40,7 @@ pub enum Executors {
 pub struct Spawner {
     executors: Arc<Executors>,
     ticket: String,
-    graph_owner: Option<Owner>,
+    graphs: Option<Graphs>,
     pub leased: warden_config::vault::Leased,
     places: Arc<Semaphore>,
     callers_places: PerCaller<Option<Identity>>,
@@ -102,14 +102,11 @@ impl Spawner {
         Self {
             executors,
             ticket,
-            graph_owner: Owner::of(settings),
+            graphs: Graphs::of(settings),
             leased: settings.leased.clone(),
             places: Arc::new(Semaphore::new(MOST_PROCESSES)),
             callers_places: PerCaller::new(MOST_FOR_A_CALLER),
-            diary: Arc::new(Diary {
-                secrets: Secrets::new(settings.env.values().chain(&settings.credentials())),
-                last_lines: Mutex::default(),
-            }),
+            diary: Arc::new(Diary::of(settings)),
         }
     }
 
@@ -131,7 +128,8 @@ impl Spawner {
             .try_acquire_owned()
             .map_err(|_| Failure::Unreachable(format!("{MOST_PROCESSES} processes of it are running already")))?;
         self.diary.last_lines.lock().clear();
-        let tag = self.graph_owner.as_ref().zip(caller).and_then(|(owner, caller)| owner.tag_for(caller));
+        let tag = self.graphs.as_ref().zip(caller).map_or(Ok(None), |(graphs, caller)| graphs.tag_for(caller));
+        let tag = tag.map_err(Failure::unreachable)?;
         let ticket = launch::with_leased(&launch::with_tag(&self.ticket, tag.as_deref()), leased);
         match self.executors.get()?.start(&ticket, grant).await {
             Ok(process) => Ok((process, [callers_place, place])),
@@ -155,6 +153,14 @@ impl Spawner {
 }
 
 impl Diary {
+    fn of(settings: &warden_config::Process) -> Self {
+        let credentials = settings.credentials();
+        // Output is masked a line at a time, and a private key has many.
+        let lines = settings.env.values().chain(&credentials).flat_map(|value| value.expose().lines());
+        let lines: Vec<_> = lines.map(|line| warden_model::Secret::new(line.trim())).collect();
+        Self { secrets: Secrets::new(settings.env.values().chain(&lines)), last_lines: Mutex::default() }
+    }
+
     /// Runs from the spawn on, as a process whose standard error is full stops.
     pub async fn drain(self: Arc<Self>, server: String, stderr: pipe::Receiver) {
         let mut lines = Lines::new(stderr, LONGEST_LOG_LINE);

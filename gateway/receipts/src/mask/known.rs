@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use warden_model::Secret;
 
+use super::spellings;
+
 const SHORTEST: usize = 8;
 const PIECE: usize = 4;
 const LONGEST_STRIDE: usize = 12;
@@ -23,8 +25,8 @@ pub struct Known {
 
 impl Known {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a Secret>) -> Self {
-        let values = values.into_iter().map(|value| value.expose().as_bytes());
-        let mut sorted: Vec<Box<[u8]>> = values.filter(|value| value.len() >= SHORTEST).map(Box::from).collect();
+        let values = values.into_iter().map(Secret::expose).filter(|value| value.len() >= SHORTEST);
+        let mut sorted: Vec<Box<[u8]>> = values.flat_map(spellings::of).map(|it| it.into_bytes().into()).collect();
         sorted.sort_unstable();
         sorted.dedup();
         let lengths = || sorted.iter().map(|value| value.len());

@@ -20,7 +20,7 @@ use warden_wire::{Era, Revision, bridge, headers::Mirrors};
 use super::{Server, Tool, View, risk_of, shut_out};
 use crate::{
     catalog::{ByEra, Catalog, exposed, reach},
-    graph_file, launch,
+    launch,
     mcp::RootCeiling,
     registry::{Pin, Standing},
     terminal, tls,
@@ -60,12 +60,6 @@ impl<'a> Draft<'a> {
     ) -> miette::Result<Self> {
         if pin.is_none() {
             warnings.push(format!("`{name}` is not pinned, so it offers nothing; review it with `warden pin`"));
-        }
-        if matches!(&settings.transport, Transport::Process(process) if graph_file::is_unowned(process)) {
-            warnings.push(format!(
-                "no agent is given the notes in the `MEMORY_FILE_PATH` of `{name}`; say whose they are with \
-                 `mcpServers.{name}.memory: {{owner: AGENT}}`"
-            ));
         }
         let (manifest, mut standing) = pin.map_or((None, None), |pin| (Some(pin.manifest), pin.standing));
         let signed_tiers = manifest.as_ref().filter(|_| standing.is_some()).map(|manifest| &manifest.tiers);
