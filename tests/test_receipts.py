@@ -302,6 +302,18 @@ def test_a_retired_key_can_add_no_receipt_and_replace_no_log(copy, finished):
     assert "other key" in refusal_to(copy, "serve")
 
 
+def test_a_log_adopts_the_key_that_was_rotated_elsewhere(copy, finished):
+    assert "not been rotated" in refusal_to(copy, "receipts", "rotate", "--adopt")
+    state, new = copy.folder / "state", rotate(copy)
+    shutil.copytree(finished / "state/receipts", state / "receipts", dirs_exist_ok=True)
+    keys = {file: file.read_bytes() for file in (state / "keys").iterdir()}
+    assert "other key" in refusal_to(copy, "serve")
+    assert copy.run("receipts", "rotate", "--adopt").stdout.strip() == new
+    copy.start().stop()
+    assert "9 receipts" in copy.run("receipts", "verify").stdout
+    assert keys == {file: file.read_bytes() for file in (state / "keys").iterdir()}
+
+
 def test_a_rotation_that_was_cut_short_is_finished_by_the_next(copy, finished):
     keys, new = copy.folder / "state/keys", rotate(copy)
     (keys / "receipts.key").rename(keys / "receipts.next")

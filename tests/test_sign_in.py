@@ -155,19 +155,19 @@ def test_the_metadata_is_also_at_the_root_with_the_exact_resource(gateway):
 
 def test_a_token_for_one_servers_endpoint_signs_in_only_there(serve, provider, server):
     def statuses(token):
-        ask = [gateway.modern(name, token).request("tools/list").status for name in ("crm", "payroll", None)]
+        ask = [gateway.modern(name, token).request("tools/list").status for name in ("crm", "sse", None)]
         return [*ask, http("GET", f"{gateway.url}/v1/results", token).status]
 
-    # A public URL may itself look like a server's endpoint.
+    # A public URL may itself look like a server's endpoint, and a server's name like a transport's.
     base = "https://warden.test/mcp/gateway"
-    entries = {name: provider.entry(audience=f"{base}/mcp/{name}", scopes=[name]) for name in ("crm", "payroll")}
+    entries = {name: provider.entry(audience=f"{base}/mcp/{name}", scopes=[name]) for name in ("crm", "sse")}
     servers = {name: {"url": server.url} for name in entries}
     gateway = serve(mcpServers=servers, public_url=base, jwt=[*entries.values(), provider.entry(audience=base)])
-    crm, payroll = (entry["audience"] for entry in entries.values())
+    crm, sse = (entry["audience"] for entry in entries.values())
     assert statuses(provider.token("alice", base)) == [200, 200, 200, 200]
-    assert statuses(provider.token("alice", crm, "crm payroll")) == [200, 401, 401, 401]
-    assert statuses(provider.token("alice", scope="crm payroll", aud=[crm, payroll])) == [200, 200, 401, 401]
-    assert statuses(provider.token("alice", scope="crm", aud=[crm, payroll])) == [200, 403, 401, 401]
+    assert statuses(provider.token("alice", crm, "crm sse")) == [200, 401, 401, 401]
+    assert statuses(provider.token("alice", scope="crm sse", aud=[crm, sse])) == [200, 200, 401, 401]
+    assert statuses(provider.token("alice", scope="crm", aud=[crm, sse])) == [200, 403, 401, 401]
 
     for name, entry in entries.items():
         metadata = http("GET", f"{gateway.url}{METADATA}/mcp/{name}").last

@@ -70,6 +70,8 @@ pub fn admin_key(
 
 pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, Problem> {
     let public_url = reader.optional(&document.public_url, address::public_url)?.map(String::from).unwrap_or_default();
+    let has_sse_server = document.servers.keys().any(|name| &*name.value == "sse");
+    let server_of = |audience: &str| server_at(audience, &public_url, has_sse_server).map(str::to_owned);
     let agents: Vec<&str> = document.agents.keys().map(|name| &*name.value).collect();
     let known: HashSet<&str> = agents.iter().copied().collect();
     let agent = |claimed: &Text, text: &Text| match reader.string(text)? {
@@ -81,7 +83,7 @@ pub fn issuers(reader: &Reader<'_>, document: &Document) -> Result<Vec<Issuer>, 
     };
     let mut seen = HashSet::new();
     let read = |written: &document::Issuer| {
-        let issuer = issuer(reader, written, by_name(&written.agents, agent)?, &public_url)?;
+        let issuer = issuer(reader, written, by_name(&written.agents, agent)?, server_of)?;
         if !seen.insert((issuer.issuer.clone(), issuer.audience.clone())) {
             return Err(written
                 .issuer
@@ -112,7 +114,7 @@ fn issuer(
     reader: &Reader<'_>,
     written: &document::Issuer,
     agents: BTreeMap<String, String>,
-    public_url: &str,
+    server_of: impl Fn(&str) -> Option<String>,
 ) -> Result<Issuer, Problem> {
     let url = |reader: &Reader<'_>, text: &Text| address::guarded_url(reader, text, written.allow_http);
     let claim = |text| Ok(reader.optional(text, Reader::filled)?.unwrap_or_else(|| "sub".to_owned()));
@@ -130,7 +132,7 @@ fn issuer(
     let audience = reader.filled(&written.audience)?;
     let issuer = Issuer {
         issuer,
-        server: server_at(&audience, public_url).map(str::to_owned),
+        server: server_of(&audience),
         audience,
         jwks_url: reader.optional(&written.jwks_url, url)?,
         ca_file: reader.optional(&written.ca_file, Reader::path)?,
@@ -144,9 +146,11 @@ fn issuer(
 }
 
 /// The `SERVER` of an audience that ends in `/mcp/SERVER`. A path that is part of `public_url` names none.
-fn server_at<'a>(audience: &'a str, public_url: &str) -> Option<&'a str> {
+fn server_at<'a>(audience: &'a str, public_url: &str, has_sse_server: bool) -> Option<&'a str> {
     let path = audience.strip_prefix(public_url.trim_end_matches('/')).unwrap_or(audience).trim_end_matches('/');
-    let (rest, server) = path.strip_suffix("/sse").unwrap_or(path).rsplit_once('/')?;
+    // `/mcp/sse` has every server, unless one has that name.
+    let endpoint = path.strip_suffix("/sse").filter(|rest| !(has_sse_server && rest.ends_with("/mcp")));
+    let (rest, server) = endpoint.unwrap_or(path).rsplit_once('/')?;
     (rest.ends_with("/mcp") && !rest.ends_with("://mcp")).then_some(server)
 }
 

@@ -106,3 +106,11 @@ pub fn entries(path: &Path) -> Vec<(String, String)> {
     }
     entries
 }
+
+#[test]
+fn a_byte_order_mark_or_a_stray_byte_hides_no_setting() -> std::io::Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, b"\xef\xbb\xbfregistry=https://npm.example.com\r\n; caf\xe9\r\n")?;
+    assert_eq!(entries(file.path()), [("registry".into(), "https://npm.example.com".into())]);
+    Ok(())
+}

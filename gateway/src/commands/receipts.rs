@@ -49,7 +49,11 @@ pub enum Command {
     /// Delete the oldest files of receipts, so that the rest still verify. The gateway can keep running
     Prune(prune::Options),
     /// Sign receipts with a new key from now on, and print its public half. Stop the gateway first
-    Rotate,
+    Rotate {
+        /// Make no key: hand this log over to the one that was rotated elsewhere and copied here
+        #[arg(long)]
+        adopt: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -73,7 +77,8 @@ pub fn run(config: &Path, command: &Command) -> miette::Result<()> {
         Command::Follow(selection) => read::follow(config, selection),
         Command::Export(selection) => read::export(config, selection),
         Command::Prune(options) => prune::run(&state()?, Config::load_retention(config, &super::environment)?, options),
-        Command::Rotate => rotate::run(&state()?),
+        Command::Rotate { adopt: false } => rotate::run(&state()?),
+        Command::Rotate { adopt: true } => rotate::adopt(&state()?),
         Command::Verify { folder, key, checkpoint } => {
             let keys = if key.is_empty() { state()?.public_keys(Key::Receipts)? } else { key.clone() };
             let folder = folder.clone().map_or_else(|| state().map(|state| state.receipts()), Ok)?;
@@ -93,8 +98,8 @@ fn verify(folder: &Path, keys: &[PublicKey], checkpoint: Option<&Path>) -> miett
 }
 
 /// Another user's files would be closed to the gateway.
-fn require_owner(state: &StateDir) -> miette::Result<()> {
-    let owner = launch::owner(&state.key_file(Key::Receipts, "key"))?.uid;
+fn require_owner(path: &Path) -> miette::Result<()> {
+    let owner = launch::owner(path)?.uid;
     ensure!(owner == rustix::process::geteuid().as_raw(), "run this as user {owner}, who must read what it writes");
     Ok(())
 }

@@ -11,10 +11,10 @@ use super::{
     Failure, Link,
     events::Events,
     link::{number, number_in},
-    process::{Diary, Lines},
+    process::Diary,
     remote::Remote,
 };
-use crate::{detach::FinishAnyway, identity::SignIn};
+use crate::{detach::FinishAnyway, identity::SignIn, lines::Lines};
 
 /// The way out.
 pub enum Duplex {
@@ -24,7 +24,7 @@ pub enum Duplex {
 
 /// The way in.
 pub enum Reader {
-    Pipe { lines: Lines, diary: Arc<Diary>, lease: Arc<Lease>, _places: [OwnedSemaphorePermit; 2] },
+    Pipe { lines: Lines<pipe::Receiver>, diary: Arc<Diary>, lease: Arc<Lease>, _places: [OwnedSemaphorePermit; 2] },
     Events(Events),
 }
 

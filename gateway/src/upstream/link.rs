@@ -23,12 +23,11 @@ use super::{
     confinement::Confinement,
     duplex::{Duplex, Reader},
     leased,
-    process::Lines,
     streamable::Streamable,
     turn::Gate,
     waiters::Waiters,
 };
-use crate::{detach, telemetry::Lifetime};
+use crate::{detach, lines::Lines, telemetry::Lifetime};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -7,17 +7,15 @@ use std::{
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
-    io::AsyncReadExt,
     net::unix::pipe,
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 use warden_enforcer::{Error, Executor, Process};
 use warden_model::Grant;
 use warden_receipts::Secrets;
-use warden_wire::{TooLarge, lines::Decoder};
 
 use super::Failure;
-use crate::{capacity::PerCaller, graph_file::Graphs, identity::Identity, launch, terminal};
+use crate::{capacity::PerCaller, graph_file::Graphs, identity::Identity, launch, lines::Lines, terminal};
 
 const MOST_PROCESSES: usize = 256;
 pub const MOST_FOR_A_CALLER: usize = 64;
@@ -27,7 +25,6 @@ const HANDOVER: Duration = Duration::from_millis(250);
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
 const LAST_WORDS: usize = 12;
 const LONGEST_LOG_LINE: usize = 4096;
-const READ_SIZE: usize = 16 * 1024;
 
 /// The way to the executor.
 pub enum Executors {
@@ -51,13 +48,6 @@ pub struct Spawner {
 pub struct Diary {
     pub secrets: Secrets,
     last_lines: Mutex<VecDeque<String>>,
-}
-
-pub struct Lines {
-    pipe: pipe::Receiver,
-    decoder: Decoder,
-    buffer: Vec<u8>,
-    used: usize,
 }
 
 impl Executors {
@@ -182,25 +172,5 @@ impl Diary {
 
     pub fn last_words(&self) -> String {
         self.last_lines.lock().iter().flat_map(|line| ["\n  | ", line]).collect()
-    }
-}
-
-impl Lines {
-    pub fn new(pipe: pipe::Receiver, limit: usize) -> Self {
-        Self { pipe, decoder: Decoder::new(limit), buffer: Vec::with_capacity(READ_SIZE), used: 0 }
-    }
-
-    pub async fn next(&mut self) -> Option<Result<Vec<u8>, TooLarge>> {
-        loop {
-            let mut rest = &self.buffer[self.used..];
-            let line = self.decoder.next(&mut rest);
-            self.used = self.buffer.len() - rest.len();
-            if line.is_some() {
-                return line;
-            }
-            self.used = 0;
-            self.buffer.clear();
-            self.pipe.read_buf(&mut self.buffer).await.ok().filter(|count| *count > 0)?;
-        }
     }
 }

@@ -21,7 +21,7 @@ pub struct Options {
 pub fn run(state: &StateDir, retention: Retention, options: &Options) -> miette::Result<()> {
     let help = "pass an age, as in `--older-than 90d`, or set `receipt_retention`";
     let age = options.older_than.or(retention.age).ok_or_else(|| miette!(help = help, "what should be pruned?"))?;
-    super::require_owner(state)?;
+    super::require_owner(&state.receipts())?;
     let Pruned { files, bytes, through, kept } = retention::prune(state, retention, age, options.dry_run)?;
     let (verb, megabytes) = (if options.dry_run { "Would prune" } else { "Pruned" }, bytes as f64 / 1e6);
     match files {

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 
-use miette::{IntoDiagnostic, WrapErr, bail};
+use miette::{IntoDiagnostic, WrapErr, bail, miette};
 use warden_model::Secret;
 use warden_receipts::{Error, Log};
 use warden_registry::SigningKey;
@@ -16,7 +16,7 @@ use crate::{
 pub fn run(state: &StateDir) -> miette::Result<()> {
     let [in_force, waiting, public] = ["key", "next", "pub"].map(|ending| state.key_file(Key::Receipts, ending));
     let mut keys = state.public_keys(Key::Receipts)?;
-    super::require_owner(state)?;
+    super::require_owner(&in_force)?;
     let folder = File::open(in_force.with_file_name(".")).into_diagnostic()?;
     folder.lock().into_diagnostic()?;
 
@@ -31,10 +31,7 @@ pub fn run(state: &StateDir) -> miette::Result<()> {
     if !is_resumed && matches!(rotated, Err(Error::InUse(_) | Error::Damaged { .. })) {
         fs::remove_file(&waiting).into_diagnostic()?;
     }
-    if let Err(Error::InUse(_)) = rotated {
-        bail!("a gateway is writing these receipts; stop it first");
-    }
-    rotated.into_diagnostic()?;
+    rotated.map_err(explain)?;
 
     keys.retain(|key| *key != new);
     keys.insert(0, new);
@@ -44,4 +41,25 @@ pub fn run(state: &StateDir) -> miette::Result<()> {
     println!("{new}");
     eprintln!("Whoever verifies these receipts now needs each key in {}, in that order.", public.display());
     Ok(())
+}
+
+/// For keys that are read-only, or that replicas share. It writes only to the log.
+pub fn adopt(state: &StateDir) -> miette::Result<()> {
+    let (key, keys) = (state.signing_key(Key::Receipts)?, state.public_keys(Key::Receipts)?);
+    let former = match keys[..] {
+        [newest, former, ..] if newest == key.public() => former,
+        _ => bail!(help = "copy both `receipts.key` and `receipts.pub` here", "these keys have not been rotated"),
+    };
+    super::require_owner(&state.receipts())?;
+    let new = key.public();
+    Log::rotate(&state.receipts(), former, key).map_err(explain)?;
+    println!("{new}");
+    Ok(())
+}
+
+fn explain(error: Error) -> miette::Report {
+    match error {
+        Error::InUse(_) => miette!("a gateway is writing these receipts; stop it first"),
+        other => miette::Report::from_err(other),
+    }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use dashmap::DashMap;
-use futures_util::future::try_join_all;
+use futures_util::{TryStreamExt, stream::FuturesUnordered};
 use parking_lot::RwLock;
 use rustls::ClientConfig;
 
@@ -191,7 +191,8 @@ async fn inspect(link: &Link, seals: &Seals) -> Result<(), StoreError> {
         let ask = seals.show(&place, Ask { op: Op::Inspect, ..Ask::default() });
         checked(link, link.run_aside(&place.script(&ask, Vec::new())).await)
     };
-    try_join_all(Place::parts().map(inspect)).await.map(drop)
+    // The first failure in time is the cause. It breaks the link, and so fails the rest.
+    Place::parts().map(inspect).collect::<FuturesUnordered<_>>().try_for_each(|_| async { Ok(()) }).await
 }
 
 fn checked(link: &Link, reply: Result<Vec<String>, String>) -> Result<Answer, StoreError> {
