@@ -3,8 +3,10 @@
 mod effects;
 mod footprint;
 mod grant;
+mod log;
 mod memory;
 mod objective;
+mod options;
 mod policy;
 mod proxies;
 mod replicas;
@@ -16,7 +18,6 @@ mod spawn;
 mod stdio;
 mod tasks;
 mod verify;
-mod watchtower;
 
 use std::{cell::RefCell, env, path::PathBuf, time::Duration};
 
@@ -65,6 +66,8 @@ pub enum Table {
     Footprint,
     /// The speed and memory of `warden receipts verify`
     Verify,
+    /// Searching, exporting and replaying a million receipts
+    Log,
     /// 100 servers with 5,000 tools against one
     Scale,
     /// Opening, checking and closing Warden tasks, and keeping 100,000
@@ -77,8 +80,8 @@ pub enum Table {
     Memory,
     /// Round trips and CPU for a call, with one and three replicas on Redis
     Replicas,
-    /// A call with WatchTower and without
-    Watchtower,
+    /// A call without WatchTower, and with events for a SIEM
+    Options,
     /// What a grant adds to a call. Needs root
     Grant,
     /// A call to a new, confined process, against bubblewrap. Needs root
@@ -135,12 +138,13 @@ impl Bench {
             Table::Effects => effects::print(self),
             Table::Footprint => footprint::print(self, scratch).await,
             Table::Verify => verify::print(self, scratch).await,
+            Table::Log => log::print(self, scratch).await,
             Table::Scale => scale::print(self, scratch).await,
             Table::Tasks => tasks::print(self, scratch).await,
             Table::Revocation => revocation::print(self, scratch).await,
             Table::Memory => memory::print(self, scratch).await,
             Table::Replicas => replicas::print(self, scratch).await,
-            Table::Watchtower => watchtower::print(self, scratch).await,
+            Table::Options => options::print(self, scratch).await,
             Table::Grant => grant::print(self, scratch).await,
             Table::Soak => soak::print(self, scratch).await,
             Table::Spawn => spawn::print(self, scratch).await,

@@ -6,7 +6,7 @@ use std::{
     io::{BufRead, BufReader},
     net::SocketAddr,
     path::PathBuf,
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     thread,
     time::Duration,
 };
@@ -103,7 +103,10 @@ impl Warden {
     }
 
     fn spawn(&self, words: &[&str]) -> Result<Child> {
-        self.cores.spawn(process::piped(Command::new(&self.binary).args(words).current_dir(&self.folder)), Core::Both)
+        let mut command = Command::new(&self.binary);
+        // An export is larger than the log.
+        process::piped(command.args(words).current_dir(&self.folder)).stdout(Stdio::null());
+        self.cores.spawn(&mut command, Core::Both)
     }
 
     pub fn count_receipts(&self) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! What WatchTower adds to a call, with its consumer.
+//! What the consumers off a call's path add to its CPU.
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -9,18 +9,21 @@ use crate::{
     report::{self, figure, micros},
 };
 
-const MODES: [&str; 2] = ["enforce", "disabled"];
-
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
-    report::heading("WatchTower", &["Mode", "CPU for a call", "Calls a second"]);
+    report::heading("WatchTower and the SIEM", &["Set-up", "CPU for a call", "Calls a second"]);
+    let options = [
+        ("The defaults", "watchtower", json!({"mode": "enforce"})),
+        ("Without WatchTower", "watchtower", json!({"mode": "disabled"})),
+        ("With OCSF events to a file", "siem", json!({"file": "events.jsonl"})),
+    ];
     let mut subjects = Vec::new();
-    for mode in MODES {
+    for (_, key, value) in &options {
         let warden = bench.pin_echo(scratch)?;
-        warden.edit(|config| config["watchtower"] = json!({"mode": mode}))?;
+        warden.edit(|config| config[key] = value.clone())?;
         subjects.push(serve_echo(&warden).await?);
     }
-    for (mode, figures) in MODES.into_iter().zip(bench.compare(&subjects, BUSY).await?) {
-        report::row(&[mode, &micros(figures.cpu), &figure(figures.calls_a_second, 0, "")]);
+    for ((name, ..), figures) in options.iter().zip(bench.compare(&subjects, BUSY).await?) {
+        report::row(&[name, &micros(figures.cpu), &figure(figures.calls_a_second, 0, "")]);
     }
     Ok(())
 }

@@ -47,7 +47,7 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
 }
 
 /// Adds about this many receipts. A call leaves two.
-async fn write(warden: &Warden, workload: Workload, receipts: usize) -> Result {
+pub async fn write(warden: &Warden, workload: Workload, receipts: usize) -> Result {
     let (subject, mut written) = (serve_echo(warden).await?, 0.0);
     while written < receipts as f64 {
         written += 2.0 * subject.round(workload, SPELL).await?.calls_a_second * SPELL.as_secs_f64();

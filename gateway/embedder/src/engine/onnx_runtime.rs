@@ -33,7 +33,9 @@ impl OnnxRuntime {
         let environment = environment(library)?;
         let session = || -> ort::Result<Session> {
             // With one thread there is no pool to spin: the work is done on the caller's.
-            Session::builder(&environment)?.with_intra_threads(1)?.with_inter_threads(1)?.commit_from_memory(model)
+            let builder = Session::builder(&environment)?.with_intra_threads(1)?.with_inter_threads(1)?;
+            // A plan of memory for each length of text costs megabytes, and saves no time.
+            builder.with_memory_pattern(false)?.commit_from_memory(model)
         };
         Ok(Self { session: Mutex::new(session()?), interruptible: RunOptions::new()?, urgent: AtomicUsize::new(0) })
     }
