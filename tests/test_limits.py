@@ -216,8 +216,9 @@ def test_a_file_in_base64_is_not_taken_for_a_long_path(client):
     content = base64.b64encode(random.Random(0).randbytes(20_000)).decode()
     for file in [content, f"data:image/png;base64,{content}"]:
         assert client.call("act", {"file": file}).text == "Done."
-    for path in [f"{content}/../a", "/proc/self/root" * 300 + "/etc/passwd"]:
+    for path in [f"{content}/../a", f"data:/../a/;base64,{content}", "/proc/self/root" * 300 + "/etc/passwd"]:
         assert "4,096 bytes" in client.call("act", {"file": path}).refusal
+    assert "4,096 bytes" in client.call("act", {"path": content}).refusal
 
 
 def test_one_call_stores_a_limited_number_of_lines(client):

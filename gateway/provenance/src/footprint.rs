@@ -40,7 +40,7 @@ impl Footprint {
             // A server opens what it takes for a path, however much that looks like something else.
             let is_url = text.contains("://") && !text.contains("..");
             let is_path = argument.role == Role::Path || argument.is_named_path(is_about_files) && !is_url;
-            if is_path && !is_upload(text) {
+            if is_path && !(argument.is_named_file() && is_upload(text)) {
                 let is_read = only_reads || argument.is_base() || keeps_source && !argument.is_destination();
                 let paths = if is_read { &mut footprint.reads } else { &mut footprint.writes };
                 paths.extend(path_of(text));
@@ -127,6 +127,8 @@ fn patched_files(line: &str) -> impl Iterator<Item = PathBuf> {
 fn is_upload(text: &str) -> bool {
     let data = || text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")).map_or(text, |parts| parts.1);
     text.len() > LONGEST_PATH
+        && !text.contains("..")
+        && !text.contains('\0')
         && data().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_\r\n".contains(&byte))
         && data().split('/').any(|name| name.len() > LONGEST_NAME)
 }

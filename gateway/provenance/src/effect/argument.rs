@@ -84,6 +84,11 @@ impl<'a> Argument<'a> {
         PATH_KEYS.contains(&last) || is_about_files && matches!(last, "source" | "src" | "destination" | "dest" | "dst")
     }
 
+    /// Tools take a path under such a key, or the file's content.
+    pub fn is_named_file(&self) -> bool {
+        matches!(self.key.last().map(String::as_str), Some("file" | "files"))
+    }
+
     /// The folder that the call works in.
     pub fn is_base(&self) -> bool {
         matches!(self.key.first().map(String::as_str), Some("cwd" | "repo" | "workdir" | "working"))
