@@ -76,6 +76,7 @@ def test_an_agent_cannot_write_a_plan_or_leave_one_by_delegating(gateway):
         ({"plan": {"steps": [{"tools": ["crm/refnud"]}]}}, "`crm/refnud` matches no tool"),
         ({"plan": {"steps": [REFUND]}, "tools": ["mail/*"]}, "`crm/refund` matches no tool that this task may call"),
         ({"plan": {"steps": [{"tools": ["mail/send"], "args": {"bcc": None}}]}}, "has an argument `bcc`"),
+        ({"plan": {"$serde_json::private::RawValue": "{}"}}, "which serde_json reserves"),
         ({"plan": {"steps": [LOOK], "departures": "allow"}}, "expected one of `hold`, `deny`, `report`"),
     ],
 )

@@ -130,7 +130,7 @@ def test_pins_can_be_renewed_and_cards_sign_in(sample):
 @pytest.mark.parametrize(
     ("file", "this", "later", "words"),
     [
-        ("keys/receipts.key", "key1.", "key2.", "format 1"),
+        ("keys/receipts.key", "key1.", "key2.", "format 2"),
         ("manifests/office.json", '"format": 1', '"format": 2', "format 2"),
     ],
 )

@@ -32,7 +32,8 @@ pub fn in_header(name: &str, value: &str) -> Vec<Secret> {
 /// A header's token, without `Bearer` or the like in front.
 pub fn without_scheme(value: &str) -> &str {
     let is_scheme_and_token = |(scheme, token): &(&str, &str)| !scheme.contains('=') && !token.contains(' ');
-    value.split_once(' ').filter(is_scheme_and_token).map_or(value, |(_, token)| token)
+    let parts = value.split_once(' ').map(|(scheme, token)| (scheme, token.trim()));
+    parts.filter(is_scheme_and_token).map_or(value, |(_, token)| token)
 }
 
 pub fn in_url(url: &str) -> Vec<Secret> {

@@ -6,6 +6,7 @@ mod config;
 mod envelope;
 mod framing;
 mod json;
+mod jwt;
 mod receipts;
 mod sandbox;
 mod signed;
@@ -16,6 +17,7 @@ pub use self::{
     envelope::envelope,
     framing::{sse, stdio},
     json::json,
+    jwt::jwt,
     receipts::receipts,
     sandbox::{address, dns, executor},
     signed::{statement, token},
@@ -36,7 +38,8 @@ mod tests {
     }
 
     each_passes_its_seeds!(
-        address, command, config, dns, envelope, executor, json, masking, receipts, sse, statement, stdio, text, token
+        address, command, config, dns, envelope, executor, json, jwt, masking, receipts, sse, statement, stdio, text,
+        token
     );
 
     fn replay(name: &str, target: fn(&[u8])) {

@@ -95,7 +95,7 @@ impl Adviser {
 
 /// Nothing is searched for in the text, as a model may quote a verdict from the call's arguments.
 fn read(response: &[u8]) -> (Answer, String) {
-    let response: Value = serde_json::from_slice(response).unwrap_or_default();
+    let response: Value = warden_model::json::deserialize(response).unwrap_or_default();
     let content = response["choices"][0]["message"]["content"].as_str().unwrap_or_default().trim();
     let fenced = content.strip_prefix("```json").and_then(|rest| rest.strip_suffix("```"));
     // serde would read an array as the fields in order.

@@ -54,7 +54,7 @@ impl Answer {
 
     /// The parser's error is dropped, as it quotes the body.
     pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(&self.body).ok()
+        warden_model::json::deserialize(&self.body).ok()
     }
 }
 

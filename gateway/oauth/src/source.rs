@@ -32,6 +32,12 @@ pub struct Subject<'a> {
     pub token: &'a str,
 }
 
+impl Subject<'_> {
+    fn caller(&self) -> [String; 3] {
+        [self.issuer, self.user, self.agent].map(str::to_owned)
+    }
+}
+
 impl TokenSource {
     /// Nothing is read or sent until a token is wanted.
     pub fn new(oauth: &OAuth, server: &Url, ca_file: Option<&Path>) -> Self {
@@ -58,6 +64,12 @@ impl TokenSource {
         self.gateway.token(&self.endpoint, None).await
     }
 
+    /// Those that a request on `subject`'s behalf may have carried. Nothing is fetched.
+    pub fn recent_tokens(&self, subject: Option<Subject<'_>>) -> Vec<Secret> {
+        let exchanged = subject.and_then(|subject| self.callers.peek(&subject.caller()));
+        exchanged.as_deref().unwrap_or(&self.gateway).recent_tokens()
+    }
+
     /// Forgets a token that the server answered 401 to. One that has since replaced it is kept.
     pub fn reject(&self, token: &Secret) {
         self.gateway.reject(token);
@@ -68,8 +80,7 @@ impl TokenSource {
     }
 
     async fn exchange(&self, subject: Subject<'_>) -> Result<Secret, Error> {
-        let caller = [subject.issuer, subject.user, subject.agent].map(str::to_owned);
-        let Ok(slot) = self.callers.get_or_insert_with(&caller, || Ok::<_, Infallible>(Arc::default()));
+        let Ok(slot) = self.callers.get_or_insert_with(&subject.caller(), || Ok::<_, Infallible>(Arc::default()));
         slot.token(&self.endpoint, Some(subject.token)).await
     }
 }

@@ -139,7 +139,7 @@ impl NewTask {
         }
         let request = match body.trim_ascii_start().first() {
             None => Ok(Self::default()),
-            Some(b'{') => serde_json::from_slice(body),
+            Some(b'{') => warden_model::json::deserialize(body),
             // serde would read an array as the fields in order.
             Some(_) => Err(serde::de::Error::custom("the body must be a JSON object")),
         };

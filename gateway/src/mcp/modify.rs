@@ -96,12 +96,12 @@ impl Client {
 
     /// For errors and notifications, which often quote a request, credential and all. Nobody writes those back, so
     /// taking it out loses nothing, and needs no policy.
-    pub(super) async fn without_credentials<'a>(
+    pub(super) fn without_credentials<'a>(
         &self,
         message: &'a Message,
         from: &Link,
     ) -> Result<Cow<'a, Message>, String> {
-        let issued = Secrets::new(&Box::pin(from.access_token()).await);
+        let issued = Secrets::new(&from.access_tokens());
         let find = |text: &str| [self.catalog.credentials.find(text), issued.find(text)].concat();
         let redacted =
             long_work::run(message.text().len(), || redact(message.json(), &Redaction::default(), Some(&find)));

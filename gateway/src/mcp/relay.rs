@@ -35,7 +35,7 @@ impl Request {
             let message = self.redacted_aside(next, modification).map_err(Failure::Lost)?;
             match message.shape() {
                 Shape::Result | Shape::Error if run::has_failed(&message) || server_tasks::has_failed(&message) => {
-                    let masked = Box::pin(self.client.without_credentials(&message, exchange.link())).await;
+                    let masked = self.client.without_credentials(&message, exchange.link());
                     return Ok(Heard::Response(masked.map_err(Failure::Lost)?.into_owned()));
                 }
                 Shape::Result | Shape::Error => {
@@ -57,7 +57,7 @@ impl Request {
                         && exchange.token().is_in(&message, exchange.link()) =>
                 {
                     if let Some(token) = token
-                        && let Ok(message) = Box::pin(self.client.without_credentials(&message, exchange.link())).await
+                        && let Ok(message) = self.client.without_credentials(&message, exchange.link())
                     {
                         let edits = [(meta::PROGRESS_TOKEN, Some(token.raw()))];
                         Box::pin(self.client.notify(
@@ -165,7 +165,7 @@ impl Client {
             return self.put_question(outlet, server, label, link, message).await;
         }
         let Some(notice) = message.notice() else { return };
-        let Ok(masked) = self.without_credentials(message, link).await else { return };
+        let Ok(masked) = self.without_credentials(message, link) else { return };
         let message = &*masked;
         let passes = match notice {
             Notice::Log => level

@@ -135,7 +135,8 @@ fn without_url(error: reqwest::Error) -> miette::Report {
 }
 
 fn check_bulk(answer: &[u8], sent: usize) -> miette::Result<()> {
-    let Some(answer) = serde_json::from_slice::<BulkAnswer>(answer).ok().filter(|it| it.items.len() == sent) else {
+    let Some(answer) = warden_model::json::deserialize::<BulkAnswer>(answer).ok().filter(|it| it.items.len() == sent)
+    else {
         bail!("its answer is not the bulk API's; `siem.url` should end in `/INDEX/_bulk`");
     };
     // 409 says that it has the event already.

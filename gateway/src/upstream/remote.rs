@@ -147,18 +147,23 @@ impl Remote {
 }
 
 impl super::Link {
-    /// The OAuth token that its requests carry, if any.
-    pub async fn access_token(&self) -> Option<Secret> {
-        let (Dialer::Streamable(remote) | Dialer::HttpSse(remote)) = &self.upstream.dialer else { return None };
-        access_token(remote.tokens.as_ref()?, self.hello.sign_in.as_ref()).await.ok()
+    /// The OAuth tokens that its requests may have carried.
+    pub fn access_tokens(&self) -> Vec<Secret> {
+        let (Dialer::Streamable(remote) | Dialer::HttpSse(remote)) = &self.upstream.dialer else { return Vec::new() };
+        let Some(source) = &remote.tokens else { return Vec::new() };
+        let sign_in = self.hello.sign_in.as_ref();
+        let jwt = sign_in.and_then(|sign_in| sign_in.jwt.lock().clone());
+        source.recent_tokens(sign_in.and_then(|sign_in| subject(sign_in, jwt.as_ref())))
     }
 }
 
 async fn access_token(source: &TokenSource, sign_in: Option<&Arc<SignIn>>) -> Result<Secret, Failure> {
     let Some(sign_in) = sign_in else { return source.gateway_token().await.map_err(Failure::unreachable) };
-    let (agent, jwt) = (&sign_in.identity.agent, sign_in.jwt.lock().clone());
-    let subject = sign_in.identity.user.as_ref().zip(jwt.as_ref());
-    let subject =
-        subject.map(|(user, jwt)| Subject { issuer: &user.issuer, user: &user.name, agent, token: jwt.expose() });
-    source.token(subject).await.map_err(Failure::unreachable)
+    let jwt = sign_in.jwt.lock().clone();
+    source.token(subject(sign_in, jwt.as_ref())).await.map_err(Failure::unreachable)
+}
+
+fn subject<'a>(sign_in: &'a SignIn, jwt: Option<&'a Secret>) -> Option<Subject<'a>> {
+    let user = sign_in.identity.user.as_ref()?;
+    Some(Subject { issuer: &user.issuer, user: &user.name, agent: &sign_in.identity.agent, token: jwt?.expose() })
 }

@@ -87,7 +87,7 @@ impl Api {
         }
         let text = bounded::read(&mut response, LARGEST_ANSWER).await.map_err(unreachable)?;
         let text = text.ok_or_else(|| Error::Unusable("Vault sent more than 2 MiB".into()))?;
-        let answer = if text.is_empty() { Ok(Answer::default()) } else { serde_json::from_slice(&text) };
+        let answer = if text.is_empty() { Ok(Answer::default()) } else { warden_model::json::deserialize(&text) };
         answer.map_err(|_| Error::Unusable("`vault.url` did not answer as Vault does".into()))
     }
 }

@@ -30,6 +30,8 @@ struct State {
 
 struct Held {
     token: Secret,
+    /// It may still be valid, and in a request that is under way.
+    replaced: Option<Secret>,
     renew_at: Instant,
     drop_at: Instant,
     rejected: AtomicBool,
@@ -69,6 +71,10 @@ impl Slot {
         }
     }
 
+    pub fn recent_tokens(&self) -> Vec<Secret> {
+        self.0.get().held.iter().flat_map(|held| held.replaced.iter().chain([&held.token])).cloned().collect()
+    }
+
     pub fn reject(&self, token: &Secret) {
         if let Some(held) = self.0.get().held.as_ref().filter(|held| held.token == *token) {
             held.rejected.store(true, Ordering::Relaxed);
@@ -83,7 +89,8 @@ async fn request(endpoint: Arc<Endpoint>, subject_token: Option<Secret>, old: Op
         Ok((token, lifetime)) => {
             let renew_at = asked + lifetime * 3 / 4;
             let drop_at = asked + lifetime - MARGIN.min(lifetime / 10);
-            let held = Held { token, renew_at, drop_at, rejected: AtomicBool::new(false) };
+            let replaced = old.map(|old| old.token.clone());
+            let held = Held { token, replaced, renew_at, drop_at, rejected: AtomicBool::new(false) };
             State { held: Some(Arc::new(held)), failure: None }
         }
         Err(error) => {

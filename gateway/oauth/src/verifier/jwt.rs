@@ -1,6 +1,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde_json::{Map, Value};
+use warden_model::json::deserialize;
 
 use super::Rejection;
 
@@ -45,5 +46,5 @@ pub fn former_name(algorithm: &str) -> &str {
 
 fn object(part: &str) -> Option<Value> {
     let json = BASE64_URL_SAFE_NO_PAD.decode(part).ok()?;
-    serde_json::from_slice::<Map<_, _>>(&json).ok().map(Value::Object)
+    deserialize::<Map<_, _>>(&json).ok().map(Value::Object)
 }

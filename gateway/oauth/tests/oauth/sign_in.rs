@@ -108,8 +108,10 @@ async fn text_that_is_no_jwt_is_refused() {
     let verifier = Verifier::new(&[]).unwrap();
     let header = encoded(&json!({"alg": "RS256"}));
     let deep = BASE64_URL_SAFE_NO_PAD.encode(r#"{"a":"#.repeat(4000));
-    let parts = [format!("{header}.{deep}.x"), format!("{header}.{}.x", encoded(&json!([])))];
-    for text in ["", ".", "..", "é.é.é", "a.b.c.d.e", &parts[0], &parts[1]] {
+    // serde_json would read the string as JSON, with a fresh limit on depth.
+    let reserved = encoded(&json!({"a": {"$serde_json::private::RawValue": "[]"}}));
+    let parts = [deep, reserved, encoded(&json!([]))].map(|claims| format!("{header}.{claims}.x"));
+    for text in ["", ".", "..", "é.é.é", "a.b.c.d.e", &parts[0], &parts[1], &parts[2]] {
         assert_eq!(refusal(&verifier, text).await, "the token is not a JWT");
     }
     assert_eq!(refusal(&verifier, &"a".repeat(40_000)).await, "the token is longer than 32 KiB");

@@ -131,6 +131,7 @@ async fn a_token_is_renewed_in_the_background_and_used_until_it_expires() {
     skip(760).await;
     assert_eq!(token().await.unwrap(), "first");
     eventually(async || token().await.unwrap() == "second").await;
+    assert_eq!(source.recent_tokens(None), ["first", "second"].map(Secret::new), "a server may yet quote either");
 
     answer(&provider, 503, json!({})).await;
     skip(760).await;

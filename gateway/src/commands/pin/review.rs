@@ -190,5 +190,6 @@ fn outline(path: &str, value: Json<'_>, out: &mut String) {
 }
 
 fn pretty(json: &str) -> String {
-    serde_json::from_str::<Value>(json).map_or_else(|_| json.to_owned(), |value| format!("{value:#}\n"))
+    warden_model::json::deserialize::<Value>(json.as_bytes())
+        .map_or_else(|_| json.to_owned(), |value| format!("{value:#}\n"))
 }

@@ -90,5 +90,5 @@ impl Output {
 }
 
 fn parse(line: &[u8]) -> Value {
-    serde_json::from_slice(line).unwrap_or_default()
+    warden_model::json::deserialize(line).unwrap_or_default()
 }
