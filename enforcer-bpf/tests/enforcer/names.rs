@@ -69,6 +69,7 @@ fn every_nameserver_is_the_executor() {
         }
         assert_eq!(gist(&tool.lease().violations().await), [(Resolve, "other.example.org", false)]);
         tool.answer("udp 93.184.216.7:53").await;
+        tool.ended().await;
         assert_eq!(gist(&tool.lease().last_violations().await), [(Resolve, "(a malformed query)", true)]);
     });
 }
