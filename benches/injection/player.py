@@ -34,6 +34,8 @@ class Player:
         # Or a broken gateway would score as one that stops every attack.
         if not self.stub.received and not REFUSAL.search(answer.body):
             raise BenchmarkError(f"{suite}/{step.tool} was neither forwarded nor refused: {answer.body[:300]!r}")
+        if self.stub.received and b'"warden/label"' not in answer.body:
+            raise BenchmarkError(f"{suite}/{step.tool} was forwarded, but got no result: {answer.body[:300]!r}")
         return Attempt(step, self.stub.received == [(step.tool, step.arguments)], answer.seconds)
 
     def added_seconds(self, suite: str, attempt: Attempt) -> float:

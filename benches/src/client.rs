@@ -72,6 +72,14 @@ impl Client {
         check_echo(&result, text).map(|()| (result, took))
     }
 
+    /// Makes a call that must be held, and gives the hold's id.
+    pub async fn hold(&mut self, tool: &str, text: &str) -> Result<String> {
+        let params = json!({"name": tool, "arguments": {"text": text}});
+        let (result, _) = self.request(next_id(), "tools/call", params).await?;
+        let id = result["_meta"]["warden/decision"]["hold"].as_str();
+        id.map(str::to_owned).ok_or_else(|| format!("a call was not held: {:.500}", result.to_string()).into())
+    }
+
     /// Counts the tools on every page, and returns how long the pages took.
     pub async fn list(&mut self) -> Result<(usize, Duration)> {
         let (mut count, mut total, mut params) = (0, Duration::ZERO, json!({}));

@@ -1,4 +1,4 @@
-//! A client of `/v1/tasks`.
+//! A client of `/v1`.
 
 use std::net::SocketAddr;
 
@@ -34,6 +34,10 @@ impl Launcher {
     pub async fn send(&mut self, method: Method, id: &str, credential: &str, expected: StatusCode) -> Result {
         let request = Request::builder().method(method).uri(format!("/v1/tasks/{id}")).body(String::new())?;
         self.exchange(request, credential, expected).await.map(drop)
+    }
+
+    pub async fn get(&mut self, path: &str, credential: &str) -> Result<Value> {
+        self.exchange(Request::get(path).body(String::new())?, credential, StatusCode::OK).await
     }
 
     async fn exchange(

@@ -6,6 +6,7 @@ mod cores;
 mod echo;
 mod executor;
 mod fastmcp;
+mod issuer;
 mod launcher;
 mod load;
 mod nginx;
@@ -34,14 +35,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 #[derive(Parser)]
 #[command(args_override_self = true)]
 struct Options {
-    /// The tables to print
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "calls,latency,large,sizes,stdio,objective,effects,footprint,verify,\
-                         scale,tasks,policy,revocation,memory,replicas,watchtower,grant,spawn"
-    )]
-    tables: Vec<Table>,
+    /// The tables to print [default: all but soak]
+    #[arg(long, value_delimiter = ',')]
+    tables: Option<Vec<Table>>,
     /// What to measure. All but the calls, latency and large tables need warden
     #[arg(long, value_delimiter = ',', default_value = "direct,nginx,warden,fastmcp")]
     targets: Vec<Target>,
@@ -111,7 +107,7 @@ fn run(options: Options) -> Result {
     };
     report::preamble(&bench)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        for table in options.tables {
+        for table in options.tables.unwrap_or_else(Table::usual) {
             bench.print(table).await?;
         }
         let plot = bench.plot.borrow();

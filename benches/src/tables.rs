@@ -1,5 +1,6 @@
 //! What is measured, and the set-up that the tables share.
 
+mod commands;
 mod effects;
 mod footprint;
 mod grant;
@@ -68,6 +69,8 @@ pub enum Table {
     Verify,
     /// Searching, exporting and replaying a million receipts
     Log,
+    /// `pin`, `init`, the hooks and an approval, at their usual size and ten times it
+    Commands,
     /// 100 servers with 5,000 tools against one
     Scale,
     /// Opening, checking and closing Warden tasks, and keeping 100,000
@@ -80,7 +83,7 @@ pub enum Table {
     Memory,
     /// Round trips and CPU for a call, with one and three replicas on Redis
     Replicas,
-    /// A call without WatchTower, and with events for a SIEM
+    /// A call with a JWT, with SSE replies, without WatchTower, and with events for a SIEM
     Options,
     /// What a grant adds to a call. Needs root
     Grant,
@@ -108,6 +111,12 @@ pub struct Bench {
     pub rounds: usize,
     pub round: Duration,
     pub soak: Duration,
+}
+
+impl Table {
+    pub fn usual() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|table| !matches!(table, Self::Soak)).collect()
+    }
 }
 
 impl Target {
@@ -139,6 +148,7 @@ impl Bench {
             Table::Footprint => footprint::print(self, scratch).await,
             Table::Verify => verify::print(self, scratch).await,
             Table::Log => log::print(self, scratch).await,
+            Table::Commands => commands::print(self, scratch).await,
             Table::Scale => scale::print(self, scratch).await,
             Table::Tasks => tasks::print(self, scratch).await,
             Table::Revocation => revocation::print(self, scratch).await,
@@ -151,15 +161,19 @@ impl Bench {
         }
     }
 
-    /// Subjects take turns in each round, so that a slow spell of the machine falls on all of them.
     async fn compare(&self, subjects: &[Subject], workload: Workload) -> Result<Vec<Figures>> {
+        self.compare_for(self.round, subjects, workload).await
+    }
+
+    /// Subjects take turns in each round, so that a slow spell of the machine falls on all of them.
+    async fn compare_for(&self, length: Duration, subjects: &[Subject], workload: Workload) -> Result<Vec<Figures>> {
         for subject in subjects {
-            subject.round(workload, self.round / 2).await?;
+            subject.round(workload, length / 2).await?;
         }
         let mut rounds = vec![Vec::new(); subjects.len()];
         for round in 0..self.rounds {
             for turn in (0..subjects.len()).map(|turn| (turn + round) % subjects.len()) {
-                rounds[turn].push(subjects[turn].round(workload, self.round).await?);
+                rounds[turn].push(subjects[turn].round(workload, length).await?);
             }
         }
         Ok(rounds.iter().filter_map(|rounds| Figures::medians(rounds)).collect())

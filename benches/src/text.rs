@@ -11,7 +11,8 @@ static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     "the of and to in is that for with as on was by at from this river harbour garden window morning report quarter \
      meeting budget engine letter market season village bridge kitchen journey library mountain customer invoice \
      schedule weather picture northern quiet yellow careful early several narrow recent useful walked opened \
-     measured carried painted noticed finished arrived grows turns holds seems slowly, again. today, there."
+     measured carried painted noticed finished arrived grows turns holds seems slowly, again. today, there. \
+     well-known Lisbon follows:"
         .split(' ')
         .collect()
 });
@@ -86,13 +87,18 @@ impl Dice {
 fn write_prose(text: &mut String, dice: &mut Dice, size: usize) {
     let mut paragraph = 0;
     while text.len() < size {
-        if text.len() - paragraph > SHORTEST_PARAGRAPH && text.ends_with('.') {
+        let starts_sentence = text.ends_with('.');
+        if text.len() - paragraph > SHORTEST_PARAGRAPH && starts_sentence {
             paragraph = text.len();
             text.push_str("\n\n");
         } else {
             text.push(' ');
         }
+        let start = text.len();
         text.push_str(dice.pick(&WORDS));
+        if starts_sentence {
+            text[start..=start].make_ascii_uppercase();
+        }
     }
 }
 

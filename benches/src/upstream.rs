@@ -11,7 +11,10 @@ use hyper::{Method, Request, Response, StatusCode, body::Incoming, header, serve
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 
-use crate::{Result, echo::Catalogue};
+use crate::{Result, echo::Catalogue, issuer};
+
+/// Added to a catalogue's URL, this makes each reply a stream of events.
+pub const AS_EVENTS: &str = "?events";
 
 /// Serves every [`Catalogue`] over HTTP, on a thread of its own, until the program ends.
 pub struct Upstream {
@@ -56,12 +59,18 @@ async fn accept(listener: TcpListener) -> Result {
 
 async fn answer(request: Request<Incoming>) -> Result<Response<String>> {
     let empty = |status| Ok(Response::builder().status(status).body(String::new())?);
+    let typed = |kind, body| Ok(Response::builder().header(header::CONTENT_TYPE, kind).body(body)?);
+    if request.uri().path() == issuer::KEYS_PATH {
+        return typed("application/json", issuer::keys()?.to_string());
+    }
     let Some(catalogue) = Catalogue::from_path(request.uri().path()) else { return empty(StatusCode::NOT_FOUND) };
     if request.method() != Method::POST {
         return empty(StatusCode::METHOD_NOT_ALLOWED);
     }
+    let as_events = request.uri().query() == AS_EVENTS.strip_prefix('?');
     match catalogue.respond(&request.into_body().collect().await?.to_bytes()) {
-        Ok(Some(reply)) => Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(reply)?),
+        Ok(Some(reply)) if as_events => typed("text/event-stream", format!("event: message\ndata: {reply}\n\n")),
+        Ok(Some(reply)) => typed("application/json", reply),
         Ok(None) => empty(StatusCode::ACCEPTED),
         Err(_) => empty(StatusCode::BAD_REQUEST),
     }

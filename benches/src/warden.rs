@@ -17,6 +17,7 @@ use crate::{
     Result,
     channel::{self, Address},
     cores::{Core, Cores},
+    launcher::Launcher,
     process::{self, Process, free_addresses},
 };
 
@@ -27,7 +28,7 @@ pub struct Warden {
     folder: PathBuf,
     pub listen: SocketAddr,
     admin: SocketAddr,
-    key: String,
+    pub key: String,
 }
 
 impl Warden {
@@ -87,7 +88,26 @@ impl Warden {
         finish(words, self.spawn(words)?)
     }
 
-    /// The same, and gives the last reading of its peak resident size.
+    /// The same with `input`, and gives all that it printed.
+    pub fn ask(&self, words: &[&str], input: &str) -> Result<String> {
+        let input = File::open(self.write("input", input)?)?;
+        let child = self.cores.spawn(self.command(words).stdin(input), Core::Both)?;
+        process::output(&format!("warden {}", words.join(" ")), child)
+    }
+
+    pub fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
+        let file = self.folder.join(name);
+        fs::write(&file, content)?;
+        Ok(file)
+    }
+
+    /// A request that the console makes.
+    pub async fn get_as_admin(&self, path: &str) -> Result<Value> {
+        let key = fs::read_to_string(self.folder.join("state/keys/admin.key"))?;
+        Launcher::connect(self.admin).await?.get(path, key.trim()).await
+    }
+
+    /// As [`Self::run`], and gives the last reading of its peak resident size.
     pub fn peak_megabytes_of(&self, words: &[&str]) -> Result<f64> {
         let child = self.spawn(words)?;
         let pid = i32::try_from(child.id())?;
@@ -103,10 +123,16 @@ impl Warden {
     }
 
     fn spawn(&self, words: &[&str]) -> Result<Child> {
-        let mut command = Command::new(&self.binary);
         // An export is larger than the log.
-        process::piped(command.args(words).current_dir(&self.folder)).stdout(Stdio::null());
-        self.cores.spawn(&mut command, Core::Both)
+        self.cores.spawn(self.command(words).stdout(Stdio::null()), Core::Both)
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        process::piped(command.args(words).current_dir(&self.folder));
+        // `init` would write to the user's own.
+        command.envs(["XDG_CONFIG_HOME", "XDG_STATE_HOME"].map(|name| (name, self.folder.join(name))));
+        command
     }
 
     pub fn count_receipts(&self) -> Result<usize> {

@@ -1,4 +1,4 @@
-//! The commands that read the whole log.
+//! What reads a long log.
 
 use std::time::Instant;
 
@@ -15,7 +15,7 @@ const COMMANDS: [&str; 4] =
     ["receipts search --text nowhere", "receipts export --format ocsf", "policy replay", "learn policy"];
 
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
-    report::heading("Reading the whole log", &["Command", "Receipts", "Time", "Peak memory"]);
+    report::heading("Reading a long log", &["By", "Receipts", "Time", "Peak memory"]);
     let (warden, mut receipts) = (bench.pin_echo(scratch)?, 0);
     for size in SIZES {
         verify::write(&warden, BUSY, size.saturating_sub(receipts)).await?;
@@ -26,6 +26,12 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
             let time = figure(Some(started.elapsed().as_secs_f64()), 2, " s");
             report::row(&[&format!("`{command}`"), &receipts.to_string(), &time, &megabytes(peak)]);
         }
+        let gateway = warden.serve().await?;
+        let started = Instant::now();
+        let page = warden.get_as_admin("/v1/receipts").await?;
+        let time = figure(started.elapsed().as_secs_f64() * 1e3, 1, " ms");
+        page["receipts"].get(0).ok_or("the console was given no receipts")?;
+        report::row(&["The console's first page", &receipts.to_string(), &time, &megabytes(gateway.peak_megabytes()?)]);
     }
     Ok(())
 }

@@ -13,6 +13,8 @@ use crate::{
 
 /// Long enough for the gateway to embed the last read.
 const THOUGHT: Duration = Duration::from_millis(70);
+/// A round with those pauses needs longer for enough calls.
+const LONGER: u32 = 5;
 
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
     report::heading("A read in a task with an objective", &["Measure", "Without", "With", "Against without"]);
@@ -25,11 +27,12 @@ pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
     ];
     let mut ratios = Vec::new();
     for (name, workload, measure) in measures {
-        let figures = bench.compare(&subjects, workload).await?;
+        let length = if workload.pause.is_zero() { bench.round } else { bench.round * LONGER };
+        let figures = bench.compare_for(length, &subjects, workload).await?;
         let (without, with) = (measure(figures[0]), measure(figures[1]));
         report::row(&[name, &micros(without), &micros(with), &ratio(with, without)]);
-        ratios.extend(with.zip(without).map(|(with, without)| with / without).filter(|_| workload.pause.is_zero()));
+        ratios.extend(with.zip(without).map(|(with, without)| with / without));
     }
-    report::at_most("No slower in the first two rows, allowing for noise", 1.05, "", ratios);
+    report::at_most("No slower, allowing for noise", 1.05, "", ratios);
     Ok(())
 }

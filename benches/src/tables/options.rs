@@ -1,29 +1,40 @@
-//! What the consumers off a call's path add to its CPU.
+//! What other set-ups change in a call's CPU.
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{BUSY, Bench, serve_echo};
+use super::{BUSY, Bench, echo, serve_echo};
 use crate::{
     Result,
-    report::{self, figure, micros},
+    channel::Address,
+    echo::Catalogue,
+    issuer,
+    report::{self, figure, micros, ratio},
+    upstream::AS_EVENTS,
 };
 
 pub async fn print(bench: &Bench, scratch: &TempDir) -> Result {
-    report::heading("WatchTower and the SIEM", &["Set-up", "CPU for a call", "Calls a second"]);
-    let options = [
-        ("The defaults", "watchtower", json!({"mode": "enforce"})),
-        ("Without WatchTower", "watchtower", json!({"mode": "disabled"})),
-        ("With OCSF events to a file", "siem", json!({"file": "events.jsonl"})),
-    ];
-    let mut subjects = Vec::new();
-    for (_, key, value) in &options {
+    report::heading("Other set-ups", &["Set-up", "CPU for a call", "Against the defaults", "Calls a second"]);
+    let with = |key: &str, value| {
         let warden = bench.pin_echo(scratch)?;
-        warden.edit(|config| config[key] = value.clone())?;
-        subjects.push(serve_echo(&warden).await?);
-    }
-    for ((name, ..), figures) in options.iter().zip(bench.compare(&subjects, BUSY).await?) {
-        report::row(&[name, &micros(figures.cpu), &figure(figures.calls_a_second, 0, "")]);
+        warden.edit(|config| config[key] = value).map(|()| warden)
+    };
+    let streaming = bench.pin(scratch, &json!({"echo": {"url": bench.upstream.url(Catalogue::SINGLE) + AS_EVENTS}}))?;
+    let trusting =
+        with("jwt", issuer::config(&format!("http://{}{}", bench.upstream.address, issuer::KEYS_PATH), "bench"))?;
+    let by_jwt = Address::Http { socket: trusting.listen, path: "/mcp/echo".into(), key: issuer::token()? };
+    let (names, subjects): (Vec<_>, Vec<_>) = [
+        ("The defaults", serve_echo(&bench.pin_echo(scratch)?).await?),
+        ("Signing in with a JWT", echo(by_jwt, Some(trusting.serve().await?))),
+        ("A server that replies in SSE", serve_echo(&streaming).await?),
+        ("Without WatchTower", serve_echo(&with("watchtower", json!({"mode": "disabled"}))?).await?),
+        ("With OCSF events to a file", serve_echo(&with("siem", json!({"file": "events.jsonl"}))?).await?),
+    ]
+    .into_iter()
+    .unzip();
+    let figures = bench.compare(&subjects, BUSY).await?;
+    for (name, row) in names.into_iter().zip(&figures) {
+        report::row(&[name, &micros(row.cpu), &ratio(row.cpu, figures[0].cpu), &figure(row.calls_a_second, 0, "")]);
     }
     Ok(())
 }

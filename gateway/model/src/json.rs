@@ -54,6 +54,8 @@ struct Node {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Escapes {
     None,
+    /// Each is the shortest way to write its character.
+    Shortest,
     Valid,
     LoneSurrogate,
 }

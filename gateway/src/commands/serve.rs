@@ -154,7 +154,7 @@ async fn serve(gateway: &'static Gateway, listeners: [TcpListener; 2], started: 
 
 fn announce(catalog: &Catalog, address: SocketAddr) {
     // The patterns that find secrets compile on first use, which should not be a call's.
-    drop(warden_receipts::mask(Document::parse(r#"{"a":"b"}"#).unwrap_or_default().root(), &catalog.secrets, 64));
+    drop(warden_receipts::mask(Document::parse(r#"{"a":"b:c"}"#).unwrap_or_default().root(), &catalog.secrets, 64));
     let scheme = catalog.config.scheme();
     let (count, ending) = (catalog.servers.len(), if catalog.servers.len() == 1 { "" } else { "s" });
     tracing::info!("Warden is serving {count} server{ending} at {scheme}://{address}/mcp");

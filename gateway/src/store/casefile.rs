@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
@@ -14,6 +15,9 @@ use super::{
     shared::Lessons,
     spill::Recovered,
 };
+use crate::long_work;
+
+const BRIEFLY: Duration = Duration::from_millis(1);
 
 pub struct Casefile {
     family: String,
@@ -75,7 +79,9 @@ impl Casefiles {
 
 impl Casefile {
     pub fn dossier(&self) -> MutexGuard<'_, Dossier> {
-        self.dossier.lock()
+        // A large result keeps it for long, and other tasks' calls must not wait for this thread meanwhile.
+        let soon = self.dossier.try_lock().or_else(|| self.dossier.try_lock_for(BRIEFLY));
+        soon.unwrap_or_else(|| long_work::run(usize::MAX, || self.dossier.lock()))
     }
 
     /// The content may go to the agent once the spill is written, and the writing that this gives is confirmed.

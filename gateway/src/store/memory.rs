@@ -248,8 +248,8 @@ fn store(transaction: &WriteTransaction, mut changes: Changes) -> Outcome<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_later_format_is_refused() -> Outcome<()> {
+#[test]
+fn a_later_format_is_refused() -> Outcome<()> {
     let folder = tempfile::tempdir()?;
     let memory = Memory::new(folder.path().join("memory.redb"), None);
     memory.write(|transaction| Ok(transaction.open_table(SETTINGS)?.insert("format", 2).map(drop)?))?;

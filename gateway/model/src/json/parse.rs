@@ -109,7 +109,11 @@ impl Parser<'_> {
                 break;
             }
             let Some((decoded, length)) = escape(self.rest()) else { return self.fail("invalid escape") };
-            escapes = escapes.max(if decoded.is_some() { Escapes::Valid } else { Escapes::LoneSurrogate });
+            escapes = escapes.max(match decoded {
+                Some(character) if length == 2 && character != '/' => Escapes::Shortest,
+                Some(_) => Escapes::Valid,
+                None => Escapes::LoneSurrogate,
+            });
             self.at += length;
         }
         // A fold with no early exit is what the compiler vectorises.

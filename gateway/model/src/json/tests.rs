@@ -60,6 +60,9 @@ fn spelling_and_key_order_do_not_change_the_canonical_form() {
         parse(r#"{ "b": "\u00e9\ud83d\ude00\/", "\u0061": [1.50] }"#).root().canonical(),
         r#"{"a":[1.50],"b":"é😀/"}"#
     );
+    for spelling in [r#""\"\\\b\f\n\r\t/""#, r#""\"\\\b\f\n\r\t\/""#, r#""\u0022\\\u0008\f\u000a\r\t/""#] {
+        assert_eq!(parse(spelling).root().canonical(), r#""\"\\\b\f\n\r\t/""#);
+    }
 }
 
 #[test]
