@@ -23,7 +23,8 @@ from .watchtower import LEVELS, counter, producer
 SITES = ["alone", "fleet"]
 # A manifest names its server's URL, so the port cannot vary.
 OFFICE_PORT = 11431
-CENTURY = "36500d"
+# The longest that a setting can be.
+DECADE = "3650d"
 
 PASSWORD = "Zq7vN2xK9pLm4Rt8Wc"
 PAGE = "https://news.example/today"
@@ -86,10 +87,10 @@ def record(site: str, folder: Path, archive: Path) -> None:
         if site == "fleet":
             redis, registry = stack.enter_context(closing(Redis())), Registry(folder / "authority")
             gateway.env |= registry.env
-            settings = registry.settings(url=None, folder="authority/registry", max_age=CENTURY)
+            settings = registry.settings(url=None, folder="authority/registry", max_age=DECADE)
             agents = gateway.config["agents"] | {"carded": {"card": True, "tools": ["*"]}}
             gateway.configure(store=redis.url, registry=settings, agents=agents)
-            registry.card("carded", "office/*", flags=("--valid-for", CENTURY))
+            registry.card("carded", "office/*", flags=("--valid-for", DECADE))
         gateway.pin().start()
         known = _work(gateway, office)
         # Killed, so that the files which only a crash leaves behind are there too.
@@ -116,7 +117,7 @@ def _config(office: Office) -> dict[str, Any]:
         "reviewers": reviewers(),
         "siem": {"file": "events.jsonl"},
         "hold_wait": "10ms",
-        **dict.fromkeys(["hold_ttl", "task_ttl", "task_idle"], CENTURY),
+        **dict.fromkeys(["hold_ttl", "task_ttl", "task_idle"], DECADE),
     }
 
 
@@ -142,7 +143,7 @@ def _work(gateway: Gateway, office: Office) -> dict[str, Any]:
 
     holds = {name: held(publish(reviewed, name)) for name in ["approved", "pending"]}
     desk.answer(holds["approved"])
-    signing = desk.sign("grant", held(publish(granted, "first")), "--host", "blog.example", "--for", CENTURY)
+    signing = desk.sign("grant", held(publish(granted, "first")), "--host", "blog.example", "--for", DECADE)
     assert signing.returncode == 0, signing.stderr
 
     assert gateway.modern("office", agents["rogue"]["api_key"]).call("canary").refusal
