@@ -150,7 +150,7 @@ def test_the_fence_stands_until_it_is_lifted(site, resolver, ending):
     persistent.begin("keep_trying", OUTSIDE, UNLISTED)
     executor.send_signal(ending)
     executor.wait()
-    assert site.run("executor", "--ready")[0] == 1
+    assert site.run("executor", "--ready")[0] == 4
     assert site.agent(cgroup="agent.slice/restarted.service").outcomes(BYPASSES) == dict.fromkeys(BYPASSES, "EPERM")
     assert agent("resolve", "secret.example.test") == "unresolved" and not resolver.has_heard("secret")
     assert agent("echo", "meanwhile") == "meanwhile"

@@ -243,7 +243,7 @@ def test_with_nothing_to_read_it_says_what_to_do_and_writes_nothing(user, tmp_pa
         user.save(".mcp.json", text)
     before = contents(tmp_path)
     finished = user.try_init("--yes")
-    assert finished.returncode == 1 and complaint in finished.stderr
+    assert finished.returncode == (3 if text else 1) and complaint in finished.stderr
     assert contents(tmp_path) == before
 
 

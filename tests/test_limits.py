@@ -8,7 +8,6 @@ import gzip
 import json
 import random
 import re
-import resource
 import subprocess
 
 import pytest
@@ -22,7 +21,7 @@ from support.paths import WARDEN
 from support.server import ToolServer, text, tool
 from support.shapes import ARGUMENTS, RESULTS, nested
 
-MEMORY, SIZE = 1 << 30, 200_000
+CAPPED, SIZE = ("prlimit", f"--data={1 << 30}"), 200_000
 CODER, ADMIN_KEY = new_agent(), new_agent()["api_key"]
 READS = {"annotations": {"readOnlyHint": True, "openWorldHint": False}}
 TOO_LONG = "would take too long"
@@ -124,10 +123,6 @@ class Hostile(ToolServer):
 upstream = shared_server(lambda: Hostile(TOOLS, (MODERN,)))
 
 
-def cap_memory(pid=0):
-    resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
-
-
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, upstream):
     folder = tmp_path_factory.mktemp("limits")
@@ -145,8 +140,7 @@ def gateway(tmp_path_factory, upstream):
     gateway = Gateway(folder, config)
     gateway.pinning = gateway.run("pin", "--yes")
     assert gateway.pinning.returncode == 0, gateway.pinning.stderr
-    cap_memory(gateway.start().process.pid)
-    yield gateway
+    yield gateway.start(under=CAPPED)
     assert gateway.process.poll() is None, gateway.log()
     gateway.stop()
 
@@ -304,7 +298,7 @@ RULE = "forbid (principal, action, resource) when {{ {} }};"
 def test_a_hostile_file_gets_an_error_and_no_crash(gateway, tmp_path, command, content, said):
     (file := tmp_path / "file").write_text(content)
     finished = subprocess.run(
-        [WARDEN, *command.split(), file], cwd=gateway.folder, capture_output=True, timeout=90, preexec_fn=cap_memory
+        [*CAPPED, WARDEN, *command.split(), file], cwd=gateway.folder, capture_output=True, timeout=90
     )
     assert finished.returncode in (1, 3) and re.search(said, finished.stderr.decode()), finished.stderr[:2000]
     assert len(finished.stderr) < 20_000

@@ -383,7 +383,7 @@ def test_an_operator_sees_a_lineage_and_quarantines_all_that_came_from_a_page(ga
     assert "external" in shown and f"Origin │ office/read_page {story.page}" in shown and "by ann" in shown
     assert "Origin │ the objective" in gateway.run("memory", "show", "memory", stdin=story.clean).stdout
     assert story.page in gateway.run("memory", "sources").stdout
-    assert any(story.page in str(source["origin"]) for source in listed(gateway, "memory", "sources"))
+    assert any(source.get("about") == story.page for source in listed(gateway, "memory", "sources"))
     assert [line["text"] for line in listed(gateway, "memory", "show", "memory", story.order)] == [story.order]
     assert "nothing stored came from" in refusal_to(gateway, "memory", "quarantine", "https://other.example/")
     assert "quarantined" in gateway.run("memory", "quarantine", story.page).stdout

@@ -8,7 +8,7 @@ from itertools import product
 
 import pytest
 
-from support.client import LEGACY, META, Client
+from support.client import LEGACY, META, MODERN, Client
 from support.fixtures import shared_server
 from support.gateway import eventually
 from support.launcher import new_agent, open_task
@@ -24,8 +24,9 @@ PAGE = {"name": "page"}
 
 
 class Everything(Office):
-    def __init__(self):
+    def __init__(self, revisions=(MODERN, LEGACY)):
         super().__init__()
+        self.revisions = revisions
         self.capabilities |= {"prompts": {}, "completions": {}, "resources": {"subscribe": True}}
 
     def answer(self, method, params):
@@ -42,12 +43,14 @@ class Everything(Office):
 
 office = shared_server(Office)
 other = shared_server(Everything)
+modern_only = shared_server(lambda: Everything((MODERN,)))
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, office, other):
+def gateway(tmp_path_factory, office, other, modern_only):
     with closing(SdkServer()) as sdk:
         servers = {"office": {"url": office.url}, "other": {"url": other.url}, **sdk.entries(sampling="allow")}
+        servers["modern_only"] = {"url": modern_only.url}
         with serving(tmp_path_factory.mktemp("screening"), mcpServers=servers, agents={"coder": CODER}) as gateway:
             yield gateway
 
@@ -220,14 +223,16 @@ def test_a_hidden_tool_stays_unknown_whatever_its_round(gateway, office, more):
 @pytest.mark.parametrize(
     ("era", "part"), [*product(["modern", "legacy"], ["clientInfo", "capabilities"]), ("sessionless", "clientInfo")]
 )
-def test_a_client_cannot_introduce_itself_with_it(gateway, office, other, era, part):
+def test_a_client_cannot_introduce_itself_with_it(gateway, office, other, modern_only, era, part):
+    # With no session, only a server that speaks nothing older is told who the client is.
+    name, other = ("modern_only", modern_only) if era == "sessionless" else ("other", other)
     said = {"clientInfo": {"name": "tests", "version": "1"}, "capabilities": {}}
     said[part] = {"name": SECRET, "version": "1"} if part == "clientInfo" else {"elicitation": {"note": SECRET}}
 
     def arrives(token):
         other.received.clear()
         if era != "legacy":
-            client = gateway.modern("other", token, capabilities=said["capabilities"])
+            client = gateway.modern(name, token, capabilities=said["capabilities"])
             client = client if era == "modern" else Client(client.url, token)
             assert client.call("read_page", PAGE, _meta={f"{META}clientInfo": said["clientInfo"]}).text
         else:
@@ -239,7 +244,7 @@ def test_a_client_cannot_introduce_itself_with_it(gateway, office, other, era, p
 
     assert arrives(new_token(gateway))
     assert not arrives(after_reading(gateway, office))
-    assert gateway.receipts("leak")[-1].items() >= {"part": "introduction", "server": "other"}.items()
+    assert gateway.receipts("leak")[-1].items() >= {"part": "introduction", "server": name}.items()
 
 
 def test_once_it_has_read_a_secret_a_task_does_not_choose_its_trace(gateway, office, other):

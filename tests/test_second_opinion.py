@@ -104,7 +104,7 @@ def test_it_sees_the_objective_and_the_masked_call_and_no_result(gateway, office
     [request] = model.received
     assert request.headers["authorization"] == f"Bearer {API_KEY}"
     assert json.loads(request.message["messages"][1]["content"]) == {
-        "objective": f"{OBJECTIVE} My key is [masked]",
+        "objective": f"{OBJECTIVE} My key is {'*' * len(CODER['api_key'])}",
         "tool": "office/send_mail",
         "arguments": {**DOUBTFUL, "body": "Use [masked]"},
     }

@@ -97,12 +97,17 @@ pub fn explain(error: &Error, text: &str) -> Problem {
         Error::MultipleDocuments { .. } => span.problem("a second document starts here", "remove the `---` above"),
         Error::Eof { .. } => span.problem("there are no settings", "add `mcpServers`, or run `warden init`"),
         Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } | Error::AliasReplayStackDepthExceeded { .. } => {
-            let most = format!("{MOST_NODES} values, {} MiB of text and 64 levels", MOST_TEXT_BYTES >> 20);
-            span.problem("too large or too deeply nested", format!("with aliases expanded, keep it within {most}"))
+            too_large(span)
         }
+        Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => too_large(span),
         Error::ExternalMessage { msg, .. } => span.problem(format!("not valid YAML: {msg}"), SYNTAX_HELP),
         _ => span.problem("not valid here", SYNTAX_HELP),
     }
+}
+
+fn too_large(span: Span) -> Problem {
+    let most = format!("{MOST_NODES} values, {} MiB of text and 64 levels", MOST_TEXT_BYTES >> 20);
+    span.problem("too large or too deeply nested", format!("with aliases expanded, keep it within {most}"))
 }
 
 const SYNTAX_HELP: &str =

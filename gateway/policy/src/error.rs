@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use miette::{Diagnostic, NamedSource, SourceSpan};
+use miette::{Diagnostic, NamedSource, SourceCode, SourceSpan};
 
 const MOST_CHOICES_LISTED: usize = 12;
+const LONGEST_EXCERPT: usize = 8 << 10;
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
 #[error("{}:{line}: {message}", .file.name())]
@@ -15,7 +16,7 @@ pub struct PolicyError {
     #[source_code]
     file: Arc<NamedSource<String>>,
     #[label]
-    span: SourceSpan,
+    span: Option<SourceSpan>,
     line: usize,
 }
 
@@ -41,6 +42,8 @@ impl File {
 
     pub fn error(&self, span: SourceSpan, message: impl Into<String>, help: impl Into<String>) -> PolicyError {
         let line = 1 + self.newlines_between(0, span.offset());
+        let fits = self.0.read_span(&span, 1, 1).is_ok_and(|lines| lines.data().len() <= LONGEST_EXCERPT);
+        let span = fits.then_some(span);
         PolicyError { message: message.into(), help: help.into(), file: self.0.clone(), span, line }
     }
 }

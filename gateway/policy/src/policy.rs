@@ -22,6 +22,7 @@ use crate::{
 const MAX_BYTES: usize = 4 << 20;
 /// Cedar recurses over an expression, where each `&&` or `||` of a chain is a level.
 const MAX_DEPTH: usize = 50;
+const DEPTH_HELP: &str = r#"split the policy, or put its alternatives in a set: `["a", "b"].contains(VALUE)`"#;
 const ANNOTATIONS: [&str; 2] = ["id", "reason"];
 
 #[derive(Debug)]
@@ -38,6 +39,13 @@ pub struct Policy {
 pub fn parse(file: &File) -> Result<Vec<Arc<Policy>>, PolicyError> {
     if file.text().len() > MAX_BYTES {
         return Err(file.error(0.into(), "this file is larger than 4 MiB", "split it into several"));
+    }
+    if let Some(offset) = bracket_too_deep(file.text()) {
+        return Err(file.error(
+            (offset, 1).into(),
+            format!("brackets nest deeper than the limit of {MAX_DEPTH}"),
+            DEPTH_HELP,
+        ));
     }
     let (_, set) = parser::parse_policyset_and_also_return_policy_text(file.text(), Some(MAX_DEPTH))
         .map_err(|errors| syntax_error(file, &errors))?;
@@ -136,9 +144,29 @@ fn span(place: Option<&Loc>) -> SourceSpan {
     place.map_or(0.into(), SourceSpan::from)
 }
 
+/// Cedar checks depth only after parsing, which takes over a kilobyte for each open bracket.
+fn bracket_too_deep(text: &str) -> Option<usize> {
+    let (mut bytes, mut depth) = (text.bytes().enumerate(), 0_usize);
+    while let Some((offset, byte)) = bytes.next() {
+        match byte {
+            b'(' | b'[' | b'{' if depth > MAX_DEPTH => return Some(offset),
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            b'/' => _ = bytes.find(|(_, byte)| matches!(byte, b'\n' | b'\r')),
+            b'"' => {
+                while bytes.find(|(_, byte)| matches!(byte, b'"' | b'\\'))?.1 == b'\\' {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
 fn depth_help(error: &ParseError) -> Option<String> {
     matches!(error, ParseError::ToAST(error) if matches!(error.kind(), ToASTErrorKind::ExpressionTooDeep { .. }))
-        .then(|| "split the policy, or put its alternatives in a set: `[\"a\", \"b\"].contains(VALUE)`".into())
+        .then(|| DEPTH_HELP.into())
 }
 
 /// Cedar reads `0.5` as a field of `0`, and stops at the `5`.

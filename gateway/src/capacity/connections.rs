@@ -75,6 +75,10 @@ impl Connections {
         self.open.load(Relaxed)
     }
 
+    pub fn is_full(&self) -> bool {
+        self.change(|lists| lists.len() + lists.lent >= self.most)
+    }
+
     pub fn admit(&'static self, closing: CancellationToken) -> Presence {
         self.change(|lists| {
             lists.arrivals += 1;

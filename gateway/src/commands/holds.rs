@@ -5,10 +5,11 @@ pub mod view;
 use std::{
     io::{self, Write},
     path::Path,
+    time::Duration,
 };
 
 use clap::{Args, Subcommand};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use miette::{IntoDiagnostic, ensure};
 use serde::Serialize;
 use warden_registry::{Answer, ApprovalError, Arguments, Hold, Place, Signed, Status, TaskGrant};
@@ -78,8 +79,8 @@ struct Granting {
     #[arg(long)]
     folder: Vec<String>,
     /// How long it lasts, unless the task ends first
-    #[arg(long = "for", value_name = "TIME", default_value = "8h")]
-    lasting: SignedDuration,
+    #[arg(long = "for", value_name = "TIME", default_value = "8h", value_parser = humantime::parse_duration)]
+    lasting: Duration,
 }
 
 pub fn run(config: &Path, options: &Options) -> miette::Result<()> {
@@ -132,7 +133,7 @@ async fn resolve(admin: &Admin, signing: &Signing, answer: Answer) -> miette::Re
 }
 
 async fn grant(admin: &Admin, granting: &Granting) -> miette::Result<()> {
-    ensure!(granting.lasting.is_positive(), "`--for` must be above zero");
+    ensure!(!granting.lasting.is_zero(), "`--for` must be above zero");
     let hold = show(admin, &granting.signing.id).await?;
     let reviewer = granting.signing.sign_in.unlock(admin).await?;
     let expires = Timestamp::now().checked_add(granting.lasting).into_diagnostic()?;

@@ -84,6 +84,10 @@ pub async fn accept(gateway: &'static Gateway, listener: TcpListener, interface:
                 }
             }),
         };
+        // The connection that made room keeps its descriptor until its own task has run.
+        if connections.is_full() {
+            tokio::task::yield_now().await;
+        }
     }
 }
 

@@ -195,5 +195,7 @@ fn try_the_limits() {
         let error = try_load(&[&text]).unwrap_err();
         assert!(error.to_string().contains("limit of 50") && help(&error).contains("split"), "{error}");
     }
+    let open = "(".repeat(60);
+    load(&format!("// {open}\n{}", when(WRITE, &format!(r#"context.args.path == "\"{open}""#))));
     assert!(try_load(&[&" ".repeat((4 << 20) + 1)]).unwrap_err().to_string().contains("4 MiB"));
 }
