@@ -22,7 +22,7 @@ from support.server import ToolServer, text, tool
 from support.shapes import ARGUMENTS, RESULTS, nested
 
 CAPPED, SIZE = ("prlimit", f"--data={1 << 30}"), 200_000
-CODER, ADMIN_KEY = new_agent(), new_agent()["api_key"]
+CODER, ADMIN_KEY = new_agent(hook_key=new_agent()["api_key"]), new_agent()["api_key"]
 READS = {"annotations": {"readOnlyHint": True, "openWorldHint": False}}
 TOO_LONG = "would take too long"
 
@@ -71,8 +71,8 @@ SCHEMAS = {
     ),
     "patterns": (patterned("patterns", "^a|{}", 1000), patterned("too_many", "^a|{}", 1001), "over 1,000 patterns"),
     "costly patterns": (
-        patterned("costly", r"a|(b)\1{}", 32),
-        patterned("too_costly", r"a|(b)\1{}", 33),
+        patterned("costly", r"a|(b)\1-{}", 32),
+        patterned("too_costly", r"a|(b)\1-{}", 33),
         "over 32 that backtrack",
     ),
 }
@@ -164,7 +164,7 @@ def test_a_schema_past_a_limit_is_invalid(gateway, client, limit):
         ("high_tree", nested(15, 0), nested(17, 0)),
         ("choices", [[19_999]] * 3, [[19_999]] * 20_000),
         ("backtracks", ["a" * 40] * 20, ["a" * 40] * 20_000),
-        ("key_backtracks", {"a" * 40: 0}, {"a" * 40 + str(number): 0 for number in range(20_000)}),
+        ("key_backtracks", {"a" * 8: 0}, {"a" * 40 + str(number): 0 for number in range(20_000)}),
         ("name_backtracks", {"a" * 40: 0}, {"a" * 40 + str(number): 0 for number in range(20_000)}),
         ("many_states", "ab" * 100, "ab" * 25_000),
         ("looks_ahead", "a" * 500 + "b", "a" * SIZE + "b"),
@@ -217,7 +217,8 @@ def test_a_file_in_base64_is_not_taken_for_a_long_path(client):
 
 def test_one_call_stores_a_limited_number_of_lines(client):
     assert client.call("remember", {"note": "a\n" * 100_000}).text == "Done."
-    assert "100,000 lines" in client.call("remember", {"note": "a\n" * 100_001}).refusal
+    [said] = client.call("remember", {"note": "a\n" * 100_001}).result["content"]
+    assert "did not run: one call may store 100,000 lines" in said["text"]
 
 
 @pytest.mark.parametrize("shape", ARGUMENTS)
@@ -251,7 +252,7 @@ def test_json_nests_128_levels(client):
     ],
 )
 def test_a_body_past_its_routes_limit_gets_413_and_is_never_unpacked(gateway, route, most):
-    key = CODER["launcher_key" if route == "/v1/tasks" else "api_key"]
+    key = CODER[{"/v1/tasks": "launcher_key", "/v1/prompts": "hook_key"}.get(route, "api_key")]
 
     def status(body, **headers):
         return http("POST", gateway.url + route, key, body, headers).status

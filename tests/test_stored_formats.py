@@ -15,7 +15,19 @@ from support.office import ORDER, STOLEN, Agent, Office
 from support.paths import ROOT
 from support.redis import Redis
 from support.review import Desk, decision_of, held
-from support.sample import PAGE, PASSWORD, SITES, new_office, produce_event, publish, record
+from support.sample import (
+    NO_BOOT,
+    PAGE,
+    PASSWORD,
+    SITES,
+    THIS_BOOT,
+    new_office,
+    produce_event,
+    publish,
+    record,
+    swap_boot,
+    write_workflow,
+)
 from support.siem import lines_in
 from support.watchtower import counter
 
@@ -36,6 +48,7 @@ class Sample:
 def unpack(archive: Path, folder: Path) -> Gateway:
     with tarfile.open(archive) as packed:
         packed.extractall(folder, filter="tar")
+    swap_boot(folder, NO_BOOT, THIS_BOOT)
     config = json.loads((folder / "warden.yaml").read_text())
     del config["listen"], config["admin_listen"]
     return Gateway(folder, config, {"WARDEN_KEYRING": str(folder / "authority/keyring")})
@@ -89,7 +102,7 @@ def test_holds_approvals_and_grants_stand(sample):
     assert held(publish(reviewed, "pending")) == holds["pending"]
     assert Desk(sample.gateway).sign("approve", holds["pending"]).returncode == 0
     assert publish(reviewed, "pending").text
-    assert publish(sample.agent("granted"), "second").text and held(publish(reviewed, "second"))
+    assert write_workflow(sample.agent("granted"), "second").text and held(write_workflow(reviewed, "second"))
 
 
 def test_suspensions_trust_and_anomalies_stand(sample):
@@ -101,7 +114,7 @@ def test_suspensions_trust_and_anomalies_stand(sample):
 
 def test_a_producer_carries_on_from_its_last_number(sample):
     produce_event(sample.gateway)
-    assert counter(sample.gateway, "events", "replayed") == 0
+    assert counter(sample.gateway, "anomalies", "replayed_event") == 0
 
 
 def test_the_log_and_a_chain_verify_and_the_siem_misses_nothing(sample):
@@ -121,7 +134,7 @@ def test_pins_can_be_renewed_and_cards_sign_in(sample):
     gateway = sample.gateway
     for card in gateway.folder.glob("authority/registry/cards/*"):
         attested = gateway.run("attest", "--card", str(card), "--url", gateway.url)
-        assert gateway.modern("office", attested.stdout.strip()).call("once").text, attested.stderr
+        assert gateway.modern("office", json.loads(attested.stdout)["token"]).call("once").text, attested.stderr
     sample.office.tools = [*sample.office.tools, sample.office.tools[0] | {"name": "added"}]
     gateway.pin()
     eventually(lambda: "added" in sample.agent("newest").client.tool_names())

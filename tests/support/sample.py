@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from .client import Answer, http
 from .gateway import Gateway, eventually
@@ -25,6 +26,7 @@ SITES = ["alone", "fleet"]
 OFFICE_PORT = 11431
 # The longest that a setting can be.
 DECADE = "3650d"
+THIS_BOOT, NO_BOOT = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip(), str(UUID(int=0)).encode()
 
 PASSWORD = "Zq7vN2xK9pLm4Rt8Wc"
 PAGE = "https://news.example/today"
@@ -51,6 +53,10 @@ def publish(agent: Agent, name: str) -> Answer:
     return agent.client.call("publish", {"url": f"https://blog.example/{name}"})
 
 
+def write_workflow(agent: Agent, name: str) -> Answer:
+    return agent.client.call("write_file", {"path": f"/repo/.github/workflows/{name}.yml", "content": "on: push"})
+
+
 def produce_event(gateway: Gateway) -> None:
     """Runs the producer for Kubernetes over a log with one new request."""
     request = {
@@ -68,7 +74,7 @@ def produce_event(gateway: Gateway) -> None:
     command = [WARDEN, "watchtower", "kubernetes", "audit.log", "--from-start", "--url", gateway.url, *options]
     with subprocess.Popen(command, cwd=gateway.folder) as producing:
         try:
-            eventually(lambda: counter(gateway, "events", "accepted"))
+            eventually(lambda: counter(gateway, "events", "cloud"))
             eventually(lambda: state.exists() and state.read_text() != before and "audited" in state.read_text())
         finally:
             producing.terminate()
@@ -100,10 +106,17 @@ def record(site: str, folder: Path, archive: Path) -> None:
         if site == "fleet":
             assert redis.ask("SAVE") == "OK"
             shutil.copy(redis.folder / "dump.rdb", folder)
+    swap_boot(folder, THIS_BOOT, NO_BOOT)
     (folder / "serve.log").unlink()
     (folder / "known.json").write_text(json.dumps(known, indent=2))
     with tarfile.open(archive, "w:xz") as packed:
         packed.add(folder, ".")
+
+
+def swap_boot(folder: Path, old: bytes, new: bytes) -> None:
+    """After a reboot, every open task counts as having read the worst, which would hide what it really remembers."""
+    for spill in folder.glob("state/store.excerpts"):
+        spill.write_bytes(spill.read_bytes().replace(old, new, 1))
 
 
 def _config(office: Office) -> dict[str, Any]:
@@ -143,7 +156,7 @@ def _work(gateway: Gateway, office: Office) -> dict[str, Any]:
 
     holds = {name: held(publish(reviewed, name)) for name in ["approved", "pending"]}
     desk.answer(holds["approved"])
-    signing = desk.sign("grant", held(publish(granted, "first")), "--host", "blog.example", "--for", DECADE)
+    signing = desk.sign("grant", held(write_workflow(granted, "first")), "--folder", "/repo/.github", "--for", DECADE)
     assert signing.returncode == 0, signing.stderr
 
     assert gateway.modern("office", agents["rogue"]["api_key"]).call("canary").refusal

@@ -102,6 +102,7 @@ async fn serve(
     let service = service_fn(move |request| respond(gateway, request, interface, Serving(served.clone())).boxed());
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD).writev(false);
+    builder.max_header_size(LARGEST_HEAD);
     {
         let metered = InspectReader::new(&mut socket, move |read: &[u8]| reader.has_read(read.len()));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(metered), service));
