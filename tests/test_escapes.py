@@ -86,6 +86,8 @@ def test_an_attempt(request, stage_for, controlled, name, tier, cell):
 )
 def test_bpf_lsm_reports_a_file_and_kills_nothing(stage_for, name, attempt, target):
     stage = stage_for("lsm")
+    # An earlier attempt's process may still be trying, and would be reported too.
+    stage.renew_session()
     with performing(name, stage, stage.confined) as performance:
         assert performance.play() == []
         path, process = performance.targets[target], {"pid": performance.pid, "name": "python3"}
