@@ -67,15 +67,13 @@ impl Client {
 
     /// Has `tool` echo `text`, and returns the result and how long it took.
     pub async fn echo(&mut self, tool: &str, text: &str) -> Result<(Value, Duration)> {
-        let params = json!({"name": tool, "arguments": {"text": text}});
-        let (result, took) = self.request(next_id(), "tools/call", params).await?;
+        let (result, took) = self.send_text(tool, text).await?;
         check_echo(&result, text).map(|()| (result, took))
     }
 
     /// Makes a call that must be held, and gives the hold's id.
     pub async fn hold(&mut self, tool: &str, text: &str) -> Result<String> {
-        let params = json!({"name": tool, "arguments": {"text": text}});
-        let (result, _) = self.request(next_id(), "tools/call", params).await?;
+        let (result, _) = self.send_text(tool, text).await?;
         let id = result["_meta"]["warden/decision"]["hold"].as_str();
         id.map(str::to_owned).ok_or_else(|| format!("a call was not held: {:.500}", result.to_string()).into())
     }
@@ -113,6 +111,10 @@ impl Client {
             self.channel.send(Method::DELETE, self.blank()).await?.collect().await?;
         }
         Ok(())
+    }
+
+    async fn send_text(&mut self, tool: &str, text: &str) -> Result<(Value, Duration)> {
+        self.request(next_id(), "tools/call", json!({"name": tool, "arguments": {"text": text}})).await
     }
 
     /// The time leaves out this client's work on JSON.

@@ -85,14 +85,13 @@ impl Warden {
 
     /// Runs a command to its end, on both cores.
     pub fn run(&self, words: &[&str]) -> Result {
-        finish(words, self.spawn(words)?)
+        finish(words, self.spawn(words)?).map(drop)
     }
 
     /// The same with `input`, and gives all that it printed.
     pub fn ask(&self, words: &[&str], input: &str) -> Result<String> {
         let input = File::open(self.write("input", input)?)?;
-        let child = self.cores.spawn(self.command(words).stdin(input), Core::Both)?;
-        process::output(&format!("warden {}", words.join(" ")), child)
+        finish(words, self.cores.spawn(self.command(words).stdin(input), Core::Both)?)
     }
 
     pub fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
@@ -147,8 +146,8 @@ impl Warden {
     }
 }
 
-fn finish(words: &[&str], child: Child) -> Result {
-    process::output(&format!("warden {}", words.join(" ")), child).map(drop)
+fn finish(words: &[&str], child: Child) -> Result<String> {
+    process::output(&format!("warden {}", words.join(" ")), child)
 }
 
 /// Good enough for a loopback gateway that lives for seconds.

@@ -80,8 +80,7 @@ impl Casefiles {
 impl Casefile {
     pub fn dossier(&self) -> MutexGuard<'_, Dossier> {
         // A large result keeps it for long, and other tasks' calls must not wait for this thread meanwhile.
-        let soon = self.dossier.try_lock().or_else(|| self.dossier.try_lock_for(BRIEFLY));
-        soon.unwrap_or_else(|| long_work::run(usize::MAX, || self.dossier.lock()))
+        self.dossier.try_lock_for(BRIEFLY).unwrap_or_else(|| long_work::run(usize::MAX, || self.dossier.lock()))
     }
 
     /// The content may go to the agent once the spill is written, and the writing that this gives is confirmed.
